@@ -1,0 +1,1 @@
+"""What the spooler and the agents agree on: the only part of the agent that it imports."""

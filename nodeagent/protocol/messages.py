@@ -1,0 +1,199 @@
+"""The messages between the spooler and an agent. Any of them may be lost, late or repeated."""
+
+from msgspec import Struct
+
+from nodeagent.protocol.attempt import AttemptId, Ending, Launch, Permit, Rule, Usage
+
+
+class Message(Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Hub(Struct, frozen=True):
+    """Where the master's agent accepts the nodes' stream links, and how they recognise it."""
+
+    port: int
+    certificate: bytes
+
+
+class Machine(Struct, frozen=True, omit_defaults=True):
+    slots: int
+    cpus: int
+    memory: int
+    architecture: str  # As `uname -m` prints it.
+    gpus: int = 0
+    swap: int = 0
+    sockets: int = 1
+    cores: int = 1
+
+
+class Holding(Struct, frozen=True):
+    """An attempt of which an agent has a process, a permit or an unacknowledged result."""
+
+    attempt: AttemptId
+    step: int | None  # The last step that it was told to run, if any.
+
+
+# From an agent.
+
+
+class Hello(Message, frozen=True):
+    """Opens every connection. Results that are not yet acknowledged follow the Welcome again."""
+
+    # Changes whenever the agent may have forgotten a step that it started: a reboot, a wiped
+    # directory. While it is unchanged, a step that `holdings` lacks was never started.
+    epoch: str
+    version: str
+    uid: int  # An agent that is not root serves this user alone.
+    directory: str
+    machine: Machine
+    holdings: tuple[Holding, ...]
+    hub: Hub | None = None  # From the master's agent.
+
+
+class Heartbeat(Message, frozen=True):
+    """Sent six times a lease, and answered with Renewed."""
+
+    sent: float  # The agent's own monotonic clock.
+    load: float = 0
+    memory_used: int = 0
+    swap_used: int = 0
+
+
+class StepEnded(Message, frozen=True):
+    """Sent until the attempt's next Run or its Forget."""
+
+    attempt: AttemptId
+    step: int
+    ending: Ending
+    usage: Usage = Usage()  # Of the step's own processes on this host.
+    peak_programs: int = 0  # The most that ran at once through ghosts; 0: no node needs a Sweep.
+    exports: bytes = b""
+
+
+class Swept(Message, frozen=True):
+    """Answers Sweep, also for an unknown attempt: none of its processes is left on this host."""
+
+    attempt: AttemptId
+    step: int
+    usage: Usage = Usage()  # Of all programs that ever moved here for the attempt.
+
+
+class OutOfMemory(Message, frozen=True):
+    """The attempt passed its share's limit on this host. Precedes the StepEnded or Swept."""
+
+    attempt: AttemptId
+    peak: int
+
+
+class ClientOpened(Message, frozen=True):
+    """A command on a node has connected to the socket that its agent forwards."""
+
+    client: int
+    uid: int
+    gid: int
+
+
+# From either side.
+
+
+class ClientData(Message, frozen=True):
+    client: int
+    data: bytes
+
+
+class ClientClosed(Message, frozen=True):
+    client: int
+
+
+# From the spooler.
+
+
+class Welcome(Message, frozen=True):
+    """Answers Hello, and comes again whenever a setting in it changes."""
+
+    lease: float
+    master: str  # The name of the master's agent.
+    rules: tuple[Rule, ...]  # The site's.
+    commands: tuple[str, ...]  # Paths under the agent's directory to link to the C client.
+    ticket: bytes  # What this node shows to the hub.
+    hub: Hub | None
+    shared: tuple[str, ...] = ()  # Trees that the admin declares to be the same on every host.
+
+
+class Tickets(Message, frozen=True):
+    """Tells the master's agent which nodes may link to it."""
+
+    tickets: dict[str, bytes]
+
+
+class Renewed(Message, frozen=True):
+    sent: float  # From the Heartbeat: the lease runs from then.
+
+
+class WhoAreYou(Message, frozen=True):
+    """Asks for a Hello: the spooler has restarted, or had given the node up."""
+
+
+class Run(Message, frozen=True):
+    """Starts a step, unless this or a later step of the attempt was already started here."""
+
+    permit: Permit
+    step: int
+    launch: Launch
+    # Whether the attempt's processes on this host are killed when the step's program ends, before
+    # StepEnded. A prep script's daemons live on; a job's do not.
+    sweeps: bool = True
+    last: bool = True  # The scratch directory is removed before StepEnded.
+
+
+class Admit(Message, frozen=True):
+    """Tells the master's agent of an attempt whose step runs elsewhere, but may reach others."""
+
+    permit: Permit
+
+
+class Signal(Message, frozen=True):
+    """KILL, STOP and CONT go to all of the attempt's processes here, others to the step's group."""
+
+    attempt: AttemptId
+    step: int
+    signal: int
+
+
+class Sweep(Message, frozen=True):
+    """Kills the attempt's processes on this host. A later step may start new ones."""
+
+    attempt: AttemptId
+    step: int
+
+
+class Forget(Message, frozen=True):
+    """The attempt is over: kill what is left of it, and remove its scratch space and records."""
+
+    attempt: AttemptId
+
+
+class DropTraces(Message, frozen=True):
+    """These jobs have left the history."""
+
+    jobs: tuple[int, ...]
+
+
+FromAgent = (
+    Hello | Heartbeat | StepEnded | Swept | OutOfMemory | ClientOpened | ClientData | ClientClosed
+)
+ToAgent = (
+    Welcome
+    | Tickets
+    | Renewed
+    | WhoAreYou
+    | Run
+    | Admit
+    | Signal
+    | Sweep
+    | Forget
+    | DropTraces
+    | ClientData
+    | ClientClosed
+)

@@ -1,0 +1,1 @@
+"""The spooler and its commands. Only `spooler.api` is a public interface."""
