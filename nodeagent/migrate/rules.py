@@ -1,0 +1,137 @@
+"""Compiles stay and move rules into the table that the hook reads, and arms the hook for a step."""
+
+import errno
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from pathlib import Path
+
+from nodeagent.protocol import layout
+from nodeagent.protocol.attempt import AttemptId, Hooking, Launch, Rule
+from nodeagent.protocol.rule_file import SYSTEM, alternatives
+
+TABLES = "rules"
+MAX_PATH = 512  # Leaves room for a file's name within ARMING_PATH_MAX.
+INSTALLED_HOOK = Path(__file__).resolve().parents[1] / "native/bin/hook.so"
+
+OWN_PROGRAMS = ("*/nodeagent/native/bin/*", "*/spooler/native/bin/*")
+RANK_VARIABLES = (b"PMIX_RANK", b"PMI_RANK", b"PMI_ID")
+
+# GNU parallel runs its plumbing as `perl -e CODE`, often through a shell, so only the code tells
+# it from a user's. Each pattern fits one of its programs, and all that shares its variable names.
+PARALLEL_PERL = (
+    'if(sysread(STDIN,$buf,1)){open($fh,"|-",@ARGV)*',
+    'if($pid=::open3($i,$o,$e,"-"))*',
+)
+
+
+class Entry(bytes, Enum):
+    """A table is NUL-terminated strings, each led by one of these; native/lib/table.c reads it.
+
+    A verdict and its reason apply to the patterns that follow, and the first match wins.
+    """
+
+    STAY = b"S"
+    MOVE = b"M"
+    OWN = b"O"  # Stays, and runs without the hook.
+    NAME = b"n"
+    SYSTEM_NAME = b"s"
+    PATH = b"p"
+    PERL_CODE = b"c"
+    VARIABLE = b"v"
+
+
+def arm_hook(
+    directory: Path, attempt: AttemptId, launch: Launch, site_rules: tuple[Rule, ...], slots: int
+) -> tuple[bytes, ...]:
+    """Returns what to append to a step's environment for handover_exec: one entry, or none.
+
+    `directory` is the agent's, and `slots` is the size of the whole grant. Raises OSError.
+    """
+    if launch.hooking is Hooking.NONE:
+        return ()
+    variables = dict(entry.partition(b"=")[::2] for entry in launch.environment)
+    rules = site_rules + launch.rules
+    needs_home = any("~/" in rule.pattern for rule in rules)
+    name, table = _compile(
+        directory,
+        rules,
+        os.fsdecode(variables.get(b"HOME", b"")) if needs_home else "",
+        # A job that was submitted by an MPI rank inherits its variables, but is not one.
+        tuple(variable for variable in RANK_VARIABLES if variable not in variables),
+    )
+    _store(directory / TABLES / name, table)
+    moves = int(launch.hooking is Hooking.MOVE)
+    fields = f"0:{moves}:{slots}:{attempt}:{name}:{_preloadable_hook(directory)}:{directory}"
+    return (os.fsencode(f"BPSPOOL_HOOK={fields}"),)
+
+
+@functools.lru_cache(maxsize=64)
+def _compile(
+    directory: Path, rules: tuple[Rule, ...], home: str, rank_variables: tuple[bytes, ...]
+) -> tuple[str, bytes]:
+    entries = _entries(directory, rules, home, rank_variables)
+    table = b"".join(kind + os.fsencode(text).replace(b"\0", b"?") + b"\0" for kind, text in entries)
+    return hashlib.sha256(table).hexdigest()[:24], table
+
+
+def _entries(
+    directory: Path, rules: tuple[Rule, ...], home: str, rank_variables: Iterable[bytes]
+) -> Iterator[tuple[Entry, str | bytes]]:
+    yield Entry.OWN, "a command of bpspool"
+    yield Entry.NAME, "bpspool"
+    for pattern in (*OWN_PROGRAMS, f"{directory / layout.PROGRAMS}/*"):
+        yield Entry.PATH, pattern
+    yield Entry.STAY, "an MPI rank stays with its launcher"
+    yield from ((Entry.VARIABLE, variable) for variable in rank_variables)
+    yield Entry.STAY, "a part of GNU parallel"
+    yield from ((Entry.PERL_CODE, code) for code in PARALLEL_PERL)
+    for rule in reversed(rules):
+        verb, verdict = ("move", Entry.MOVE) if rule.moves else ("stay", Entry.STAY)
+        yield verdict, f"{verb} rule ({_short(rule.source)})"
+        for pattern in alternatives(rule.pattern):
+            yield _pattern(pattern, home)
+
+
+def _short(source: str) -> str:
+    """The shipped list's directory would fill most lines of a trace, and tell nothing."""
+    return re.sub(r"^.*/(?=default\.rules:)", "", source)
+
+
+def _pattern(pattern: str, home: str) -> tuple[Entry, str]:
+    if pattern.startswith(SYSTEM):
+        return Entry.SYSTEM_NAME, pattern.removeprefix(SYSTEM)
+    if "/" not in pattern:
+        return Entry.NAME, pattern
+    if pattern.startswith("~/"):
+        pattern = (home or "*") + pattern[1:]
+    pattern = os.path.normpath(pattern)
+    return Entry.PATH, pattern if pattern.startswith(("/", "*")) else f"*/{pattern}"
+
+
+def _store(path: Path, table: bytes) -> None:
+    if path.exists():
+        return
+    path.parent.mkdir(exist_ok=True)
+    path.parent.chmod(0o711)  # Only a job that knows a table's name can read it.
+    fresh = path.with_suffix(".new")
+    with fresh.open("wb") as file:
+        file.write(table)
+        file.flush()
+        os.fsync(file.fileno())
+    fresh.chmod(0o644)
+    fresh.replace(path)
+
+
+def _preloadable_hook(directory: Path) -> Path:
+    if len(os.fsencode(directory)) > MAX_PATH:
+        cure = f"the hook needs a path of at most {MAX_PATH} bytes; choose a shorter one"
+        raise OSError(errno.ENAMETOOLONG, cure, str(directory))
+    for hook in (directory / layout.PROGRAMS / "hook.so", INSTALLED_HOOK):
+        if not re.search(r"[ :$]", str(hook)) and len(os.fsencode(hook)) < MAX_PATH + 32:
+            return hook
+    cure = "LD_PRELOAD cannot hold a path with a space, a colon or a $; choose another"
+    raise OSError(errno.EINVAL, cure, str(directory))
