@@ -1,0 +1,19 @@
+/* The only code of a warden or a keeper that runs as root. The agent has checked the permit. */
+#pragma once
+
+#include "record.h"
+
+/* A keeper's first call. Claims the record on RECORD_FD, becomes a subreaper, enters the share's
+   cgroups and CPUs, and drops to the owner for good. On failure it records the cause and exits.
+
+   The process arrives in a session of its own, in /, with an empty environment, default signal
+   dispositions and EVERY SIGNAL BLOCKED, so that no request of the agent (tree.h) comes too soon. */
+void launcher_enter(void);
+
+/* The same in parts, for the warden, after order_load(). `role` is "owner" or "user". */
+void launcher_confine(void);
+void launcher_borrow(const char *role); /* Takes on a user's rights until launcher_become(). */
+void launcher_become(const char *role);
+
+/* In a child, before exec: every signal unblocked and at its default. */
+void launcher_reset_signals(void);

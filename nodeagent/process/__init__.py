@@ -1,0 +1,1 @@
+"""Starting, limiting, measuring and ending process trees."""

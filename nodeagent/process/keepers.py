@@ -1,0 +1,24 @@
+"""What migration needs from the rest of the agent: keepers, started inside an attempt's limits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from nodeagent.protocol.attempt import Permit
+
+
+class StartRefused(Exception):
+    """Says in one line why nothing was started."""
+
+
+class Keepers(Protocol):
+    def start_keeper(
+        self, permit: Permit, arguments: Sequence[str | bytes], descriptors: Mapping[int, int]
+    ) -> int:
+        """Starts `keeper ARGUMENTS...` for the permit, and returns its pid, or raises StartRefused.
+
+        `descriptors` maps the keeper's numbers to the agent's, which stay open. Number 3 is taken
+        by the record; 0 and 1 are /dev/null and 2 is the agent's log unless they are given.
+        """
+
+    def share_variables(self, permit: Permit) -> dict[bytes, bytes]:
+        """OMP_NUM_THREADS, which yields to the user's own, and CUDA_VISIBLE_DEVICES, which not."""
