@@ -1,0 +1,55 @@
+"""All that the spooler knows about live work. Only the core's handlers change it."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from nodeagent.protocol.attempt import AttemptId
+from spooler.model.attempt import Attempt
+from spooler.model.job import Job
+from spooler.model.node import Node
+from spooler.model.site import Definition, Site
+from spooler.model.task_set import TaskSet
+from spooler.schedule.scheduler import Scheduler
+
+
+@dataclass(slots=True)
+class State:
+    configured: Site  # As the files have it.
+    site: Site  # With `definitions` laid over it.
+    scheduler: Scheduler
+    now: float = 0
+    last_job: int = 0
+    jobs: dict[int, Job] = field(default_factory=dict)  # In order of id.
+    nodes: dict[str, Node] = field(default_factory=dict)
+    running: dict[int, dict[int, Attempt]] = field(default_factory=dict)  # By job, then task.
+    # qconf's changes, by section and name; None for a removal.
+    definitions: dict[tuple[str, str], Definition | None] = field(default_factory=dict)
+
+    # The rest follows from the above, and is rebuilt at a restart.
+    dependents: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    named: defaultdict[tuple[int, str], set[int]] = field(default_factory=lambda: defaultdict(set))
+    jobs_of: Counter[int] = field(default_factory=Counter)  # By uid.
+    hosted: defaultdict[str, set[AttemptId]] = field(default_factory=lambda: defaultdict(set))
+    immediate: set[int] = field(default_factory=set)  # Jobs that must start at the next Tick.
+    alarms: list[tuple[float, int]] = field(default_factory=list)  # A heap of (time, job).
+    next_roll_call: float = 0
+
+    @property
+    def next_alarm(self) -> float:
+        return min(self.next_roll_call, self.alarms[0][0] if self.alarms else self.next_roll_call)
+
+    def attempt(self, which: AttemptId) -> Attempt | None:
+        """None also when the task has gone on to a later attempt."""
+        attempt = self.running.get(which.job, {}).get(which.task)
+        return attempt if attempt and attempt.id == which else None
+
+    def attempts_of(self, job: Job, tasks: TaskSet | None = None) -> list[Attempt]:
+        running = self.running.get(job.id, {})
+        return [running[task] for task in sorted(running) if tasks is None or task in tasks]
+
+    def attempts_on(self, node: str) -> list[Attempt]:
+        """Those with a share or a step there."""
+        return [self.running[which.job][which.task] for which in sorted(self.hosted.get(node, ()))]
+
+    def unfinished(self, job: Job) -> TaskSet:
+        return job.waiting | TaskSet.of(self.running.get(job.id, ()), job.waiting.step)

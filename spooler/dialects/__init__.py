@@ -1,0 +1,1 @@
+"""Families of commands and file formats: they turn text into the model, and back."""

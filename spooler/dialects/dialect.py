@@ -1,0 +1,36 @@
+"""What a dialect gives the spooler. Each folder here exports one, as `DIALECT`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from nodeagent.protocol.attempt import Launch
+from spooler.dialects.call import Command
+from spooler.model.attempt import Attempt
+from spooler.model.job import Job, Payload
+from spooler.model.site import Site
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """The circumstances of the step that is about to start: `attempt.current`."""
+
+    job: Job
+    attempt: Attempt
+    payload: Payload
+    site: Site
+    home: bytes  # The owner's.
+    shell: bytes
+    agent_directory: bytes  # On the step's host.
+    scratch: bytes  # The attempt's own directory; `Launch.files` lie in it.
+    architecture: str  # Of the grant's first node.
+    node_numbers: tuple[int, ...]  # Of the grant's nodes.
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    commands: Mapping[str, Command] = field(default_factory=dict)
+    # Further names for its commands, as paths under an agent's directory.
+    links: tuple[str, ...] = ()
+    # Turns the plain launch of any step of one of its jobs into the dialect's own.
+    dress: Callable[[Setting, Launch], Launch] = lambda setting, launch: launch

@@ -1,0 +1,1 @@
+"""Jobs, nodes, grants and events as plain typed data. Private, like all but `spooler.api`."""

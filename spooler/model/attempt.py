@@ -1,0 +1,138 @@
+"""One numbered run of a task, from its grant to its line in the accounts."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from nodeagent.protocol.attempt import AttemptId, Ending, Share, Usage
+from spooler.model.job import Placement
+from spooler.model.task_set import TaskSet
+
+
+class Grant(Struct, frozen=True, omit_defaults=True):
+    queue: str
+    shares: tuple[Share, ...]  # Empty for work that takes no slot.
+    environment: str = ""
+    consumables: tuple[tuple[str, int], ...] = ()
+    run_time: float = 0  # The job's own limit, or else the queue's.
+    warning_time: float = 0
+
+    @property
+    def slots(self) -> int:
+        return sum(len(share.slots) for share in self.shares)
+
+    @property
+    def nodes(self) -> list[str]:
+        return [share.node for share in self.shares]
+
+
+class Stage(StrEnum):
+    PROLOG = "prolog"
+    PE_START = "pe_start"
+    JOB = "job"
+    PE_STOP = "pe_stop"
+    EPILOG = "epilog"
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    stage: Stage
+    host: str
+    command: str = ""  # An admin's script as it was defined when the attempt began.
+
+
+class Failure(StrEnum):
+    """Why an attempt's result is not simply its program's exit status."""
+
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    MEMORY = "memory"
+    NODE_LOST = "node lost"
+    PREEMPTED = "preempted"
+    REQUEUED = "requeued"  # By its own exit status, or by a person.
+    ERROR = "error"  # By its own exit status.
+    DIRECTORY = "directory"
+    INPUT = "input"
+    OUTPUT = "output"
+    PROGRAM = "program"
+    HOST = "host"
+    PROLOG = "prolog"
+    PE_START = "pe_start"
+    PE_STOP = "pe_stop"
+    EPILOG = "epilog"
+
+
+class Fate(StrEnum):
+    """What becomes of the task when its attempt is over."""
+
+    END = "end"
+    RUN_AGAIN = "run again"
+    AWAIT_REPAIR = "await repair"
+
+
+class Attempt(Struct, omit_defaults=True):
+    id: AttemptId
+    grant: Grant
+    placement: Placement
+    rerunnable: bool
+    started: float
+    steps: tuple[Step, ...]
+    step: int = 0
+    epoch: str = ""  # Of the agent that was told to run the step.
+    sweeping: frozenset[str] = frozenset()  # The step has ended; these nodes have yet to be clear.
+    suspended: bool = False
+    signal_at: float = 0  # When a warning runs out, and the kill or the suspension follows.
+    ending: Ending | None = None  # Of the job's own step.
+    failure: Failure | None = None
+    detail: str = ""
+    fate: Fate = Fate.END
+    usage: Usage = Usage()
+    moved_usage: dict[str, Usage] = {}
+    peak_programs: int = 0
+    exports: bytes = b""  # NAME=VALUE lines from the prep scripts.
+    note: str = ""  # Why its placement is not the one asked for.
+
+    @property
+    def current(self) -> Step:
+        return self.steps[self.step]
+
+    @property
+    def host(self) -> str:
+        """The node that listings name for it."""
+        return self.grant.shares[0].node if self.grant.shares else self.current.host
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """A line of the accounts: an attempt that is over, or tasks cancelled while they waited."""
+
+    job: int
+    tasks: TaskSet
+    is_array: bool
+    name: str
+    owner: str
+    group: str
+    submitted: float
+    ended: float
+    started: float = 0  # 0 if it never did.
+    attempt: int = 0
+    grant: Grant | None = None
+    ending: Ending | None = None
+    failure: Failure | None = None
+    detail: str = ""
+    fate: Fate = Fate.END
+    usage: Usage = Usage()
+    peak_programs: int = 0
+    project: str = ""
+    account: str = ""
+    priority: int = 0
+    note: str = ""
+
+    @property
+    def status(self) -> int:
+        """As a shell would give it; 0 if the job's program never ended."""
+        if self.ending is None:
+            return 0
+        return 128 + self.ending.signal if self.ending.signal else self.ending.status
+
+    @property
+    def succeeded(self) -> bool:
+        return self.failure is None and self.status == 0

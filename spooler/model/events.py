@@ -1,0 +1,129 @@
+"""Everything that can happen to the spooler. Whoever raises a request has checked its rights."""
+
+from msgspec import Struct
+
+from nodeagent.protocol.attempt import User
+from nodeagent.protocol.messages import Heartbeat, Hello, OutOfMemory, StepEnded, Swept
+from spooler.model.job import Hold, JobSpec
+from spooler.model.node import Node
+from spooler.model.site import Definition, Site
+from spooler.model.task_set import NO_TASKS, TaskSet
+
+
+class Event(Struct, frozen=True):
+    pass
+
+
+class Past(Struct, frozen=True):
+    """What the history knows of a job that a dependency names."""
+
+    started: bool
+    failed: TaskSet = NO_TASKS
+
+
+class Submit(Event, frozen=True):
+    owner: User
+    group: str
+    spec: JobSpec
+    held: bool = False
+    parent: int = 0
+    past: dict[int, Past] = {}
+
+
+class Alter(Event, frozen=True):
+    """Gives the tasks that have yet to start a new spec, with the same array."""
+
+    job: int
+    spec: JobSpec
+    by: str
+    past: dict[int, Past] = {}
+
+
+class TaskEvent(Event, frozen=True):
+    """A person's word on some of a job's tasks. Those that it cannot apply to are passed over."""
+
+    job: int
+    tasks: TaskSet | None  # None for all.
+    by: str
+
+
+class Cancel(TaskEvent, frozen=True):
+    force: bool = False  # No warning, and no waiting for a silent node.
+
+
+class SetHold(TaskEvent, frozen=True):
+    hold: Hold = Hold.USER
+
+
+class ReleaseHold(TaskEvent, frozen=True):
+    hold: Hold = Hold.USER
+
+
+class Suspend(TaskEvent, frozen=True):
+    pass
+
+
+class Resume(TaskEvent, frozen=True):
+    pass
+
+
+class Requeue(TaskEvent, frozen=True):
+    """Ends running attempts, and lets their tasks run again."""
+
+
+class ClearError(TaskEvent, frozen=True):
+    pass
+
+
+class SwitchQueue(Event, frozen=True):
+    """Changes a queue's state on one node; None leaves that part alone."""
+
+    queue: str
+    node: str
+    disabled: bool | None = None
+    suspended: bool | None = None
+    clear_error: bool = False
+
+
+class Define(Event, frozen=True):
+    """Adds or replaces a definition or, with `remove`, takes the one of that name away."""
+
+    definition: Definition
+    remove: bool = False
+
+
+class Configure(Event, frozen=True):
+    """The configuration files have been read."""
+
+    site: Site
+
+
+class Invite(Event, frozen=True):
+    node: Node
+
+
+class RemoveNode(Event, frozen=True):
+    node: str
+
+
+class Drain(Event, frozen=True):
+    node: str
+    reason: str  # Empty to put it back in service.
+
+
+class SetAccess(Event, frozen=True):
+    """Sets who may run on a node, as bpctl does."""
+
+    node: str
+    mode: int
+    user: str
+    group: str
+
+
+class Heard(Event, frozen=True):
+    node: str
+    message: Hello | Heartbeat | StepEnded | Swept | OutOfMemory
+
+
+class Tick(Event, frozen=True):
+    """Follows every batch of events, and comes when `State.next_alarm` is due."""

@@ -1,0 +1,46 @@
+"""Questions that the history of ended work answers."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from spooler.model.attempt import Record
+from spooler.model.job import Job
+
+Heading = Literal["owner", "group", "project", "account", "queue", "host", "environment", "slots"]
+
+
+class Search(Struct, frozen=True):
+    name: str | None = None  # A shell pattern.
+    equal: dict[Heading, str | int] = {}
+    started_after: float | None = None
+    started_before: float | None = None
+
+
+class Totals(Struct, frozen=True):
+    key: tuple[str | int, ...]
+    records: int
+    wall_seconds: float
+    user_seconds: float
+    system_seconds: float
+    byte_seconds: float  # Peak memory times CPU time.
+
+
+class History(Protocol):
+    """A record is here from the moment that its attempt leaves the state."""
+
+    def job(self, job: int) -> Job | None:
+        """A job that has ended."""
+
+    def jobs(self, owner: str | None, limit: int, name: str | None = None) -> list[Job]:
+        """The last jobs to have ended, newest first. `name` is a shell pattern."""
+
+    def records(self, job: int, after: int = 0, limit: int = 10_000) -> list[tuple[int, Record]]:
+        """A job's records in order, each with its position: pass the last as `after` for more."""
+
+    async def search(
+        self, search: Search, after: int = 0, limit: int = 10_000
+    ) -> list[tuple[int, Record]]:
+        """Likewise, for any jobs."""
+
+    async def totals(self, search: Search, by: tuple[Heading, ...]) -> list[Totals]: ...

@@ -1,0 +1,117 @@
+"""A job: what was asked for, and how far its tasks have come."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from nodeagent.protocol.attempt import Rule, User
+from spooler.model.needs import Needs
+from spooler.model.task_set import NO_TASKS, ONLY_TASK, TaskSet
+
+
+class Placement(StrEnum):
+    AUTO = "auto"
+    MASTER = "master"
+    NODE = "node"
+
+
+class Condition(StrEnum):
+    STARTED = "started"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    ENDED = "ended"
+
+
+class Hold(StrEnum):
+    USER = "user"
+    OPERATOR = "operator"
+    SYSTEM = "system"
+
+
+class Occasion(StrEnum):
+    """When to send mail."""
+
+    BEGIN = "begin"
+    END = "end"
+    ABORT = "abort"
+    SUSPEND = "suspend"
+
+
+class Dependency(Struct, frozen=True, omit_defaults=True):
+    job: int
+    condition: Condition = Condition.ENDED
+    each_task: bool = False  # Each task waits for its counterpart, not for the whole array.
+    tree: bool = False  # The job counts as ended only when all of its descendants have.
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True):
+    """The part of a request that decisions and listings use. It stays in memory."""
+
+    name: str
+    dialect: str  # Whose conventions its tasks run under.
+    needs: Needs = Needs()
+    array: TaskSet | None = None
+    max_running: int = 0
+    placement: Placement | None = None  # None for the site's default.
+    dependencies: tuple[Dependency, ...] = ()
+    not_before: float = 0
+    priority: int = 0  # Higher goes first.
+    rerunnable: bool | None = None  # None for the queue's default.
+    immediate: bool = False  # It is cancelled unless it starts at once.
+    attached_to: str = ""  # The host of the client that will start its program.
+    notify: bool = False  # USR2 comes before a kill, and USR1 before a suspension.
+    requeue_status: int | None = None  # An exit status that means "run me again".
+    error_status: int | None = None  # One that means "keep me until someone has looked".
+    account: str = ""
+    mail_on: tuple[Occasion, ...] = ()
+    mail_to: tuple[str, ...] = ()
+
+    @property
+    def tasks(self) -> TaskSet:
+        return self.array or ONLY_TASK
+
+
+class Payload(Struct, frozen=True, omit_defaults=True):
+    """The bulky and private part of a request. It stays in the store until a task starts."""
+
+    argv: tuple[bytes, ...]  # With a script, only its arguments.
+    directory: bytes
+    environment: tuple[bytes, ...] = ()
+    script: bytes | None = None
+    umask: int = 0o022
+    stdin: bytes = b"/dev/null"
+    stdout: bytes = b"/dev/null"
+    stderr: bytes | None = None  # None joins it to stdout.
+    rules: tuple[Rule, ...] = ()
+    commands: str = "gridengine"  # The dialect whose qsub is on the job's PATH.
+    request: bytes = b""  # Whatever else the dialect must remember, in its own encoding.
+
+
+class Job(Struct, omit_defaults=True):
+    id: int
+    owner: User
+    group: str
+    submitted: float
+    spec: JobSpec
+    waiting: TaskSet  # The tasks that neither run nor have ended.
+    holds: dict[Hold, TaskSet] = {}
+    errors: dict[int, str] = {}  # Waiting tasks that need a person, and why.
+    unmet: tuple[Dependency, ...] = ()
+    doomed: TaskSet = NO_TASKS  # Waiting tasks whose dependency can never be met.
+    doom: str = ""  # And why.
+    attempts_made: dict[int, int] = {}  # Only for tasks that went back to waiting.
+    started: float = 0  # When its first task did.
+    ended: float = 0
+    failed: int = 0  # Tasks that ended other than with status 0, cancelled ones included.
+    parent: int = 0  # The job that submitted it.
+    story: tuple[tuple[float, str], ...] = ()  # What befell it, apart from its attempts.
+
+    @property
+    def held(self) -> TaskSet:
+        held = NO_TASKS
+        for tasks in self.holds.values():
+            held |= tasks
+        return held
+
+    def label(self, task: int) -> str:
+        return f"{self.id}.{task}" if self.spec.array else str(self.id)

@@ -1,0 +1,42 @@
+"""A host with an agent. The master is one too, with no slots unless it also computes."""
+
+from msgspec import Struct
+
+from nodeagent.protocol.messages import Heartbeat, Hello
+
+
+class Node(Struct, omit_defaults=True):
+    name: str
+    number: int  # BProc's: nodes count from 0, and the master is -1.
+    public_key: str
+    secret_key: str
+    ticket: bytes
+    hello: Hello | None = None  # Its agent's last, without the holdings; None until it has joined.
+    up: bool = False  # Its lease has not run out.
+    connected: bool = False  # It has greeted this run of the spooler, and can be given work.
+    heard: float = 0
+    heartbeat: Heartbeat = Heartbeat(0)
+    drained: str = ""  # Why it takes no new work.
+    disabled: frozenset[str] = frozenset()  # Queues that an admin has closed here.
+    suspended: frozenset[str] = frozenset()
+    errors: dict[str, str] = {}  # Queues that a failure has closed here, and what it was.
+    failures: int = 0  # Attempts in a row for which the node was to blame.
+    mode: int = 0o111  # BProc's permission to run here, for `user`, `group` and others.
+    user: str = "root"
+    group: str = "root"
+
+    @property
+    def slots(self) -> int:
+        return self.hello.machine.slots if self.hello else 0
+
+    @property
+    def state(self) -> str:
+        if not self.up:
+            return "down" if self.hello else "invited"
+        return "drained" if self.drained else "up"
+
+
+def grid_engine_arch(architecture: str) -> str:
+    return "lx-" + {"x86_64": "amd64", "aarch64": "arm64", "i686": "x86"}.get(
+        architecture, architecture
+    )

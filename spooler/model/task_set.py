@@ -1,0 +1,111 @@
+"""A set of task numbers kept as runs, so that a million tasks cost as little as one."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+Run = tuple[int, int]
+
+
+class TaskSet(Struct, frozen=True, array_like=True, gc=False):
+    """Each run is `range(start, stop, step)`, where `stop` is its last task plus `step`.
+
+    Runs are in order and never touch. The operators take two sets of the same array.
+    """
+
+    runs: tuple[Run, ...] = ()
+    step: int = 1
+
+    @classmethod
+    def span(cls, first: int, last: int, step: int = 1) -> "TaskSet":
+        return cls(((first, last - (last - first) % step + step),) if first <= last else (), step)
+
+    @classmethod
+    def of(cls, tasks: Iterable[int], step: int = 1) -> "TaskSet":
+        return cls(_merged((task, task + step) for task in tasks), step)
+
+    def one(self, task: int) -> "TaskSet":
+        return TaskSet(((task, task + self.step),), self.step)
+
+    @property
+    def first(self) -> int:
+        return self.runs[0][0]
+
+    @property
+    def last(self) -> int:
+        return self.runs[-1][1] - self.step
+
+    def select(self, first: int, last: int, step: int = 1) -> "TaskSet":
+        """The members that a user's range names, whatever its step."""
+        inside = self.overlapping(TaskSet(((first, last + 1),)))
+        if inside and inside.first < first:
+            inside -= self.one(inside.first)
+        if inside and self.step % step == 0 and (inside.first - first) % step == 0:
+            return inside
+        return TaskSet.of((task for task in inside if (task - first) % step == 0), self.step)
+
+    def overlapping(self, other: "TaskSet") -> "TaskSet":
+        """The members whose chunk, from the task up to the next, meets a chunk of another array."""
+        if not self.runs:
+            return self
+        widened = (
+            (start - (start - self.first) % self.step, stop + (self.first - stop) % self.step)
+            for start, stop in other.runs
+        )
+        return self & TaskSet(_merged(widened), self.step)
+
+    def __bool__(self) -> bool:
+        return bool(self.runs)
+
+    def __len__(self) -> int:
+        return sum(stop - start for start, stop in self.runs) // self.step
+
+    def __iter__(self) -> Iterator[int]:
+        for start, stop in self.runs:
+            yield from range(start, stop, self.step)
+
+    def __contains__(self, task: int) -> bool:
+        return any(task in range(start, stop, self.step) for start, stop in self.runs)
+
+    def __or__(self, other: "TaskSet") -> "TaskSet":
+        return TaskSet(_merged(self.runs + other.runs), self.step) if self.runs else other
+
+    def __and__(self, other: "TaskSet") -> "TaskSet":
+        return self - (self - other)
+
+    def __sub__(self, other: "TaskSet") -> "TaskSet":
+        kept: list[Run] = []
+        cuts, next_cut = other.runs, 0
+        for start, stop in self.runs:
+            while next_cut < len(cuts) and cuts[next_cut][0] < stop:
+                cut_start, cut_stop = cuts[next_cut]
+                if cut_start > start:
+                    kept.append((start, cut_start))
+                start = max(start, cut_stop)
+                if cut_stop > stop:
+                    break
+                next_cut += 1
+            if start < stop:
+                kept.append((start, stop))
+        return TaskSet(tuple(kept), self.step)
+
+    def __str__(self) -> str:
+        stride = f":{self.step}" if self.step > 1 else ""
+        return ",".join(
+            str(start) if stop - start == self.step else f"{start}-{stop - self.step}{stride}"
+            for start, stop in self.runs
+        )
+
+
+def _merged(runs: Iterable[Run]) -> tuple[Run, ...]:
+    merged: list[Run] = []
+    for start, stop in sorted(runs):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(stop, merged[-1][1]))
+        else:
+            merged.append((start, stop))
+    return tuple(merged)
+
+
+NO_TASKS = TaskSet()
+ONLY_TASK = TaskSet.span(0, 0)  # A plain job has the one task 0.
