@@ -28,11 +28,13 @@ class State:
     # The rest follows from the above, and is rebuilt at a restart.
     dependents: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     named: defaultdict[tuple[int, str], set[int]] = field(default_factory=lambda: defaultdict(set))
+    descendants: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     jobs_of: Counter[int] = field(default_factory=Counter)  # By uid.
     hosted: defaultdict[str, set[AttemptId]] = field(default_factory=lambda: defaultdict(set))
     immediate: set[int] = field(default_factory=set)  # Jobs that must start at the next Tick.
     alarms: list[tuple[float, int]] = field(default_factory=list)  # A heap of (time, job).
     next_roll_call: float = 0
+    last_success: dict[int, float] = field(default_factory=dict)  # Of a task on a node, by uid.
 
     @property
     def next_alarm(self) -> float:

@@ -33,6 +33,10 @@ class Stage(StrEnum):
     PE_STOP = "pe_stop"
     EPILOG = "epilog"
 
+    @property
+    def cleans_up(self) -> bool:
+        return self in (Stage.PE_STOP, Stage.EPILOG)
+
 
 class Step(Struct, frozen=True, omit_defaults=True):
     stage: Stage
@@ -77,9 +81,11 @@ class Attempt(Struct, omit_defaults=True):
     started: float
     steps: tuple[Step, ...]
     step: int = 0
-    epoch: str = ""  # Of the agent that was told to run the step.
+    epoch: str = ""  # Of the agent that was told to run the step; empty until one was.
+    lost: frozenset[str] = frozenset()  # Nodes of the grant that were lost while it ran.
     sweeping: frozenset[str] = frozenset()  # The step has ended; these nodes have yet to be clear.
     suspended: bool = False
+    was_suspended: bool = False  # So a node that was away may have missed the CONT.
     signal_at: float = 0  # When a warning runs out, and the kill or the suspension follows.
     ending: Ending | None = None  # Of the job's own step.
     failure: Failure | None = None

@@ -19,6 +19,7 @@ class Past(Struct, frozen=True):
 
     started: bool
     failed: TaskSet = NO_TASKS
+    tree_failed: bool = False  # It or a descendant has.
 
 
 class Submit(Event, frozen=True):

@@ -103,8 +103,13 @@ class Job(Struct, omit_defaults=True):
     started: float = 0  # When its first task did.
     ended: float = 0
     failed: int = 0  # Tasks that ended other than with status 0, cancelled ones included.
-    parent: int = 0  # The job that submitted it.
+    ancestors: tuple[int, ...] = ()  # The job that submitted it comes last.
+    closed_a_queue: bool = False  # One of its prep or clean-up scripts has; no other will.
     story: tuple[tuple[float, str], ...] = ()  # What befell it, apart from its attempts.
+
+    @property
+    def parent(self) -> int:
+        return self.ancestors[-1] if self.ancestors else 0
 
     @property
     def held(self) -> TaskSet:

@@ -75,6 +75,7 @@ class Site(Struct, frozen=True):
     placement: Placement = Placement.AUTO
     lease: float = 60
     script_timeout: float = 600  # For prologs, epilogs, and start and stop scripts.
+    master_scripts: int = 4000  # With this many running, the master is full.
     jobs_per_user: int = 250_000
 
 

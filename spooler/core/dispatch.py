@@ -1,0 +1,82 @@
+"""Turns the scheduler's decisions into attempts."""
+
+from nodeagent.protocol.attempt import AttemptId
+from spooler.core import signals, steps, tasks
+from spooler.core.effects import Effects, Mail
+from spooler.core.state import State
+from spooler.model.attempt import Attempt, Failure, Fate, Grant, Stage, Step
+from spooler.model.job import Job, Occasion, Placement
+from spooler.schedule.scheduler import Start
+
+FULL_MEMORY = 0.9
+
+
+def dispatch(state: State) -> Effects:
+    master = state.nodes.get(state.site.master)
+    if master is None or not master.connected:
+        return
+    for decision in state.scheduler.decide(state.now):
+        if isinstance(decision, Start):
+            yield from _start(state, state.jobs[decision.job], decision.grant)
+            continue
+        for victim in filter(None, map(state.attempt, decision.attempts)):
+            why = f"it made room for job {decision.job}"
+            yield from signals.end(
+                state, victim, Failure.PREEMPTED, why, Fate.RUN_AGAIN, decision.grace
+            )
+
+
+def _start(state: State, job: Job, grant: Grant) -> Effects:
+    task = tasks.ready(state, job).first
+    queue = state.site.queues.get(grant.queue)
+    placement, note = _placement(state, job, grant)
+    rerunnable = job.spec.rerunnable
+    attempt = Attempt(
+        id=AttemptId(job.id, task, job.attempts_made.pop(task, 0) + 1),
+        grant=grant,
+        placement=placement,
+        rerunnable=bool(queue and queue.rerunnable) if rerunnable is None else rerunnable,
+        started=state.now,
+        steps=_steps(state, job, grant, placement),
+        note=note,
+    )
+    job.waiting -= job.waiting.one(task)
+    job.started = job.started or state.now
+    steps.enter(state, job, attempt)
+    yield from steps.begin(state, attempt)
+    yield from tasks.progressed(state, job)
+    if Occasion.BEGIN in job.spec.mail_on:
+        yield Mail(job, task, Occasion.BEGIN)
+
+
+def _placement(state: State, job: Job, grant: Grant) -> tuple[Placement, str]:
+    if not grant.shares:
+        return Placement.MASTER, ""
+    placement = job.spec.placement or state.site.placement
+    if placement is Placement.AUTO and (why := _why_master_is_full(state)):
+        return Placement.NODE, f"the master was full ({why}), so the script ran on its node"
+    return placement, ""
+
+
+def _why_master_is_full(state: State) -> str:
+    master = state.nodes[state.site.master]
+    if len(state.hosted.get(master.name, ())) >= state.site.master_scripts:
+        return f"master_scripts is {state.site.master_scripts}"
+    if master.hello and master.heartbeat.memory_used > FULL_MEMORY * master.hello.machine.memory:
+        return f"over {FULL_MEMORY:.0%} of its memory was in use"
+    return ""
+
+
+def _steps(state: State, job: Job, grant: Grant, placement: Placement) -> tuple[Step, ...]:
+    master = state.site.master
+    host = job.spec.attached_to or (grant.nodes[0] if placement is Placement.NODE else master)
+    queue = state.site.queues.get(grant.queue) if grant.shares else None
+    environment = state.site.environments.get(grant.environment)
+    planned = (
+        Step(Stage.PROLOG, master, queue.prolog if queue else ""),
+        Step(Stage.PE_START, master, environment.start if environment else ""),
+        Step(Stage.JOB, host),
+        Step(Stage.PE_STOP, master, environment.stop if environment else ""),
+        Step(Stage.EPILOG, master, queue.epilog if queue else ""),
+    )
+    return tuple(step for step in planned if step.command or step.stage is Stage.JOB)

@@ -1,0 +1,133 @@
+"""What people ask of jobs: submit, alter, cancel, hold, suspend and the rest."""
+
+from spooler.core import dependency, records, signals, steps, tasks
+from spooler.core.effects import Account, Effects
+from spooler.core.state import State
+from spooler.model import events
+from spooler.model.attempt import Failure, Fate
+from spooler.model.job import Hold, Job
+from spooler.model.refusal import NoSuchJob, Refusal
+from spooler.model.task_set import NO_TASKS, TaskSet
+
+MAX_DEPTH = 1000
+
+
+def on_submit(state: State, event: events.Submit) -> Effects:
+    spec, limit = event.spec, state.site.jobs_per_user
+    if state.jobs_of[event.owner.uid] >= limit:
+        raise Refusal(f"{event.owner.name} has {limit:,} jobs, the limit; use an array, or wait")
+    job = Job(state.last_job + 1, event.owner, event.group, state.now, spec, waiting=spec.tasks)
+    if parent := state.jobs.get(event.parent):
+        # A chain of jobs that each submit the next may go on for ever; its root is kept.
+        job.ancestors = (*parent.ancestors[:1], *parent.ancestors[1:][2 - MAX_DEPTH :], parent.id)
+    if event.held:
+        job.holds[Hold.USER] = spec.tasks
+    dependency.check(state, job, spec, event.past)
+    dependency.bind(state, job, event.past)
+    state.last_job = job.id
+    tasks.enter(state, job)
+    if spec.immediate:
+        state.immediate.add(job.id)
+    yield from tasks.changed(state, job)
+
+
+def on_alter(state: State, event: events.Alter) -> Effects:
+    job = _job(state, event.job)
+    if event.spec.array != job.spec.array:
+        raise Refusal(f"the tasks of job {job.id} cannot change; delete some, or submit it again")
+    rebinds = event.spec.dependencies != job.spec.dependencies
+    if rebinds:
+        dependency.check(state, job, event.spec, event.past)
+    tasks.forget_name(state, job)
+    job.spec = event.spec
+    state.named[job.owner.uid, job.spec.name].add(job.id)
+    if rebinds:
+        dependency.bind(state, job, event.past)
+    tasks.set_alarm(state, job.id, job.spec.not_before)
+    tasks.tell(state, job, f"altered by {event.by}")
+    yield from tasks.changed(state, job)
+
+
+def on_cancel(state: State, event: events.Cancel) -> Effects:
+    job, why = _job(state, event.job), f"cancelled by {event.by}"
+    running = state.attempts_of(job, event.tasks)
+    _tell(state, job, event, "cancelled")
+    yield from cancel_waiting(state, job, _chosen(job.waiting, event), why)
+    for attempt in running:
+        grace = 0 if event.force else signals.notice(state, attempt)
+        yield from signals.end(state, attempt, Failure.CANCELLED, why, Fate.END, grace)
+        host = state.nodes.get(attempt.current.host)
+        if event.force and not attempt.sweeping and not (host and host.connected):
+            yield from steps.lose(state, attempt)
+
+
+def cancel_waiting(state: State, job: Job, doomed: TaskSet, why: str) -> Effects:
+    if not doomed:
+        return
+    job.waiting -= doomed
+    job.errors = {task: error for task, error in job.errors.items() if task not in doomed}
+    job.attempts_made = {task: n for task, n in job.attempts_made.items() if task not in doomed}
+    yield Account(records.of_cancelled(job, doomed, why, state.now))
+    yield from tasks.progressed(state, job, doomed, failed=True)
+
+
+def on_set_hold(state: State, event: events.SetHold) -> Effects:
+    job = _job(state, event.job)
+    if held := _chosen(state.unfinished(job), event):
+        job.holds[event.hold] = job.holds.get(event.hold, NO_TASKS) | held
+    _tell(state, job, event, "held")
+    yield from tasks.changed(state, job)
+
+
+def on_release_hold(state: State, event: events.ReleaseHold) -> Effects:
+    job = _job(state, event.job)
+    held = job.holds.pop(event.hold, NO_TASKS)
+    if rest := held - _chosen(held, event):
+        job.holds[event.hold] = rest
+    _tell(state, job, event, "released")
+    yield from tasks.changed(state, job)
+
+
+def on_suspend(state: State, event: events.Suspend) -> Effects:
+    job = _job(state, event.job)
+    for attempt in state.attempts_of(job, event.tasks):
+        yield from signals.suspend(state, attempt)
+    _tell(state, job, event, "suspended")
+    yield from tasks.changed(state, job)
+
+
+def on_resume(state: State, event: events.Resume) -> Effects:
+    job = _job(state, event.job)
+    for attempt in state.attempts_of(job, event.tasks):
+        yield from signals.resume(state, attempt)
+    _tell(state, job, event, "resumed")
+    yield from tasks.changed(state, job)
+
+
+def on_requeue(state: State, event: events.Requeue) -> Effects:
+    why = f"requeued by {event.by}"
+    for attempt in state.attempts_of(_job(state, event.job), event.tasks):
+        yield from signals.end(state, attempt, Failure.REQUEUED, why, Fate.RUN_AGAIN)
+
+
+def on_clear_error(state: State, event: events.ClearError) -> Effects:
+    job = _job(state, event.job)
+    chosen = _chosen(job.waiting, event)
+    job.errors = {task: error for task, error in job.errors.items() if task not in chosen}
+    _tell(state, job, event, "error cleared")
+    yield from tasks.changed(state, job)
+
+
+def _job(state: State, number: int) -> Job:
+    if number not in state.jobs:
+        raise NoSuchJob(number)
+    return state.jobs[number]
+
+
+def _chosen(among: TaskSet, event: events.TaskEvent) -> TaskSet:
+    return among if event.tasks is None else among.overlapping(event.tasks)
+
+
+def _tell(state: State, job: Job, event: events.TaskEvent, what: str) -> None:
+    some = f" (tasks {str(event.tasks)[:60]})" if event.tasks and job.spec.array else ""
+    tasks.tell(state, job, f"{what} by {event.by}{some}")

@@ -1,0 +1,76 @@
+"""The core's two doors: `restore` builds a state from the store, and `handle` moves it on."""
+
+import heapq
+from collections.abc import Callable
+from typing import Any
+
+from spooler.core import dependency, jobs, nodes, signals, site, steps, tasks
+from spooler.core.dispatch import dispatch
+from spooler.core.effects import Act, Effects, Write
+from spooler.core.state import State
+from spooler.model import events
+from spooler.model.site import Site
+from spooler.model.snapshot import Snapshot
+from spooler.schedule.scheduler import Scheduler
+
+
+def restore(configured: Site, snapshot: Snapshot, now: float) -> State:
+    state = State(configured, configured, Scheduler(configured), now, snapshot.last_job)
+    state.definitions = snapshot.definitions
+    site.overlay(state)
+    for node in snapshot.nodes:
+        node.connected, node.heard = False, now  # Each gets a whole lease to come back.
+        state.nodes[node.name] = node
+        state.scheduler.node_changed(node)
+    for job in snapshot.jobs:
+        tasks.enter(state, job)
+        dependency.index(state, job)
+    for attempt in snapshot.attempts:
+        steps.enter(state, state.jobs[attempt.id.job], attempt)
+        if attempt.signal_at:
+            heapq.heappush(state.alarms, (attempt.signal_at, attempt.id.job))
+    for job in snapshot.jobs:
+        tasks.offer(state, job)
+    return state
+
+
+def handle(state: State, event: events.Event, now: float) -> list[Write | Act]:
+    """Raises a Refusal, with the state unchanged, for a request that cannot be granted."""
+    state.now = now
+    return list(_HANDLERS[type(event)](state, event))
+
+
+def on_tick(state: State, event: events.Tick) -> Effects:
+    if state.now >= state.next_roll_call:
+        yield from nodes.roll_call(state)
+    while state.alarms and state.alarms[0][0] <= state.now:
+        if job := state.jobs.get(heapq.heappop(state.alarms)[1]):
+            tasks.offer(state, job)
+            for attempt in state.attempts_of(job):
+                yield from signals.on_alarm(state, attempt)
+    yield from dispatch(state)
+    while state.immediate:
+        if (job := state.jobs.get(state.immediate.pop())) and not job.started:
+            yield from jobs.cancel_waiting(state, job, job.waiting, "it could not start at once")
+
+
+_HANDLERS: dict[type[events.Event], Callable[[State, Any], Effects]] = {
+    events.Submit: jobs.on_submit,
+    events.Alter: jobs.on_alter,
+    events.Cancel: jobs.on_cancel,
+    events.SetHold: jobs.on_set_hold,
+    events.ReleaseHold: jobs.on_release_hold,
+    events.Suspend: jobs.on_suspend,
+    events.Resume: jobs.on_resume,
+    events.Requeue: jobs.on_requeue,
+    events.ClearError: jobs.on_clear_error,
+    events.Configure: site.on_configure,
+    events.Define: site.on_define,
+    events.Invite: nodes.on_invite,
+    events.RemoveNode: nodes.on_remove_node,
+    events.Drain: nodes.on_drain,
+    events.SetAccess: nodes.on_set_access,
+    events.SwitchQueue: nodes.on_switch_queue,
+    events.Heard: nodes.on_heard,
+    events.Tick: on_tick,
+}

@@ -1,0 +1,184 @@
+"""Nodes joining, falling silent and returning, and what that does to the attempts on them."""
+
+from signal import SIGCONT
+
+from msgspec.structs import replace
+
+from nodeagent.protocol import messages
+from nodeagent.protocol.messages import Heartbeat, Hello
+from spooler.core import signals, steps
+from spooler.core.effects import DropNode, Effects, Greet, Log, SaveAttempt, SaveNode, Send
+from spooler.core.outcome import node_changed
+from spooler.core.state import State
+from spooler.model import events
+from spooler.model.attempt import Attempt, Failure, Fate
+from spooler.model.node import Node
+from spooler.model.refusal import Refusal
+
+
+def patience(lease: float) -> float:
+    """A node's own lease may start a heartbeat after we last heard it, and it needs time to kill."""
+    return lease * 7 / 6 + 1
+
+
+def on_heard(state: State, event: events.Heard) -> Effects:
+    node = state.nodes.get(event.node)
+    if node is None:
+        return
+    if isinstance(event.message, Hello):
+        yield from _on_hello(state, node, event.message)
+        return
+    if not node.connected:
+        yield Send(node.name, messages.WhoAreYou())
+        return
+    node.heard = state.now
+    match event.message:
+        case Heartbeat():
+            node.heartbeat = event.message
+            yield Send(node.name, messages.Renewed(event.message.sent))
+        case messages.StepEnded():
+            yield from steps.on_step_ended(state, node.name, event.message)
+        case messages.Swept():
+            yield from steps.on_swept(state, node.name, event.message)
+        case messages.OutOfMemory():
+            yield from steps.on_out_of_memory(state, node.name, event.message)
+
+
+def _on_hello(state: State, node: Node, hello: Hello) -> Effects:
+    before, was_up, is_master = node.hello, node.up, node.name == state.site.master
+    node.hello = replace(hello, holdings=())
+    node.up, node.connected, node.heard = True, True, state.now
+    yield from node_changed(state, node)
+    yield Log(f"{node.name} is connected")
+    yield Greet(node.name)
+    if is_master or not was_up:
+        yield from _send_tickets(state)
+    if is_master:
+        yield from _on_master_hello(state, hub_moved=before is None or before.hub != hello.hub)
+    elif before and before.epoch != hello.epoch:
+        yield from _lose_attempts(state, node, f"{node.name} was restarted")
+
+    held = {holding.attempt: holding.step for holding in hello.holdings}
+    for which in held:
+        if state.attempt(which) is None:
+            yield Send(node.name, messages.Forget(which))
+    for attempt in state.attempts_on(node.name):
+        yield from _reconcile(state, node, hello, attempt, held.get(attempt.id))
+
+
+def _on_master_hello(state: State, hub_moved: bool) -> Effects:
+    for node in state.nodes.values():
+        if hub_moved and node.connected and node.name != state.site.master:
+            yield Greet(node.name)
+    for running in state.running.values():
+        for attempt in running.values():
+            if attempt.current.host != state.site.master:
+                yield Send(state.site.master, messages.Admit(steps.permit(state, attempt)))
+
+
+def _reconcile(
+    state: State, node: Node, hello: Hello, attempt: Attempt, step: int | None
+) -> Effects:
+    """Says again whatever the node may have missed about an attempt."""
+    if node.name in attempt.sweeping:
+        yield Send(node.name, messages.Sweep(attempt.id, attempt.step))
+    if attempt.sweeping:
+        return
+    cleans_up = attempt.current.stage.cleans_up
+    if attempt.current.host != node.name or step == attempt.step:
+        if not attempt.suspended and attempt.was_suspended:
+            yield Send(node.name, messages.Signal(attempt.id, attempt.step, SIGCONT))
+        yield from signals.enforce(attempt)
+    elif cleans_up or (attempt.epoch in ("", hello.epoch) and not attempt.failure):
+        yield from steps.begin(state, attempt)
+    else:
+        yield from steps.lose(state, attempt)
+
+
+def roll_call(state: State) -> Effects:
+    """Gives up the nodes whose lease has run out."""
+    limit = patience(state.site.lease)
+    overslept = state.now > state.next_roll_call + state.site.lease / 2
+    for node in state.nodes.values():
+        if overslept:  # We were away, or the clock jumped; the nodes are not to blame.
+            node.heard = state.now
+        elif node.up and state.now >= node.heard + limit:
+            yield from _give_up(state, node, f"{node.name} was lost")
+    heard = (node.heard for node in state.nodes.values() if node.up)
+    state.next_roll_call = min(min(heard, default=state.now) + limit, state.now + limit / 4)
+
+
+def _give_up(state: State, node: Node, why: str) -> Effects:
+    node.up = node.connected = False
+    yield from node_changed(state, node)
+    yield Log(why)
+    if node.name != state.site.master:  # Its scripts outlive its agent, which adopts them again.
+        yield from _send_tickets(state)
+        yield from _lose_attempts(state, node, why)
+
+
+def _lose_attempts(state: State, node: Node, why: str) -> Effects:
+    for attempt in state.attempts_on(node.name):
+        if node.name in attempt.sweeping:
+            yield from steps.swept(state, attempt, node.name)
+        elif attempt.current.host == node.name and not attempt.sweeping:
+            yield from steps.lose(state, attempt)
+        elif attempt.rerunnable:
+            yield from signals.end(state, attempt, Failure.NODE_LOST, why, Fate.RUN_AGAIN)
+        else:
+            attempt.lost |= {node.name}
+            yield SaveAttempt(attempt)
+
+
+def _send_tickets(state: State) -> Effects:
+    tickets = {node.name: node.ticket for node in state.nodes.values() if node.up}
+    yield Send(state.site.master, messages.Tickets(tickets))
+
+
+def on_invite(state: State, event: events.Invite) -> Effects:
+    state.nodes[event.node.name] = event.node
+    yield SaveNode(event.node)
+
+
+def on_remove_node(state: State, event: events.RemoveNode) -> Effects:
+    node = named(state, event.node)
+    if node.name == state.site.master:
+        raise Refusal(f"{node.name} is the master; to keep work off it, use `bpspool up --slots 0`")
+    for attempt in state.attempts_on(node.name):
+        yield Send(node.name, messages.Forget(attempt.id))
+    yield from _give_up(state, node, f"{node.name} was removed")
+    del state.nodes[node.name]
+    state.scheduler.node_removed(node.name)
+    yield DropNode(node.name)
+
+
+def on_drain(state: State, event: events.Drain) -> Effects:
+    node = named(state, event.node)
+    node.drained, node.failures = event.reason, 0
+    yield from node_changed(state, node)
+
+
+def on_set_access(state: State, event: events.SetAccess) -> Effects:
+    node = named(state, event.node)
+    node.mode, node.user, node.group = event.mode, event.user, event.group
+    yield from node_changed(state, node)
+
+
+def on_switch_queue(state: State, event: events.SwitchQueue) -> Effects:
+    node, queue = named(state, event.node), {event.queue}
+    if event.disabled is not None:
+        node.disabled = node.disabled | queue if event.disabled else node.disabled - queue
+    if event.suspended is not None:
+        node.suspended = node.suspended | queue if event.suspended else node.suspended - queue
+        for attempt in state.attempts_on(node.name):
+            if attempt.grant.queue == event.queue and node.name in attempt.grant.nodes:
+                yield from (signals.suspend if event.suspended else signals.resume)(state, attempt)
+    if event.clear_error:
+        node.errors.pop(event.queue, None)
+    yield from node_changed(state, node)
+
+
+def named(state: State, name: str) -> Node:
+    if name not in state.nodes:
+        raise Refusal(f"there is no node {name!r}; `bpspool status` lists them")
+    return state.nodes[name]

@@ -1,0 +1,139 @@
+"""What the end of a step means for its task, and who is to blame."""
+
+from math import ceil
+
+from nodeagent.protocol.attempt import Ending, Fault
+from spooler.core.effects import Effects, Log, SaveNode
+from spooler.core.state import State
+from spooler.model.attempt import Attempt, Failure, Fate, Record, Stage
+from spooler.model.job import Job, Placement
+from spooler.model.node import Node
+
+SCRIPT_REQUEUES, SCRIPT_OBJECTS = 99, 100
+HOST_FAULT_ATTEMPTS = 3  # After these, the task waits for a person.
+FAILURES_TO_DRAIN = 10
+
+_FAULTS = {
+    Fault.DIRECTORY: (Failure.DIRECTORY, Fate.AWAIT_REPAIR),
+    Fault.INPUT: (Failure.INPUT, Fate.AWAIT_REPAIR),
+    Fault.OUTPUT: (Failure.OUTPUT, Fate.AWAIT_REPAIR),
+    Fault.PROGRAM: (Failure.PROGRAM, Fate.END),
+    Fault.TIMEOUT: (Failure.TIMEOUT, Fate.END),
+    Fault.MEMORY: (Failure.MEMORY, Fate.END),
+    Fault.DETACHED: (Failure.CANCELLED, Fate.END),
+}
+_NEVER_RAN = (Fault.DIRECTORY, Fault.INPUT, Fault.OUTPUT, Fault.HOST)
+
+
+def judge(state: State, attempt: Attempt, ending: Ending) -> Effects:
+    """Sets the attempt's failure and fate. The first failure stands."""
+    job, stage = state.jobs[attempt.id.job], attempt.current.stage
+    if stage is Stage.JOB and ending.fault not in _NEVER_RAN:
+        attempt.ending = ending
+    if attempt.failure:
+        return
+    if ending.fault is Fault.LOST:
+        again = attempt.rerunnable and not stage.cleans_up
+        fail(attempt, Failure.NODE_LOST, ending.detail, Fate.RUN_AGAIN if again else Fate.END)
+    elif ending.fault is Fault.HOST and not stage.cleans_up:
+        tired = attempt.id.number >= HOST_FAULT_ATTEMPTS
+        fate = Fate.AWAIT_REPAIR if tired else Fate.RUN_AGAIN
+        fail(attempt, Failure.HOST, f"on {attempt.current.host}: {ending.detail}", fate)
+    elif stage is Stage.JOB:
+        _judge_job(job, attempt, ending)
+    elif ending != Ending():
+        yield from _judge_script(state, job, attempt, ending)
+
+
+def fail(attempt: Attempt, failure: Failure, detail: str, fate: Fate) -> None:
+    attempt.failure, attempt.detail, attempt.fate = failure, detail, fate
+
+
+def out_of_memory(attempt: Attempt, node: str, peak: int) -> None:
+    if attempt.failure not in (None, Failure.MEMORY, Failure.NODE_LOST):
+        return
+    shares = attempt.grant.shares
+    slots = next((len(share.slots) for share in shares if share.node == node), attempt.grant.slots)
+    enough = ceil(2 * peak / max(slots, 1) / 2**20)
+    detail = (
+        f"it ran out of memory on {node}, at a peak of {peak / 2**20:.0f} MB; "
+        f"ask for more, such as -l h_vmem={enough}M"
+    )
+    fail(attempt, Failure.MEMORY, detail, Fate.END)
+
+
+def _judge_job(job: Job, attempt: Attempt, ending: Ending) -> None:
+    status = None if ending.signal else ending.status
+    if ending.fault:
+        failure, fate = _FAULTS[ending.fault]
+        fail(attempt, failure, ending.detail, fate)
+    elif attempt.lost and status != 0:
+        fail(attempt, Failure.NODE_LOST, f"{', '.join(sorted(attempt.lost))} was lost", Fate.END)
+    elif status is not None and status == job.spec.requeue_status:
+        fail(attempt, Failure.REQUEUED, f"exit_status of job = {status}", Fate.RUN_AGAIN)
+    elif status is not None and status == job.spec.error_status:
+        fail(attempt, Failure.ERROR, f"exit_status of job = {status}", Fate.AWAIT_REPAIR)
+
+
+def _judge_script(state: State, job: Job, attempt: Attempt, ending: Ending) -> Effects:
+    stage = attempt.current.stage
+    status = 128 + ending.signal if ending.signal else ending.status
+    detail = f"{stage}: {ending.detail}" if ending.fault else f"exit_status of {stage} = {status}"
+    if ending.fault in (Fault.DIRECTORY, Fault.INPUT, Fault.OUTPUT):  # The job's own paths.
+        fate = Fate.END if stage.cleans_up else Fate.AWAIT_REPAIR
+        fail(attempt, _FAULTS[ending.fault][0], ending.detail, fate)
+    elif status == SCRIPT_REQUEUES:
+        fail(attempt, Failure.REQUEUED, detail, Fate.RUN_AGAIN)
+    elif status == SCRIPT_OBJECTS:
+        fail(attempt, Failure.ERROR, detail, Fate.AWAIT_REPAIR)
+    else:
+        node = _node_to_close(state, job, attempt)
+        fate = Fate.RUN_AGAIN if node else Fate.AWAIT_REPAIR
+        fail(attempt, Failure(stage), detail, Fate.END if stage.cleans_up else fate)
+        if node:
+            job.closed_a_queue = True
+            node.errors[attempt.grant.queue] = f"job {job.label(attempt.id.task)}: {detail}"
+            yield from node_changed(state, node)
+            yield Log(f"{attempt.grant.queue}@{node.name} is in error: job {job.id}: {detail}")
+
+
+def _node_to_close(state: State, job: Job, attempt: Attempt) -> Node | None:
+    """A job closes its queue on one node at most, and never on the last that is open."""
+    queue = attempt.grant.queue
+    others_open = any(
+        each.name == queue and node.name != attempt.host and node.up and queue not in node.errors
+        for each, node, slots in state.scheduler.queue_instances()
+        if slots
+    )
+    spared = job.closed_a_queue or job.spec.attached_to or not others_open
+    return None if spared else state.nodes.get(attempt.host)
+
+
+def watch_node(state: State, job: Job, attempt: Attempt, record: Record) -> Effects:
+    """Takes a node out of service when work keeps failing there that succeeds elsewhere."""
+    used_node = attempt.placement is Placement.NODE or attempt.peak_programs > 0
+    node = state.nodes.get(attempt.host) if used_node and len(attempt.grant.shares) == 1 else None
+    if node is None or attempt.failure not in (None, Failure.HOST, Failure.PROGRAM):
+        return
+    if record.succeeded:
+        node.failures = 0
+        state.last_success[job.owner.uid] = state.now
+        return
+    if node.failures == 0:
+        node.failing_since = attempt.started
+    node.failures += 1
+    elsewhere = state.last_success.get(job.owner.uid, 0) > node.failing_since
+    blamed = elsewhere or attempt.failure is Failure.HOST
+    if node.failures < FAILURES_TO_DRAIN or node.drained or not blamed:
+        return
+    working = [other for other in state.nodes.values() if other.state == "up" and other.slots]
+    if len(working) > 1:
+        cause = attempt.detail or f"status {record.status}"
+        node.drained = f"{node.failures} tasks in a row failed here; the last, {job.id}: {cause}"
+        yield from node_changed(state, node)
+        yield Log(f"{node.name} is drained: {node.drained}")
+
+
+def node_changed(state: State, node: Node) -> Effects:
+    state.scheduler.node_changed(node)
+    yield SaveNode(node)

@@ -1,0 +1,94 @@
+"""Ending, suspending and resuming a running attempt, with a warning first where one is due."""
+
+from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2
+
+from nodeagent.protocol.messages import Signal
+from spooler.core import outcome, tasks
+from spooler.core.effects import Effects, Mail, SaveAttempt, Send
+from spooler.core.state import State
+from spooler.model.attempt import Attempt, Failure, Fate, Stage
+from spooler.model.job import Occasion
+
+
+def notice(state: State, attempt: Attempt) -> float:
+    """The seconds of warning that the job has asked for."""
+    queue = state.site.queues.get(attempt.grant.queue)
+    return queue.notify_time if queue and state.jobs[attempt.id.job].spec.notify else 0
+
+
+def end(
+    state: State, attempt: Attempt, failure: Failure, why: str, fate: Fate, grace: float = 0
+) -> Effects:
+    """Kills the step after `grace` seconds. Clean-up still runs, and is never cut short."""
+    if not _can_be_signalled(attempt):
+        if failure is Failure.CANCELLED and attempt.fate is not Fate.END:
+            outcome.fail(attempt, failure, why, fate)
+            yield SaveAttempt(attempt)
+        return
+    dying = attempt.failure is not None
+    if not dying or failure is Failure.CANCELLED:
+        outcome.fail(attempt, failure, why, fate)
+    if not grace or attempt.current.stage is not Stage.JOB:
+        attempt.signal_at = 0
+        yield _to_step(attempt, SIGKILL)
+    elif not dying:
+        yield from resume(state, attempt)
+        notify = state.jobs[attempt.id.job].spec.notify
+        yield from _warn(state, attempt, SIGUSR2 if notify else SIGTERM, grace)
+    yield SaveAttempt(attempt)
+
+
+def suspend(state: State, attempt: Attempt) -> Effects:
+    if attempt.suspended or attempt.failure or not _can_be_signalled(attempt):
+        return
+    attempt.suspended = attempt.was_suspended = True
+    job = state.jobs[attempt.id.job]
+    if attempt.current.stage is Stage.JOB and (grace := notice(state, attempt)):
+        yield from _warn(state, attempt, SIGUSR1, grace)
+    yield from enforce(attempt)
+    yield SaveAttempt(attempt)
+    if Occasion.SUSPEND in job.spec.mail_on:
+        yield Mail(job, attempt.id.task, Occasion.SUSPEND)
+
+
+def resume(state: State, attempt: Attempt) -> Effects:
+    if attempt.suspended:
+        attempt.suspended, attempt.signal_at = False, 0
+        yield from _everywhere(attempt, SIGCONT)
+        yield SaveAttempt(attempt)
+
+
+def on_alarm(state: State, attempt: Attempt) -> Effects:
+    if 0 < attempt.signal_at <= state.now:
+        attempt.signal_at = 0
+        yield from enforce(attempt)
+        yield SaveAttempt(attempt)
+
+
+def enforce(attempt: Attempt) -> Effects:
+    """Sends the kill or the stop that is due, if any. It is safe to repeat."""
+    if attempt.signal_at or not _can_be_signalled(attempt):
+        return
+    if attempt.failure:
+        yield _to_step(attempt, SIGKILL)
+    elif attempt.suspended and attempt.current.stage is Stage.JOB:
+        yield from _everywhere(attempt, SIGSTOP)
+
+
+def _can_be_signalled(attempt: Attempt) -> bool:
+    return not attempt.sweeping and not attempt.current.stage.cleans_up
+
+
+def _warn(state: State, attempt: Attempt, signal: int, grace: float) -> Effects:
+    attempt.signal_at = state.now + grace
+    tasks.set_alarm(state, attempt.id.job, attempt.signal_at)
+    yield _to_step(attempt, signal)
+
+
+def _to_step(attempt: Attempt, signal: int) -> Send:
+    return Send(attempt.current.host, Signal(attempt.id, attempt.step, signal))
+
+
+def _everywhere(attempt: Attempt, signal: int) -> Effects:
+    for host in dict.fromkeys((attempt.current.host, *attempt.grant.nodes)):
+        yield Send(host, Signal(attempt.id, attempt.step, signal))

@@ -1,0 +1,153 @@
+"""An attempt's way through its steps: prep scripts, the job, the sweep, and clean-up scripts."""
+
+from signal import SIGSTOP
+
+from nodeagent.protocol.attempt import Ending, Fault, Permit
+from nodeagent.protocol.messages import Admit, Forget, OutOfMemory, Signal, StepEnded, Sweep, Swept
+from spooler.core import outcome, records, tasks
+from spooler.core.effects import Account, DropAttempt, Effects, Mail, SaveAttempt, Send, StartStep
+from spooler.core.state import State
+from spooler.model.attempt import Attempt, Fate, Stage
+from spooler.model.job import Job, Occasion
+
+
+def enter(state: State, job: Job, attempt: Attempt) -> None:
+    state.running.setdefault(job.id, {})[attempt.id.task] = attempt
+    for host in _hosts(attempt):
+        state.hosted[host].add(attempt.id)
+    state.scheduler.occupy(job, attempt)
+
+
+def permit(state: State, attempt: Attempt) -> Permit:
+    owner = state.jobs[attempt.id.job].owner
+    return Permit(attempt.id, owner, attempt.grant.shares, attempt.rerunnable)
+
+
+def begin(state: State, attempt: Attempt) -> Effects:
+    """Starts the current step, or leaves that to its host's next Hello."""
+    host = state.nodes.get(attempt.current.host)
+    if host is None or not (host.up or host.name == state.site.master):
+        yield from lose(state, attempt)
+        return
+    if host.connected and host.hello:
+        attempt.epoch = host.hello.epoch
+        if host.name != state.site.master:
+            yield Send(state.site.master, Admit(permit(state, attempt)))
+        yield StartStep(attempt.id, attempt.step)
+        if attempt.suspended and attempt.current.stage is Stage.JOB:
+            yield Send(host.name, Signal(attempt.id, attempt.step, SIGSTOP))
+    yield SaveAttempt(attempt)
+
+
+def on_step_ended(state: State, node: str, report: StepEnded) -> Effects:
+    attempt = state.attempt(report.attempt)
+    if attempt is None:
+        yield Send(node, Forget(report.attempt))
+    elif (attempt.step, attempt.current.host) == (report.step, node) and not attempt.sweeping:
+        attempt.usage += report.usage
+        attempt.peak_programs = max(attempt.peak_programs, report.peak_programs)
+        attempt.exports += report.exports + b"\n" if report.exports else b""
+        yield from ended(state, attempt, report.ending)
+
+
+def on_out_of_memory(state: State, node: str, report: OutOfMemory) -> Effects:
+    attempt = state.attempt(report.attempt)
+    if attempt and node in _hosts(attempt):
+        outcome.out_of_memory(attempt, node, report.peak)
+        yield SaveAttempt(attempt)
+
+
+def on_swept(state: State, node: str, report: Swept) -> Effects:
+    attempt = state.attempt(report.attempt)
+    if attempt and attempt.step == report.step and node in attempt.sweeping:
+        attempt.moved_usage[node] = report.usage
+        yield from swept(state, attempt, node)
+
+
+def lose(state: State, attempt: Attempt) -> Effects:
+    """Nobody will ever report the current step."""
+    detail = f"{attempt.current.host} was lost"
+    yield from ended(state, attempt, Ending(fault=Fault.LOST, detail=detail))
+
+
+def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
+    yield from outcome.judge(state, attempt, ending)
+    attempt.signal_at = 0
+    if ending.fault is Fault.LOST:
+        attempt.peak_programs = attempt.peak_programs or 1  # Programs may have moved unreported.
+    sweeps = attempt.current.stage is Stage.JOB or _next_step(attempt) is None
+    if sweeps and attempt.peak_programs:
+        nodes = filter(None, map(state.nodes.get, attempt.grant.nodes))
+        attempt.sweeping = frozenset(node.name for node in nodes if node.up)
+    if attempt.sweeping:
+        yield SaveAttempt(attempt)
+        for node in sorted(attempt.sweeping):
+            yield Send(node, Sweep(attempt.id, attempt.step))
+    else:
+        yield from _advance(state, attempt)
+
+
+def swept(state: State, attempt: Attempt, node: str) -> Effects:
+    attempt.sweeping -= {node}
+    if attempt.sweeping:
+        yield SaveAttempt(attempt)
+    else:
+        yield from _advance(state, attempt)
+
+
+def _next_step(attempt: Attempt) -> int | None:
+    """After a failure only clean-up is left, and only for what was reached."""
+    for index in range(attempt.step + 1, len(attempt.steps)):
+        stage = attempt.steps[index].stage
+        unreached = stage is Stage.PE_STOP and attempt.current.stage is Stage.PROLOG
+        if attempt.failure is None or (stage.cleans_up and not unreached):
+            return index
+    return None
+
+
+def _advance(state: State, attempt: Attempt) -> Effects:
+    following = _next_step(attempt)
+    if following is None:
+        yield from _conclude(state, attempt)
+    else:
+        attempt.step, attempt.epoch = following, ""
+        yield from begin(state, attempt)
+
+
+def _conclude(state: State, attempt: Attempt) -> Effects:
+    job, task = state.jobs[attempt.id.job], attempt.id.task
+    if job.spec.attached_to:
+        attempt.fate = Fate.END  # Its client starts it only once.
+    record = records.of_attempt(job, attempt, state.now)
+    _leave(state, job, attempt)
+    yield DropAttempt(attempt.id)
+    yield Account(record)
+    touched = _hosts(attempt) if attempt.peak_programs else {step.host for step in attempt.steps}
+    for host in sorted(touched | {state.site.master}):
+        yield Send(host, Forget(attempt.id))
+    yield from outcome.watch_node(state, job, attempt, record)
+
+    if attempt.fate is Fate.END:
+        yield from tasks.progressed(state, job, record.tasks, failed=not record.succeeded)
+    else:
+        job.waiting |= record.tasks
+        job.attempts_made[task] = attempt.id.number
+        if attempt.fate is Fate.AWAIT_REPAIR:
+            job.errors[task] = attempt.detail
+        yield from tasks.progressed(state, job)
+    occasions = (Occasion.ABORT, Occasion.END) if attempt.failure else (Occasion.END,)
+    if wanted := [occasion for occasion in occasions if occasion in job.spec.mail_on]:
+        yield Mail(job, task, wanted[0], record)
+
+
+def _leave(state: State, job: Job, attempt: Attempt) -> None:
+    del state.running[job.id][attempt.id.task]
+    if not state.running[job.id]:
+        del state.running[job.id]
+    for host in _hosts(attempt):
+        state.hosted[host].remove(attempt.id)
+    state.scheduler.release(job, attempt, state.now)
+
+
+def _hosts(attempt: Attempt) -> set[str]:
+    return {*attempt.grant.nodes, *(step.host for step in attempt.steps)}

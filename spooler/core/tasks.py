@@ -1,0 +1,90 @@
+"""A job's life in the state: it enters, its tasks become ready and end, and it retires."""
+
+import heapq
+
+from spooler.core import dependency
+from spooler.core.effects import Effects, RetireJob, SaveJob
+from spooler.core.state import State
+from spooler.model.job import Job
+from spooler.model.task_set import NO_TASKS, TaskSet
+
+STORY_LINES = 30
+
+
+def enter(state: State, job: Job) -> None:
+    state.jobs[job.id] = job
+    state.named[job.owner.uid, job.spec.name].add(job.id)
+    state.jobs_of[job.owner.uid] += 1
+    for ancestor in job.ancestors:
+        state.descendants[ancestor].add(job.id)
+    set_alarm(state, job.id, job.spec.not_before)
+
+
+def set_alarm(state: State, job: int, time: float) -> None:
+    if time > state.now:
+        heapq.heappush(state.alarms, (time, job))
+
+
+def ready(state: State, job: Job) -> TaskSet:
+    """The tasks that wait for nothing but a grant."""
+    if job.spec.not_before > state.now:
+        return NO_TASKS
+    tasks = job.waiting
+    for held in job.holds.values():
+        tasks -= held
+    if tasks and job.errors:
+        tasks -= TaskSet.of(job.errors, tasks.step)
+    if tasks and (job.unmet or job.doomed):
+        tasks -= dependency.blocked(state, job)
+    return tasks
+
+
+def offer(state: State, job: Job) -> None:
+    count = len(ready(state, job))
+    if job.spec.max_running:
+        count = min(count, max(0, job.spec.max_running - len(state.running.get(job.id, ()))))
+    state.scheduler.offer(job, count, len(job.ancestors))
+
+
+def changed(state: State, job: Job) -> Effects:
+    offer(state, job)
+    yield SaveJob(job)
+
+
+def tell(state: State, job: Job, text: str) -> None:
+    job.story = (*job.story[1 - STORY_LINES :], (state.now, text))
+
+
+def progressed(state: State, job: Job, ended: TaskSet = NO_TASKS, failed: bool = False) -> Effects:
+    """Some of its tasks have started or, if `ended` says so, are over for good."""
+    if failed:
+        job.failed += len(ended)
+    if ended and job.holds:
+        job.holds = {hold: rest for hold, held in job.holds.items() if (rest := held - ended)}
+    if job.waiting or job.id in state.running:
+        yield from changed(state, job)
+    else:
+        yield from _retire(state, job)
+    for dependent in dependency.on_progress(state, job, ended, failed):
+        yield from changed(state, dependent)
+
+
+def forget_name(state: State, job: Job) -> None:
+    key = job.owner.uid, job.spec.name
+    state.named[key].remove(job.id)
+    if not state.named[key]:
+        del state.named[key]
+
+
+def _retire(state: State, job: Job) -> Effects:
+    job.ended = state.now
+    state.scheduler.offer(job, 0, len(job.ancestors))
+    dependency.unbind(state, job)
+    forget_name(state, job)
+    state.jobs_of[job.owner.uid] -= 1
+    for ancestor in job.ancestors:
+        state.descendants[ancestor].remove(job.id)
+        if not state.descendants[ancestor]:
+            del state.descendants[ancestor]
+    del state.jobs[job.id]
+    yield RetireJob(job)

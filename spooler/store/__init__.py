@@ -1,0 +1,1 @@
+"""SQLite: the schema and its migrations, live work, and the history."""

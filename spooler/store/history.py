@@ -1,0 +1,159 @@
+"""Reads and prunes the history of ended work."""
+
+import asyncio
+import sqlite3
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from msgspec.msgpack import Decoder
+
+from spooler.model.attempt import Fate, Record
+from spooler.model.history import Heading, Search, Totals
+from spooler.model.job import Job
+from spooler.model.task_set import NO_TASKS, TaskSet
+from spooler.store import schema
+from spooler.store.store import JOB, Store
+
+PRUNED_AT_ONCE = 200
+RECEIPT_SECONDS = 86_400
+
+_RECORD = Decoder(Record)
+
+
+class StoredHistory:
+    """Quick reads include the open batch; long ones wait for its commit, and run in a thread."""
+
+    def __init__(self, store: Store, committed: Callable[[], Awaitable[None]]) -> None:
+        self._store = store
+        self._rows = store.database.execute
+        self._committed = committed
+
+    def job(self, job: int) -> Job | None:
+        if job in self._store.batch.ended_jobs:
+            return self._store.batch.ended_jobs[job]
+        body = self._store.body("ended_jobs WHERE id = ?", job) if 0 < job < 2**63 else b""
+        return JOB.decode(body) if body else None
+
+    def jobs(self, owner: str | None, limit: int, name: str | None = None) -> list[Job]:
+        fresh = [
+            job
+            for job in reversed(self._store.batch.ended_jobs.values())
+            if owner in (None, job.owner.name) and fnmatchcase(job.spec.name, name or "*")
+        ]
+        rows = self._rows(
+            "SELECT body FROM ended_jobs WHERE (?1 IS NULL OR owner = ?1) AND name GLOB ?2 "
+            "ORDER BY ended DESC LIMIT ?3",
+            (owner, _glob(name or "*"), limit),
+        )
+        return (fresh + [JOB.decode(body) for (body,) in rows])[:limit]
+
+    def descendants(self, job: Job) -> list[Job]:
+        """Those that have ended."""
+        root = job.ancestors[0] if job.ancestors else job.id
+        rows = self._rows("SELECT body FROM ended_jobs WHERE root = ? AND id > ?", (root, job.id))
+        tree = [*(JOB.decode(body) for (body,) in rows), *self._store.batch.ended_jobs.values()]
+        return [member for member in tree if job.id in member.ancestors]
+
+    def records(self, job: int, after: int = 0, limit: int = 10_000) -> list[tuple[int, Record]]:
+        rows = self._rows(
+            "SELECT position, body FROM records WHERE job = ? AND position > ? "
+            "ORDER BY position LIMIT ?",
+            (job if 0 < job < 2**63 else 0, after, limit),
+        )
+        stored = [(position, _RECORD.decode(body)) for position, body in rows]
+        batch = self._store.batch.records.items()
+        return (stored + [(at, r) for at, r in batch if r.job == job and at > after])[:limit]
+
+    def failed_tasks(self, job: Job) -> TaskSet:
+        if not job.failed:
+            return NO_TASKS
+        rows = self._rows("SELECT body FROM records WHERE job = ? AND failed", (job.id,))
+        records = [*(_RECORD.decode(body) for (body,) in rows), *self._store.batch.records.values()]
+        failed = (r for r in records if r.job == job.id and r.fate is Fate.END and not r.succeeded)
+        runs = tuple(run for record in failed for run in record.tasks.runs)
+        return TaskSet(runs, job.spec.tasks.step) | NO_TASKS  # The union puts the runs in order.
+
+    async def search(
+        self, search: Search, after: int = 0, limit: int = 10_000
+    ) -> list[tuple[int, Record]]:
+        where, values = _where(search)
+        rows = await self._read(
+            f"SELECT position, body FROM records WHERE {where} AND position > ? "
+            "ORDER BY position LIMIT ?",
+            (*values, after, limit),
+        )
+        return [(position, _RECORD.decode(body)) for position, body in rows]
+
+    async def totals(self, search: Search, by: tuple[Heading, ...]) -> list[Totals]:
+        where, values = _where(search)
+        key = "".join(f'"{heading}", ' for heading in by)
+        groups = f"GROUP BY {key[:-2]} ORDER BY {key[:-2]}" if by else ""
+        rows = await self._read(
+            f"SELECT {key} count(*), total(wall), total(user), total(system), "
+            f"total(memory * (user + system)) FROM records WHERE {where} {groups}",
+            values,
+        )
+        return [Totals(row[: len(by)], *row[len(by) :]) for row in rows if row[len(by)]]
+
+    async def back_up(self, target: Path) -> None:
+        """Copies the store as of one commit, while further commits go on."""
+
+        def copy() -> None:
+            with closing(schema.connect_to_read(self._store.path)) as source:
+                with closing(sqlite3.connect(target)) as backup:
+                    source.backup(backup)
+                    backup.execute("PRAGMA journal_mode = DELETE")
+
+        await self._committed()
+        await asyncio.to_thread(copy)
+
+    def prune(self, now: float, seconds: float, most: int) -> list[int]:
+        """Forgets a few of the jobs that are too old or too many, and returns them."""
+        (count,) = self._rows("SELECT count(*) FROM ended_jobs").fetchone()
+        oldest = self._rows(
+            "SELECT id, ended FROM ended_jobs ORDER BY ended LIMIT ?", (PRUNED_AT_ONCE,)
+        )
+        jobs = [
+            job
+            for rank, (job, ended) in enumerate(oldest.fetchall())
+            if ended < now - seconds or rank < count - most
+        ]
+        with self._store.database as database:
+            database.execute("BEGIN")
+            database.executemany("DELETE FROM records WHERE job = ?", [(job,) for job in jobs])
+            database.executemany("DELETE FROM ended_jobs WHERE id = ?", [(job,) for job in jobs])
+        return jobs
+
+    def prune_receipts(self, now: float) -> None:
+        """A call that waits for its job needs its receipt for as long as the job lives."""
+        self._rows(
+            "DELETE FROM receipts WHERE time < ?1 AND job NOT IN (SELECT id FROM jobs) "
+            "AND job NOT IN (SELECT id FROM ended_jobs WHERE ended >= ?1)",
+            (now - RECEIPT_SECONDS,),
+        )
+
+    async def _read(self, query: str, values: Sequence[object]) -> list[Any]:
+        def fetch() -> list[Any]:
+            with closing(schema.connect_to_read(self._store.path)) as database:
+                return database.execute(query, values).fetchall()
+
+        await self._committed()
+        return await asyncio.to_thread(fetch)
+
+
+def _where(search: Search) -> tuple[str, list[object]]:
+    tests = {
+        "name GLOB ?": search.name and _glob(search.name),
+        "started >= ?": search.started_after,
+        "started <= ?": search.started_before,
+        **{f'"{heading}" = ?': value for heading, value in search.equal.items()},
+    }
+    given = {test: value for test, value in tests.items() if value is not None}
+    return " AND ".join(given) or "1", list(given.values())
+
+
+def _glob(pattern: str) -> str:
+    return pattern.replace("[!", "[^")

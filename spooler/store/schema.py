@@ -1,0 +1,63 @@
+"""The tables, and the steps that bring any released store up to date.
+
+A `body` is a model struct in MessagePack, by field name: a new field needs a default and no
+migration. Other columns repeat what searches need. A released step is never edited.
+"""
+
+import sqlite3
+from pathlib import Path
+
+MIGRATIONS = (
+    """
+    CREATE TABLE facts (name TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE nodes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE definitions (section TEXT, name TEXT, body BLOB NOT NULL,
+        PRIMARY KEY (section, name));
+    CREATE TABLE jobs (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE payloads (job INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE attempts (job INTEGER, task INTEGER, body BLOB NOT NULL,
+        PRIMARY KEY (job, task)) WITHOUT ROWID;
+    CREATE TABLE receipts (request BLOB PRIMARY KEY, time REAL, job INTEGER, body BLOB NOT NULL)
+        WITHOUT ROWID;
+    CREATE TABLE ended_jobs (id INTEGER PRIMARY KEY, owner TEXT, name TEXT, root INTEGER,
+        ended REAL, body BLOB NOT NULL);
+    CREATE INDEX ended_jobs_by_time ON ended_jobs (ended);
+    CREATE INDEX ended_jobs_by_root ON ended_jobs (root) WHERE root IS NOT NULL;
+    CREATE TABLE records (position INTEGER PRIMARY KEY, job INTEGER, name TEXT, owner TEXT,
+        "group" TEXT, project TEXT, account TEXT, queue TEXT, host TEXT, environment TEXT,
+        slots INTEGER, started REAL, wall REAL, user REAL, system REAL, memory INTEGER,
+        failed INTEGER, body BLOB NOT NULL);
+    CREATE INDEX records_by_job ON records (job);
+    """,
+)
+
+
+class StoreError(Exception):
+    pass
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Opens or creates the store. Every commit on this connection reaches the disk."""
+    path.touch(0o600)
+    try:
+        connection = sqlite3.connect(path, isolation_level=None)
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise StoreError(
+                f"{path} has format {version}, and this bpspool reads up to {len(MIGRATIONS)}; "
+                "install the newer release again"
+            )
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        for number, step in enumerate(MIGRATIONS[version:], version + 1):
+            connection.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
+    except sqlite3.Error as error:
+        raise StoreError(f"{path}: {error}; free some space, or put a backup in its place") from None
+    return connection
+
+
+def connect_to_read(path: Path) -> sqlite3.Connection:
+    """A second connection, for long reads in a thread beside the spooler's loop."""
+    connection = sqlite3.connect(path, isolation_level=None)
+    connection.execute("PRAGMA query_only = ON")
+    return connection
