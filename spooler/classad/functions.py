@@ -23,6 +23,7 @@ class Function(NamedTuple):
     takes: str
     body: Callable[..., Any]
     of_undefined: Special = UNDEFINED
+    prevails: Special | None = None  # When both undefined and error are passed; else the first.
     metered: bool = False  # The body gets the budget: its work is not linear in its arguments.
 
     def accepts(self, count: int) -> bool:
@@ -33,9 +34,11 @@ class Function(NamedTuple):
         budget.spend(sum(map(weigh, arguments)))
         letters = self.takes.rstrip("*").lower()
         letters = letters.ljust(len(arguments), letters[-1])
-        for letter, argument in zip(letters, arguments, strict=False):
-            if type(argument) is Special and letter != "a":
-                return self.of_undefined if argument is UNDEFINED else ERROR
+        pairs = zip(letters, arguments, strict=False)
+        specials = [value for letter, value in pairs if type(value) is Special and letter != "a"]
+        if specials:
+            found = self.prevails if self.prevails in specials else specials[0]
+            return self.of_undefined if found is UNDEFINED else ERROR
         for place, argument in enumerate(arguments):
             if letters[place] == "t":
                 arguments[place] = as_text(budget, argument)
@@ -171,13 +174,13 @@ _TABLE = {
     "avg": Function("l", numbers.mean),
     "min": Function("l", partial(numbers.extreme, min)),
     "max": Function("l", partial(numbers.extreme, max)),
-    "member": Function("vl", partial(_member, "=="), metered=True),
+    "member": Function("vl", partial(_member, "=="), prevails=UNDEFINED, metered=True),
     "identicalMember": Function("al", partial(_member, "=?="), metered=True),
     "anyCompare": Function("sla", partial(_compare_each, True), metered=True),
     "allCompare": Function("sla", partial(_compare_each, False), metered=True),
     "strcat": Function("t*", lambda *texts: "".join(texts)),
     "join": Function("aa*", _join, metered=True),
-    "substr": Function("siI", strings.substring),
+    "substr": Function("siI", strings.substring, prevails=UNDEFINED),
     "toLower": Function("t", str.lower),
     "toUpper": Function("t", str.upper),
     "strcmp": Function("tt", strings.order),
@@ -201,9 +204,9 @@ _TABLE = {
     "stringListIMember": Function("aaA", partial(strings.contains, True, True)),
     "stringListSubsetMatch": Function("aaA", partial(strings.contains, False, False)),
     "stringListISubsetMatch": Function("aaA", partial(strings.contains, False, True)),
-    "stringListsIntersect": Function("ssS", strings.intersect),
+    "stringListsIntersect": Function("ssS", strings.intersect, prevails=ERROR),
     "stringList_regexpMember": Function("ssSS", _regexp_item, ERROR, metered=True),
-    "regexp": Function("ssS", patterns.search, metered=True),
+    "regexp": Function("ssS", patterns.search, prevails=ERROR, metered=True),
     "regexpMember": Function("slS", _regexp_member, metered=True),
     "regexps": Function("sssS", patterns.substitute, metered=True),
     "replace": Function("sssS", partial(_replace, "f"), metered=True),
