@@ -1,0 +1,1 @@
+"""Times bpspool beside its peers; scripts/bench runs it."""

@@ -1,0 +1,177 @@
+"""How bpspool is driven: through Grid Engine's commands, as that peer is, and through its own."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.remote import exec_ms, round_trip_of, stream_mb_s
+from benchmarks.scheduler import HELD, Script
+from benchmarks.systems import GridEngine
+from benchmarks.timing import Failure, call, median, median_ms, seconds, until
+
+RUN = ("bpspool", "run")
+LONG_STREAM_BYTES = 10_000_000_000
+BACKLOG = 100_000
+BATCH = 500
+RANKS = 8
+
+
+def heavy(program: str) -> str:
+    """A copy of a small tool, under a name that is not on the stay list."""
+    return shutil.copy(f"/bin/{program}", f"{Path.cwd()}/heavy-{program}")
+
+
+def expect_to_move(program: str) -> None:
+    """Or a row would time a program that stayed on the master, and flatter us."""
+    Path("probe.sh").write_text(f"#!/bin/sh\n{program} </dev/null >/dev/null\necho $JOB_ID\n")
+    trace = json.loads(call("bpspool", "trace", call(*RUN, "probe.sh").strip(), "--json"))
+    if not any(entry["moved"] and entry["argv"][0] == program for entry in trace["programs"]):
+        raise Failure(f"{program} stayed on the master")
+
+
+def pss_kb(processes: list[psutil.Process]) -> float:
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total / 1000
+
+
+def on_master() -> set[psutil.Process]:
+    """The master also sees the nodes' processes, which have other host names."""
+    found = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if os.path.samefile(f"/proc/{process.pid}/ns/uts", "/proc/self/ns/uts"):
+                found.add(process)
+    return found
+
+
+def spooler() -> psutil.Process:
+    return psutil.Process(json.loads(call("bpspool", "status", "--json"))["spooler"]["pid"])
+
+
+def submit_held(count: int) -> tuple[list[str], float]:
+    """The jobs' ids, and the seconds that it took to submit them in batches."""
+    from spooler.api import Client, Submission  # Only these rows depend on it.
+
+    jobs: list[str] = []
+    with Client() as client:
+        start = time.perf_counter()
+        for _ in range(count // BATCH):
+            batch = [Submission(["/bin/true"], held=True) for _ in range(BATCH)]
+            jobs += map(str, client.submit_many(batch))
+        taken = time.perf_counter() - start
+    if len(set(jobs)) != count:
+        raise Failure(f"{count} submits made {len(set(jobs))} jobs")
+    return jobs, taken
+
+
+class Bpspool(GridEngine):
+    def exec_ms(self) -> float:
+        expect_to_move(true := heavy("true"))
+        return exec_ms(true, RUN)
+
+    def stay_ms(self) -> float:
+        def extra() -> float:
+            return exec_ms("/bin/true", RUN, rounds=501) - exec_ms("/bin/true", rounds=501)
+
+        return median(extra, 5)
+
+    def stream_mb_s(self) -> float:
+        expect_to_move(cat := heavy("cat"))
+        return stream_mb_s(cat, RUN)
+
+    def stream_growth_mb(self) -> float:
+        """The peak of all hosts together, over their peak in the stream's first tenth."""
+        expect_to_move(cat := heavy("cat"))
+        stream = round_trip_of(LONG_STREAM_BYTES, cat)
+        Path("stream.sh").write_text(f"#!/bin/sh\ntouch started\n{stream}\n")
+        samples = []
+        with subprocess.Popen(["as-user", "alice", *RUN, "stream.sh"]) as job:
+            while job.poll() is None:
+                if Path("started").exists():
+                    samples.append(pss_kb(list(psutil.process_iter())))
+                time.sleep(0.25)
+        if job.returncode:
+            raise Failure("the stream lost bytes")
+        return (max(samples) - max(samples[: 2 + len(samples) // 10])) / 1000
+
+    def waiting_kb(self) -> float:
+        """Every process that the job adds to the master, `bpspool run` too, but the shell."""
+        Path("wait.sh").write_text(f"#!/bin/sh\necho $$ >shell\n{heavy('sleep')} 60\nexit 0\n")
+        before = on_master()
+
+        def moved() -> list[psutil.Process]:
+            named = {p for p in psutil.process_iter(["name"]) if p.info["name"] == "heavy-sleep"}
+            return list(named - on_master())
+
+        with subprocess.Popen(
+            ["as-user", "alice", *RUN, "wait.sh"], stdin=subprocess.DEVNULL
+        ) as job:
+            until(lambda: bool(moved()) or job.poll() is not None)
+            if job.returncode is not None:
+                raise Failure("the waiting script's program did not run on a node")
+            shell = int(Path("shell").read_text())
+            cost = pss_kb([process for process in on_master() - before if process.pid != shell])
+            moved()[0].terminate()
+        return cost
+
+    def api_submits_per_s(self) -> float:
+        def rate() -> float:
+            jobs, taken = submit_held(HELD)
+            self.remove(jobs)
+            return HELD / taken
+
+        return median(rate, 5)
+
+    def million_ms(self) -> float:
+        jobs: list[str] = []
+        script = Script()
+        taken = median_ms(lambda: jobs.append(self.submit(script, held=True, tasks=10**6)), 5)
+        self.remove(jobs)
+        return taken
+
+    def mpi_ms(self) -> float:
+        return self._hello("mpirun.openmpi", *self.qsub, "-sync", "y", "-pe", "mpi", str(RANKS))
+
+    def bare_mpi_ms(self) -> float:
+        return self._hello(f"mpirun.openmpi --oversubscribe -np {RANKS}")
+
+    def _hello(self, mpirun: str, *via: str) -> float:
+        call("mpicc.openmpi", "-O2", "-o", "hello", str(Path(__file__).with_name("hello.c")))
+
+        def once() -> float:
+            script = Script(f"{mpirun} ./hello")
+            taken = seconds(lambda: call(*via, script.path))
+            if script.marks.read_text() != f"hello from one of {RANKS}\n" * RANKS:
+                raise Failure(f"not all {RANKS} ranks said hello")
+            return taken
+
+        return 1000 * median(once, 9)
+
+    def backlog_s(self) -> float:
+        return submit_held(BACKLOG)[1]
+
+    def memory_mb(self) -> float:
+        return spooler().memory_info().rss / 1e6
+
+    def restart_s(self) -> float:
+        """From kill -9 until a new spooler has answered a qstat."""
+        old = spooler()
+        old.send_signal(signal.SIGKILL)
+        old.wait()
+        start = time.perf_counter()
+        call("bpspool", "up", "--slots", "0", "--listen", os.environ["TESTBED_LISTEN"])
+        call("qstat")
+        taken = time.perf_counter() - start
+        if call("qstat", "-u", "bob").count("\n") < BACKLOG:
+            raise Failure("the restart lost jobs")
+        return taken

@@ -1,0 +1,124 @@
+"""What is measured, on which systems, and the speed that bpspool must reach."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+CLASSIC = ("gridengine", "slurm", "htcondor")
+SYSTEMS = ("bpspool", *CLASSIC, "hyperqueue", "xargs", "ssh")
+LOADED = "loaded_"  # The prefix of the rows that are measured with 100,000 of bob's jobs held.
+Results = Mapping[str, Mapping[str, float]]  # By system, then by row.
+
+
+class Row(NamedTuple):
+    name: str
+    meaning: str
+    peers: tuple[str, ...] = ()
+    user: str = "alice"
+
+    @property
+    def is_rate(self) -> bool:
+        return self.name.endswith(("_per_s", "_mb_s"))
+
+
+_RUNNERS = (*CLASSIC, "hyperqueue", "xargs")
+_QUEUE_ROWS = [
+    Row("submit_ms", "the submit command, for a held job", CLASSIC),
+    Row("round_trip_ms", "a trivial job, from submit until known to have finished", _RUNNERS),
+    Row("hop_ms", "one link of a chain of 8 dependent jobs", _RUNNERS),
+    Row("array_per_s", "trivial tasks of one array, on 8 slots", _RUNNERS),
+    Row("status_ms", "the status command, listing 2,000 held jobs", CLASSIC),
+    Row(
+        "api_submits_per_s", "submits from Python: ours in batches, theirs singly", ("hyperqueue",)
+    ),
+]
+_IN_ORDER = [
+    Row("exec_ms", "`true` on a node: moved, by srun in an allocation, by ssh", ("slurm", "ssh")),
+    Row("stay_ms", "what the hook adds to an exec that stays"),
+    Row("stream_mb_s", "bytes out to `cat` on a node and back, encrypted", ("ssh",)),
+    Row("stream_growth_mb", "memory gained by all hosts over a stream of 10 GB", user="root"),
+    Row("waiting_kb", "PSS of a waiting script with one ghost, beyond the shell", user="root"),
+    *_QUEUE_ROWS,
+    Row("million_ms", "submitting an array of a million tasks"),
+    Row("bare_mpi_ms", "a hello of 8 ranks, by a local mpirun"),
+    Row("mpi_ms", "the same under -pe mpi 8, from submit until finished"),
+    Row("backlog_s", "queueing 100,000 held jobs, for the rows below", user="bob"),
+    *(Row(LOADED + row.name, f"{row.name} beside them") for row in _QUEUE_ROWS),
+    Row(LOADED + "memory_mb", "the spooler's resident memory", user="root"),
+    Row(LOADED + "restart_s", "from kill -9 of the spooler to an answer", user="root"),
+]
+ROWS = {row.name: row for row in _IN_ORDER}
+
+
+class Target(NamedTuple):
+    """`bound` is the worst that the row may be; or, given something to compare with, the least
+    ratio of our speed to that of the best of `peers`, or to our own in the row `baseline`."""
+
+    row: str
+    bound: float
+    peers: tuple[str, ...] = ()
+    baseline: str = ""
+
+
+TARGETS = [
+    Target("exec_ms", 1.5, ("ssh",)),
+    Target("exec_ms", 6, ("slurm",)),
+    Target("stay_ms", 0.3),
+    Target("stream_mb_s", 0.5, ("ssh",)),
+    Target("stream_growth_mb", 10),  # "Flat": a thousandth of the stream.
+    Target("waiting_kb", 1000),
+    Target("submit_ms", 1, CLASSIC),
+    Target("round_trip_ms", 10, CLASSIC),
+    Target("hop_ms", 3, CLASSIC),
+    Target("array_per_s", 10, CLASSIC),
+    Target("status_ms", 1, CLASSIC),
+    Target("api_submits_per_s", 2000),
+    Target("million_ms", 100),  # "At once".
+    Target("mpi_ms", 1 / 1.5, baseline="bare_mpi_ms"),
+    *(Target(LOADED + row.name, 1 / 1.2, baseline=row.name) for row in _QUEUE_ROWS),
+    Target(LOADED + "memory_mb", 400),
+    Target(LOADED + "restart_s", 5),
+]
+
+
+class Verdict(NamedTuple):
+    row: str
+    against: str  # A peer or a baseline row, and then the figures are ratios of speed; or empty.
+    found: float
+    wanted: float
+    met: bool
+
+
+def judge(target: Target, results: Results) -> Verdict | None:
+    """None if the run did not measure what the target is about."""
+    row, ours = ROWS[target.row], results.get("bpspool", {})
+    if row.name not in ours:
+        return None
+    value = ours[row.name]
+    if not target.peers and not target.baseline:
+        met = value >= target.bound if row.is_rate else value < target.bound
+        return Verdict(row.name, "", value, target.bound, met)
+    others = {peer: results.get(peer, {}).get(row.name) for peer in target.peers}
+    others[target.baseline] = ours.get(target.baseline)
+    ratios = {
+        name: value / other if row.is_rate else other / value
+        for name, other in others.items()
+        if other
+    }
+    if not ratios:
+        return None
+    best = min(ratios, key=ratios.__getitem__)
+    return Verdict(row.name, best, ratios[best], target.bound, ratios[best] >= target.bound)
+
+
+def plan(words: list[str]) -> dict[str, list[str]]:
+    """The rows to measure on each system. Naming no system, or no row, means all of them."""
+    systems = [system for system in SYSTEMS if system in words] or SYSTEMS
+    rows = {word for word in words if word in ROWS} or set(ROWS)
+    rows |= {target.baseline for target in TARGETS if target.row in rows}
+    if any(row.startswith(LOADED) for row in rows):
+        rows.add("backlog_s")
+    chosen = {
+        system: [r.name for r in _IN_ORDER if r.name in rows and system in ("bpspool", *r.peers)]
+        for system in systems
+    }
+    return {system: names for system, names in chosen.items() if names}
