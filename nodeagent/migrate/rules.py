@@ -21,10 +21,21 @@ OWN_PROGRAMS = ("*/nodeagent/native/bin/*", "*/spooler/native/bin/*")
 RANK_VARIABLES = (b"PMIX_RANK", b"PMI_RANK", b"PMI_ID")
 
 # GNU parallel runs its plumbing as `perl -e CODE`, often through a shell, so only the code tells
-# it from a user's. Each pattern fits one of its programs, and all that shares its variable names.
+# it from a user's. These are its fingerprints.
 PARALLEL_PERL = (
-    'if(sysread(STDIN,$buf,1)){open($fh,"|-",@ARGV)*',
-    'if($pid=::open3($i,$o,$e,"-"))*',
+    "if(sysread(STDIN,$buf,1)){open(*",  # --pipe
+    "while(@ARGV){sysseek(STDIN,shift,0)*",  # --pipe-part
+    "$bash=shift;$csh=shift;*",  # --cat
+    "($s,$c,$f)=@ARGV;*",  # --fifo
+    "*cattail: Cannot open*",  # --compress
+    "*$okq*Thread::Queue*",  # --shard, --bin
+    "*use B;*$col0*$perlexpr*",
+    'if($^O eq "*',  # --memfree, --noswap
+    '$,=" "; print "@ARGV?n";',  # --shell-quote
+    '*exec"*","-c",($bashfunc.*',  # --env
+    "@GNU_Parallel*",
+    "*eval{setpriority(0,0,*exec '*', '-c', @ARGV",
+    "if($pid=::open3($i,$o,$e,*",
 )
 
 
@@ -74,7 +85,9 @@ def _compile(
     directory: Path, rules: tuple[Rule, ...], home: str, rank_variables: tuple[bytes, ...]
 ) -> tuple[str, bytes]:
     entries = _entries(directory, rules, home, rank_variables)
-    table = b"".join(kind + os.fsencode(text).replace(b"\0", b"?") + b"\0" for kind, text in entries)
+    table = b"".join(
+        kind + os.fsencode(text).replace(b"\0", b"?") + b"\0" for kind, text in entries
+    )
     return hashlib.sha256(table).hexdigest()[:24], table
 
 

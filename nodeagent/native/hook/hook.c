@@ -1,0 +1,54 @@
+/* Runs before all else in a program: hides the hook, and judges the program if nobody has. */
+#include "hook.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "route.h"
+
+const struct arming *hook_arming;
+
+static struct arming arming;
+
+static void conceal(char **environment) {
+    char *text = mmap(NULL, arming_space(environment), PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (text != MAP_FAILED) arming_remove(&arming, environment, &text);
+}
+
+/* For a script, the kernel has put the interpreter and its option before the script's path. */
+static char **script_argv(char **argv, const char *path) {
+    char head[2] = "";
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool is_script = fd >= 0 && read(fd, head, 2) == 2 && !memcmp(head, "#!", 2);
+    if (fd >= 0) close(fd);
+    for (char **word = argv; is_script && *word; word++)
+        if (!strcmp(*word, path)) return word;
+    return argv;
+}
+
+static void judge_self(char **argv, char **environment) {
+    const char *path = (const char *)getauxval(AT_EXECFN);
+    /* With no base, this is `ld.so OPTIONS PROGRAM`, and the options are no longer known. */
+    if (!path || !getauxval(AT_BASE)) return;
+    char **own_argv = script_argv(argv, path);
+    struct route route = {.arming = &arming, .path = path, .argv = own_argv,
+                          .environment = environment, .mode = ROUTE_UNLESS_STAY};
+    route_follow(&route);
+    if (route.through_env) arming.judged = JUDGED_THROUGH;
+}
+
+/* libc has not set `environ` yet, but will point it at this very array. */
+__attribute__((constructor)) static void enter(int argc, char **argv, char **environment) {
+    if (!arming_read(&arming, environment)) return;
+    int saved = errno;
+    hook_arming = &arming;
+    conceal(environment);
+    if (arming.judged == JUDGED_NOT) judge_self(argv, environment);
+    if (argc > 0) lend_cpu_count(argv, environment);
+    errno = saved;
+}

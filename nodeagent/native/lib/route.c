@@ -1,0 +1,141 @@
+#include "route.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "trace.h"
+#include "verdict.h"
+
+struct mapping {
+    void *start;
+    size_t size;
+};
+
+struct workspace {
+    struct verdict verdict;
+    char *environment[];
+};
+
+/* A vfork child that succeeds leaves its mappings in the parent. It shares these variables with
+ * the thread that it suspended, so that thread's next exec releases them. */
+static __thread __attribute__((tls_model("initial-exec"))) struct mapping work, shell_argv;
+
+static void release(struct mapping *mapping) {
+    struct mapping old = *mapping;
+    mapping->start = NULL;
+    if (old.start) munmap(old.start, old.size);
+}
+
+static void *reserve(struct mapping *mapping, size_t size) {
+    release(mapping);
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *mapping = (struct mapping){start == MAP_FAILED ? NULL : start, size};
+    return mapping->start;
+}
+
+static int start(struct route *route, const char *ghost, char *const environment[]) {
+    if (route->start) return route->start(route, ghost, environment);
+    syscall(SYS_execve, ghost ? ghost : route->path, route->argv, environment);
+    return errno;
+}
+
+/* The user's own environment, in the workspace. Returns where more strings may go. */
+static char *copy_environment(const struct route *route, struct workspace *space) {
+    size_t count = vector_length(route->environment);
+    for (size_t i = 0; i < count; i++) space->environment[i] = route->environment[i];
+    space->environment[count] = NULL;
+    char *text = (char *)(space->environment + count + ARMING_ENTRIES + 1);
+    arming_remove(route->arming, space->environment, &text);
+    return text;
+}
+
+static int start_ghost(struct route *route, struct workspace *space) {
+    char ghost[ARMING_PATH_MAX], *text = copy_environment(route, space);
+    stpcpy(stpcpy(ghost, route->arming->agent), "/bin/ghost");
+    int error = executable_check(ghost);
+    if (error) return error;
+    arming_add_program(route->arming, space->verdict.path, space->environment, &text);
+    return start(route, ghost, space->environment);
+}
+
+static int start_here(struct route *route, struct workspace *space) {
+    if (route->mode == ROUTE_UNLESS_STAY) return 0;
+    if (space->verdict.hooked) {
+        char *text = copy_environment(route, space);
+        arming_add_hook(route->arming, space->verdict.judged, space->environment, &text);
+        int error = start(route, NULL, space->environment);
+        if (error != E2BIG) return error; /* It may fit without our entries. */
+    }
+    copy_environment(route, space);
+    return start(route, NULL, space->environment);
+}
+
+static int start_traced(struct route *route, struct workspace *space) {
+    static const char NO_GHOST[] = "its ghost could not be started";
+    const char *trace = route->arming->trace;
+    struct trace_start record = {trace_now(), getpid(), getppid(), route->arming->attempt,
+                                 space->verdict.file.resolved, space->verdict.reason, route->argv};
+    if (!route->spawns) trace_started(trace, &record);
+    int error = space->verdict.moves ? start_ghost(route, space) : start_here(route, space);
+    if (error && space->verdict.moves) {
+        record.reason = NO_GHOST;
+        if (!route->spawns) trace_stayed(trace, NO_GHOST);
+        error = start_here(route, space);
+    }
+    if (error && !route->spawns) trace_failed(trace);
+    if (!error && route->spawns) {
+        record.parent = record.pid;
+        record.pid = route->child;
+        trace_started(trace, &record);
+    }
+    return error;
+}
+
+int route_follow(struct route *route) {
+    const struct arming *arming = route->arming;
+    struct workspace *space = NULL;
+    /* Most of a PATH search ends here, before the cost of a mapping. */
+    if (arming && (route->mode == ROUTE_DEFER || !executable_check(route->path))) {
+        size_t entries = vector_length(route->environment) + ARMING_ENTRIES + 1;
+        space = reserve(&work, sizeof *space + entries * sizeof(char *) +
+                                   arming_space(route->environment));
+    }
+    if (!space) return route->mode == ROUTE_UNLESS_STAY ? 0 : start(route, NULL, route->environment);
+    bool traced = false;
+    if (route->mode == ROUTE_DEFER) {
+        space->verdict.hooked = true;
+        space->verdict.judged = JUDGED_NOT;
+    } else {
+        traced = !verdict_reach(&space->verdict, arming, route->path, route->argv,
+                                route->environment) &&
+                 route->mode != ROUTE_STAY && arming->judged != JUDGED_THROUGH;
+    }
+    route->through_env = space->verdict.judged == JUDGED_THROUGH;
+    int error = traced ? start_traced(route, space) : start_here(route, space);
+    release(&work);
+    return error;
+}
+
+static int try_place(const char *path, void *context) {
+    struct route route = *(struct route *)context;
+    route.path = path;
+    int error = route_follow(&route);
+    if (error != ENOEXEC) return error;
+    size_t count = vector_length(route.argv);
+    char **argv = reserve(&shell_argv, (count + 3) * sizeof *argv);
+    if (!argv) return ENOMEM;
+    route.path = argv[0] = "/bin/sh";
+    argv[1] = (char *)path;
+    for (size_t i = 1; i < count; i++) argv[i + 1] = route.argv[i];
+    route.argv = argv;
+    error = route_follow(&route);
+    release(&shell_argv);
+    return error;
+}
+
+int route_search(struct route *route, const char *search_path) {
+    return executable_search(route->path, search_path, try_place, route);
+}
