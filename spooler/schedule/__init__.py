@@ -1,0 +1,1 @@
+"""Decides which task starts where, from one ledger, and says why the others wait."""

@@ -1,0 +1,100 @@
+"""The ClassAds that stand for nodes and jobs in a match."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from spooler.classad import Ad, ClassAdError, Expression, parse, references
+from spooler.model.node import Node, grid_engine_arch
+from spooler.model.policy import Policy
+from spooler.model.refusal import Refusal
+from spooler.schedule.permission import Applicant
+
+MEGABYTE = 2**20
+INDIVIDUAL = frozenset({"machine", "name", "loadavg"})  # These differ between nodes of one kind.
+CHANGING = frozenset({"loadavg", "currenttime"})
+
+
+def check_policy(policy: Policy) -> None:
+    for pattern, traits in policy.nodes.items():
+        for key, text in (("requirements", traits.requirements), ("rank", traits.rank)):
+            try:
+                parse(text or "true")
+            except ClassAdError as error:
+                raise Refusal(f'policy.nodes."{pattern}".{key}: {error}') from None
+
+
+def expression(text: str) -> Expression:
+    """Text that does not parse matches nothing; it was for the submit command to refuse it."""
+    try:
+        return parse(text)
+    except ClassAdError:
+        return parse("error")
+
+
+@lru_cache(maxsize=4096)
+def names_in(text: str) -> frozenset[str]:
+    """The attributes that an expression may read. With eval() there is no telling."""
+    if not text:
+        return frozenset()
+    unknown = INDIVIDUAL | CHANGING | {"*"} if "eval" in text.lower() else frozenset()
+    return references(expression(text)) | unknown
+
+
+def named_by(name: str, patterns: Iterable[str]) -> bool:
+    """Host names match in any case, and with or without their domain."""
+    name = name.lower()
+    short = name.partition(".")[0]
+    return any(fnmatchcase(name, p) or fnmatchcase(short, p) for p in map(str.lower, patterns))
+
+
+def pools_of(node: Node, policy: Policy) -> tuple[str, ...]:
+    return tuple(name for name, pool in policy.pools.items() if named_by(node.name, pool.nodes))
+
+
+def traits_of(node: Node, policy: Policy) -> tuple[str, ...]:
+    return tuple(pattern for pattern in policy.nodes if named_by(node.name, (pattern,)))
+
+
+def node_ad(node: Node, policy: Policy) -> Ad:
+    attributes: dict[str, object] = {"Machine": node.name, "Name": node.name, "OpSys": "LINUX"}
+    if node.hello:
+        machine = node.hello.machine
+        attributes |= {
+            "Arch": machine.architecture.upper(),
+            "GridEngineArch": grid_engine_arch(machine.architecture),
+            "Cpus": machine.cpus,
+            "Slots": machine.slots,
+            "Gpus": machine.gpus,
+            "Memory": machine.memory // MEGABYTE,
+            "LoadAvg": float(node.heartbeat.load),
+        }
+    attributes["Pools"] = pools_of(node, policy)
+    for pattern in traits_of(node, policy):
+        traits = policy.nodes[pattern]
+        attributes |= traits.attributes
+        if traits.requirements:
+            attributes["Requirements"] = expression(traits.requirements)
+        if traits.rank:
+            attributes["Rank"] = expression(traits.rank)
+    return Ad(attributes)
+
+
+def job_ad(applicant: Applicant) -> Ad:
+    needs = applicant.needs
+    # What the scheduler knows comes last, so that no job can pass for another user's.
+    known = {
+        "Owner": applicant.owner.name,
+        "Group": applicant.group,
+        "Project": needs.project,
+        "RequestSlots": needs.min_slots,
+        "RunTime": needs.run_time or None,
+    }
+    defaults = {
+        "RequestCpus": needs.per_node or needs.min_slots,
+        "RequestMemory": needs.memory * (needs.per_node or needs.min_slots) // MEGABYTE,
+        "RequestGpus": needs.gpus,
+    }
+    taken = {name.lower() for name in known}
+    own = {name: expression(text) for name, text in needs.attributes if name.lower() not in taken}
+    return Ad({**defaults, **own, **known})

@@ -1,0 +1,104 @@
+"""Fits a request into what is free, best nodes first, and writes the grant."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from nodeagent.protocol.attempt import Share
+from spooler.model.attempt import Grant
+from spooler.model.needs import Needs
+from spooler.model.site import Site
+from spooler.schedule import queues
+from spooler.schedule.layout import Layout, Rule
+from spooler.schedule.ledger import Host, Ledger, Room
+from spooler.schedule.limits import UNLIMITED, limits
+from spooler.schedule.matching import Match, Route
+from spooler.schedule.node_sets import NodeSet, members
+
+Withheld: TypeAlias = Callable[[Host], Room | None]
+
+
+def free_room(route: Route, host: Host) -> Room:
+    return host.free(route.queue.name, queues.slots_on(route.queue, host.node))
+
+
+def idle_room(route: Route, host: Host) -> Room:
+    return host.size._replace(queue_slots=queues.slots_on(route.queue, host.node))
+
+
+def with_room(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
+    """Those that have enough free for the smallest useful part of the request."""
+    demand = route.demand
+    nodes &= route.usable & ledger.slots.at_least(demand.step)
+    if nodes and demand.memory:
+        nodes &= ledger.memory.at_least(demand.memory * demand.step)
+    if nodes and demand.gpus:
+        nodes &= ledger.gpus.at_least(demand.gpus)
+    if nodes and demand.rule is Rule.WHOLE_NODES:
+        nodes &= ~ledger.busy.at_least(1)
+    return nodes
+
+
+def split(nodes: NodeSet, preferences: list[list[NodeSet]]) -> Iterator[NodeSet]:
+    """The nodes in tiers: by the first preference, within that by the second, and so on."""
+    if not preferences or not nodes & (nodes - 1):
+        yield nodes
+        return
+    for tier in preferences[0]:
+        if part := nodes & tier:
+            yield from split(part, preferences[1:])
+
+
+def offers(
+    ledger: Ledger, route: Route, tiers: Iterator[NodeSet], pack: bool, withheld: Withheld
+) -> Iterator[tuple[Host, int]]:
+    # A job that may span nodes takes the emptiest even when packing, so as to span few.
+    most_first = not pack or route.demand.rule in (Rule.FILL_UP, Rule.ROUND_ROBIN)
+    for tier in tiers:
+        for index in ledger.slots.ordered(tier, most_first):
+            host = ledger.hosts[index]
+            room = free_room(route, host)
+            if kept := withheld(host):
+                room = room.minus(kept)
+            yield host, route.demand.slots_in(room, host)
+
+
+def fits_when_idle(ledger: Ledger, site: Site, match: Match, route: Route, nodes: NodeSet) -> bool:
+    cap = UNLIMITED
+    for limit in limits(match.applicant, route, site):
+        if limit.wanted > limit.total:
+            return False
+        if limit.tally.counts_slots:
+            cap = min(cap, limit.total)
+    demand, wanted = route.demand, route.demand.least
+    if wanted > demand.most:
+        return False
+    for index in members(nodes):
+        host = ledger.hosts[index]
+        slots = demand.slots_in(idle_room(route, host), host)
+        if demand.rule is not Rule.WHOLE_NODES or slots <= cap:
+            wanted -= demand.progress(slots)
+        if wanted <= 0:
+            return True
+    return False
+
+
+def write_grant(needs: Needs, route: Route, layout: Layout) -> Grant:
+    queue, whole = route.queue, route.demand.rule is Rule.WHOLE_NODES
+    shares = tuple(
+        Share(
+            host.node.name,
+            tuple(host.free_slot_numbers()[:slots]),
+            route.demand.room_for(slots).memory,
+            tuple(host.free_gpu_numbers()[: None if whole else needs.gpus]),
+            (needs.memory_limit or queue.memory_limit) * slots,
+        )
+        for host, slots in layout
+    )
+    return Grant(
+        queue.name,
+        shares,
+        route.environment.name if route.environment else "",
+        needs.consumables,
+        route.run_time,
+        needs.warning_time or queue.warning_time,
+    )

@@ -1,0 +1,92 @@
+"""Sets of nodes as the bits of an integer, so that one `&` tests thousands of them."""
+
+from bisect import bisect_right, insort
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+NodeSet: TypeAlias = int
+
+EVERY_NODE: NodeSet = -1
+MOST_LEVELS = 512
+
+
+def members(nodes: NodeSet) -> Iterator[int]:
+    for _ in range(4):  # Most callers want only the first few, and those are quicker by arithmetic.
+        if not nodes:
+            return
+        lowest = nodes & -nodes
+        yield lowest.bit_length() - 1
+        nodes ^= lowest
+    digits = bin(nodes)[:1:-1]
+    index = digits.find("1")
+    while index >= 0:
+        yield index
+        index = digits.find("1", index + 1)
+
+
+def set_of(indices: Iterable[int]) -> NodeSet:
+    listed = list(indices)
+    octets = bytearray(max(listed, default=0) // 8 + 1)
+    for index in listed:
+        octets[index >> 3] |= 1 << (index & 7)
+    return int.from_bytes(octets, "little")
+
+
+def union(sets: Iterable[NodeSet]) -> NodeSet:
+    result = 0
+    for nodes in sets:
+        result |= nodes
+    return result
+
+
+class Gauge:
+    """An amount on each node. It keeps up the answer for each level that has been asked about."""
+
+    def __init__(self) -> None:
+        self._amounts: list[int] = []
+        self._levels: list[int] = []
+        self._reaching: dict[int, NodeSet] = {}
+        self._highest = 0
+
+    def set(self, index: int, amount: int) -> None:
+        if index >= len(self._amounts):
+            self._amounts += [0] * (index + 1 - len(self._amounts))
+        before = self._amounts[index]
+        if amount == before:
+            return
+        self._amounts[index] = amount
+        self._highest = max(self._highest, amount)
+        low, high = (before, amount) if before < amount else (amount, before)
+        levels, bit = self._levels, 1 << index
+        for level in levels[bisect_right(levels, low) : bisect_right(levels, high)]:
+            self._reaching[level] ^= bit
+
+    def at_least(self, level: int) -> NodeSet:
+        if level <= 0:
+            return EVERY_NODE
+        if level not in self._reaching:
+            if len(self._levels) >= MOST_LEVELS:
+                self._levels, self._reaching = [], {}
+            insort(self._levels, level)
+            self._reaching[level] = set_of(
+                [index for index, amount in enumerate(self._amounts) if amount >= level]
+            )
+        return self._reaching[level]
+
+    def ordered(self, nodes: NodeSet, most_first: bool = True) -> Iterator[int]:
+        """The members by their amounts. Meant for small ones, such as slots."""
+        while nodes:
+            extreme = self._extreme(nodes, most_first)
+            yield from members(extreme)
+            nodes ^= extreme
+
+    def _extreme(self, nodes: NodeSet, most: bool) -> NodeSet:
+        low, high = 0, self._highest
+        while low < high and nodes & (nodes - 1):
+            middle = (low + high + 1) // 2
+            above = nodes & self.at_least(middle)
+            if above if most else above == nodes:
+                nodes, low = above, middle
+            else:
+                nodes, high = nodes ^ above, middle - 1
+        return nodes
