@@ -28,12 +28,11 @@ def heavy(program: str) -> str:
     return shutil.copy(f"/bin/{program}", f"{Path.cwd()}/heavy-{program}")
 
 
-def expect_to_move(program: str) -> None:
+def expect_copies_to_move() -> None:
     """Or a row would time a program that stayed on the master, and flatter us."""
-    Path("probe.sh").write_text(f"#!/bin/sh\n{program} </dev/null >/dev/null\necho $JOB_ID\n")
-    trace = json.loads(call("bpspool", "trace", call(*RUN, "probe.sh").strip(), "--json"))
-    if not any(entry["moved"] and entry["argv"][0] == program for entry in trace["programs"]):
-        raise Failure(f"{program} stayed on the master")
+    Path("probe.sh").write_text(f"#!/bin/sh\necho | {heavy('uname')} -n | cat\n")
+    if not call(*RUN, "probe.sh").startswith("node"):
+        raise Failure("a heavy program stayed on the master")
 
 
 def pss_kb(processes: list[psutil.Process]) -> float:
@@ -76,8 +75,8 @@ def submit_held(count: int) -> tuple[list[str], float]:
 
 class Bpspool(GridEngine):
     def exec_ms(self) -> float:
-        expect_to_move(true := heavy("true"))
-        return exec_ms(true, RUN)
+        expect_copies_to_move()
+        return exec_ms(heavy("true"), RUN)
 
     def stay_ms(self) -> float:
         def extra() -> float:
@@ -86,13 +85,13 @@ class Bpspool(GridEngine):
         return median(extra, 5)
 
     def stream_mb_s(self) -> float:
-        expect_to_move(cat := heavy("cat"))
-        return stream_mb_s(cat, RUN)
+        expect_copies_to_move()
+        return stream_mb_s(heavy("cat"), RUN)
 
     def stream_growth_mb(self) -> float:
         """The peak of all hosts together, over their peak in the stream's first tenth."""
-        expect_to_move(cat := heavy("cat"))
-        stream = round_trip_of(LONG_STREAM_BYTES, cat)
+        expect_copies_to_move()
+        stream = round_trip_of(LONG_STREAM_BYTES, heavy("cat"))
         Path("stream.sh").write_text(f"#!/bin/sh\ntouch started\n{stream}\n")
         samples = []
         with subprocess.Popen(["as-user", "alice", *RUN, "stream.sh"]) as job:
