@@ -1,0 +1,172 @@
+"""Reads a job's trace. The job's owner can write anything there, so no line is trusted.
+
+native/lib/trace.c appends lines of tab-separated fields: a letter, microseconds, a pid, and
+
+    X  parent attempt reason path argv...          an exec
+    F                                              that exec failed
+    M  slot node                                   the program runs on a node
+    S  reason                                      it stays after all
+    E  writer status user_us system_us peak_kB     a moved program ended, says its ghost
+    R  writer status user_us system_us peak_kB     the writer reaped the process
+"""
+
+import os
+import re
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+MAX_BYTES = 32 << 20  # Writers stop here.
+_OVERSHOOT = 1 << 20
+_CUT = "\\+"  # A last field that stands for the rest of a long record.
+_ESCAPE = re.compile(r"\\([tn\\])")
+_ESCAPED = {"t": "\t", "n": "\n", "\\": "\\"}
+
+
+class Program(Struct):
+    """One exec. Bytes that are not UTF-8 stand as \\xNN, and None means that nobody saw it."""
+
+    argv: list[str]
+    host: str
+    moved: bool
+    reason: str
+    path: str
+    attempt: str
+    pid: int
+    parent: int
+    started: float  # Seconds since the epoch.
+    argv_cut: bool = False
+    slot: int | None = None
+    seconds: float | None = None
+    status: int | None = None
+    signal: int | None = None
+    replaced: bool = False  # It ended by an exec, and the next program has its usage.
+    cpu_seconds: float | None = None  # If it stayed, without the children that it waited for.
+    peak_memory: int | None = None  # Bytes; the most of it and of those children.
+
+
+class Trace(Struct, frozen=True):
+    programs: list[Program]
+    cut: bool  # The file was full, so later programs are missing.
+    damaged_lines: int
+
+
+def read_trace(path: Path, master: str) -> Trace:
+    """Raises OSError."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+        regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        return parse_trace(file.read(MAX_BYTES + _OVERSHOOT) if regular else b"", master)
+
+
+def parse_trace(content: bytes, master: str) -> Trace:
+    story = _Story(master)
+    records = []
+    damaged = 0
+    *lines, _unfinished = content.split(b"\n")
+    for line in lines:
+        try:
+            kind, time, pid, rest = (line + b"\t").split(b"\t", 3)
+            records.append((_number(time) / 1e6, _HANDLERS[kind], _number(pid), rest))
+        except (KeyError, ValueError):
+            damaged += 1
+    # posix_spawn's caller learns the pid, and so writes the X, after the child has begun.
+    records.sort(key=lambda record: record[0])
+    for seconds, handler, process, rest in records:
+        try:
+            handler(story, seconds, process, rest.decode(errors="surrogateescape").split("\t")[:-1])
+        except ValueError:
+            damaged += 1
+    programs = [program for program in story.programs if id(program) not in story.failed]
+    return Trace(programs, len(content) >= MAX_BYTES, damaged)
+
+
+def _number(field: str | bytes) -> int:
+    if len(field) > 18 or (number := int(field)) < 0:
+        raise ValueError(field)
+    return number
+
+
+def _text(field: str) -> str:
+    if "\\" in field:
+        field = _ESCAPE.sub(lambda match: _ESCAPED[match[1]], field)
+    if field.isascii():
+        return field
+    return field.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+class _Story:
+    def __init__(self, master: str) -> None:
+        self.master = master
+        self.programs: list[Program] = []
+        self.failed: set[int] = set()
+        self.running: dict[int, list[Program]] = {}  # By pid, each replacing the one before.
+        self.children_cpu: dict[int, float] = {}
+
+    def on_exec(self, time: float, pid: int, fields: list[str]) -> None:
+        cut = fields[-1:] == [_CUT]
+        parent, attempt, reason, path, *argv = map(_text, fields[:-1] if cut else fields)
+        program = Program(
+            argv, self.master, False, reason, path, attempt, pid, _number(parent), time, cut
+        )
+        chain = self.running.setdefault(pid, [])
+        if chain and (chain[-1].attempt != attempt or chain[-1].moved):
+            chain.clear()  # The pid has come round again.
+        if chain:
+            chain[-1].replaced, chain[-1].seconds = True, time - chain[-1].started
+        chain.append(program)
+        self.programs.append(program)
+
+    def on_failure(self, time: float, pid: int, fields: list[str]) -> None:
+        if chain := self.running.get(pid):
+            self.failed.add(id(chain.pop()))
+        if chain:
+            chain[-1].replaced, chain[-1].seconds = False, None
+
+    def on_move(self, time: float, pid: int, fields: list[str]) -> None:
+        slot, node = fields
+        number = None if slot == "-1" else _number(slot)
+        if chain := self.running.get(pid):
+            chain[-1].moved, chain[-1].host, chain[-1].slot = True, _text(node), number
+
+    def on_stay(self, time: float, pid: int, fields: list[str]) -> None:
+        reason, *_ = fields
+        if chain := self.running.get(pid):
+            program = chain[-1]
+            program.moved, program.host, program.slot = False, self.master, None
+            program.reason = _text(reason)
+
+    def on_end(self, time: float, pid: int, fields: list[str]) -> None:
+        _, status, user, system, peak = map(_number, fields)
+        if chain := self.running.get(pid):
+            _end(chain[-1], time, status)
+            chain[-1].cpu_seconds, chain[-1].peak_memory = (user + system) / 1e6, peak << 10
+
+    def on_reap(self, time: float, pid: int, fields: list[str]) -> None:
+        waiter, status, user, system, peak = map(_number, fields)
+        cpu = (user + system) / 1e6
+        own_cpu = max(0, cpu - self.children_cpu.pop(pid, 0))
+        self.children_cpu[waiter] = self.children_cpu.get(waiter, 0) + cpu
+        if not (chain := self.running.pop(pid, None)):
+            return
+        if chain[-1].seconds is None:
+            _end(chain[-1], time, status)
+        if not chain[-1].moved:  # A ghost's usage says nothing of its program.
+            chain[-1].cpu_seconds, chain[-1].peak_memory = round(own_cpu, 6), peak << 10
+
+
+def _end(program: Program, time: float, status: int) -> None:
+    program.seconds = round(time - program.started, 6)
+    program.signal = status & 0x7F or None
+    program.status = 128 + program.signal if program.signal else status >> 8 & 0xFF
+
+
+_HANDLERS: dict[bytes, Callable[[_Story, float, int, list[str]], None]] = {
+    b"X": _Story.on_exec,
+    b"F": _Story.on_failure,
+    b"M": _Story.on_move,
+    b"S": _Story.on_stay,
+    b"E": _Story.on_end,
+    b"R": _Story.on_reap,
+}

@@ -1,0 +1,87 @@
+"""Finds, in traces, the programs that are in the wrong place, and words the rule for each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from nodeagent.protocol.trace import Program, Trace
+from spooler.admin.trace_table import duration, printable, size
+
+# Worth moving: much CPU in all and enough in one run to pay for the move, or much memory.
+COSTLY_SECONDS = 10
+COSTLY_RUN_SECONDS = 0.05
+COSTLY_MEMORY = 1 << 30
+# Not worth moving: many runs, and not one of them cost more than the move itself.
+TRIVIAL_RUNS = 20
+TRIVIAL_RUN_SECONDS = 0.01
+TRIVIAL_MEMORY = 64 << 20
+
+_SHELLS = re.compile(r"/(ba|da|z|k|mk|t?c|fi)?sh$|for its interpreter, \w*sh$")
+_NOT_LITERAL = re.compile(r"[*{}\[\]$#\\]|\s$")
+
+
+@dataclass
+class _Tally:
+    runs: int = 0
+    cpu: float = 0
+    most_cpu: float = 0
+    memory: int = 0
+    jobs: set[int] = field(default_factory=set)
+
+    def is_costly(self) -> bool:
+        busy = self.cpu >= COSTLY_SECONDS and self.cpu / self.runs >= COSTLY_RUN_SECONDS
+        return busy or self.memory >= COSTLY_MEMORY
+
+    def is_trivial(self) -> bool:
+        light = self.most_cpu < TRIVIAL_RUN_SECONDS and self.memory < TRIVIAL_MEMORY
+        return light and self.runs >= TRIVIAL_RUNS
+
+    def __str__(self) -> str:
+        return (
+            f"{duration(self.cpu)} of CPU and at most {size(self.memory)} in "
+            f"{_count(self.runs, 'run')} of {_count(len(self.jobs), 'job')}"
+        )
+
+
+def advice(traces: Iterable[tuple[int, Trace]]) -> Iterator[str]:
+    """Yields the lines of a rules file, with the evidence as comments."""
+    stayed: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
+    moved: defaultdict[str, _Tally] = defaultdict(_Tally)
+    for job, trace in traces:
+        parents = {program.parent for program in trace.programs}
+        for program in trace.programs:
+            if program.cpu_seconds is None:
+                continue
+            tally = moved[program.path] if program.moved else stayed[program.path, _cure(program)]
+            tally.runs += 1
+            tally.jobs.add(job)
+            tally.cpu += program.cpu_seconds
+            tally.most_cpu = max(tally.most_cpu, program.cpu_seconds)
+            if program.moved or program.pid not in parents:  # A parent's peak may be its child's.
+                tally.memory = max(tally.memory, program.peak_memory or 0)
+    for (path, cure), tally in sorted(stayed.items(), key=lambda item: -item[1].cpu):
+        if tally.is_costly():
+            yield f"# {printable(path)} stayed, and used {tally}."
+            yield cure
+    for path, tally in sorted(moved.items(), key=lambda item: -item[1].runs):
+        if tally.is_trivial():
+            yield f"# {printable(path)} moved, and used only {tally}."
+            yield f"stay {_pattern(path)}"
+
+
+def _cure(program: Program) -> str:
+    if not program.reason.startswith("stay rule"):
+        return f"# No rule can move it: {printable(program.reason)}."
+    if _SHELLS.search(program.path) or _SHELLS.search(program.reason):
+        return "# The shell itself did that work: run the script with --placement node."
+    return f"move {_pattern(program.path)}"
+
+
+def _pattern(path: str) -> str:
+    plain = "".join(each if each.isprintable() else "?" for each in path)
+    return _NOT_LITERAL.sub("?", re.sub(r"\\x[89a-f][0-9a-f]", "?", plain))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
