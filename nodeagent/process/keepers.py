@@ -22,3 +22,6 @@ class Keepers(Protocol):
 
     def share_variables(self, permit: Permit) -> dict[bytes, bytes]:
         """OMP_NUM_THREADS, which yields to the user's own, and CUDA_VISIBLE_DEVICES, which not."""
+
+    def share_cpus(self, permit: Permit) -> tuple[int, ...]:
+        """The CPUs of the permit's share here; empty if it may use them all."""

@@ -25,6 +25,16 @@ class Machine(Struct, frozen=True, omit_defaults=True):
     swap: int = 0
     sockets: int = 1
     cores: int = 1
+    gpu_model: str = ""
+
+
+class Caps(Struct, frozen=True, omit_defaults=True):
+    """Bounds on what runs on a host where its attempt has no share: what stays on the master."""
+
+    job_memory: int = 0  # Bytes; 0 for half of the host's.
+    total_memory: int = 0  # Bytes; 0 for three quarters of the host's.
+    job_cpus: float = 0  # 0 for whatever other work leaves idle.
+    total_cpus: float = 0
 
 
 class Holding(Struct, frozen=True):
@@ -49,6 +59,7 @@ class Hello(Message, frozen=True):
     machine: Machine
     holdings: tuple[Holding, ...]
     hub: Hub | None = None  # From the master's agent.
+    enforcement: str = ""  # "cgroup v2", "cgroup v1", or "sampling (why not cgroups)".
 
 
 class Heartbeat(Message, frozen=True):
@@ -58,6 +69,9 @@ class Heartbeat(Message, frozen=True):
     load: float = 0
     memory_used: int = 0
     swap_used: int = 0
+    clock: float = 0  # The host's time of day, in seconds since 1970.
+    staying_memory: int = 0  # Bytes in use under Caps.total_memory.
+    staying_limit: int = 0  # That cap, as it is enforced.
 
 
 class StepEnded(Message, frozen=True):
@@ -119,6 +133,7 @@ class Welcome(Message, frozen=True):
     ticket: bytes  # What this node shows to the hub.
     hub: Hub | None
     shared: tuple[str, ...] = ()  # Trees that the admin declares to be the same on every host.
+    caps: Caps = Caps()
 
 
 class Tickets(Message, frozen=True):

@@ -57,8 +57,12 @@ static uid_t join_groups(const char *role, gid_t *gid) {
     return uid;
 }
 
+/* An agent that is not root serves only itself. The root of a user namespace that maps one user may
+   not call setgroups(). */
+static bool stays_as_agent(void) { return getuid() != 0 || order_number("as_agent"); }
+
 void launcher_borrow(const char *role) {
-    if (getuid() != 0)
+    if (stays_as_agent())
         return;
     gid_t gid;
     uid_t uid = join_groups(role, &gid);
@@ -67,9 +71,7 @@ void launcher_borrow(const char *role) {
 }
 
 void launcher_become(const char *role) {
-    /* An agent that is not root serves only itself, and the root of a one-user namespace, which may
-       not call setgroups(), is told no role. */
-    if (getuid() != 0 || order_number("as_agent"))
+    if (stays_as_agent())
         return;
     gid_t gid;
     uid_t uid = join_groups(role, &gid);
@@ -77,11 +79,23 @@ void launcher_become(const char *role) {
         record_fail("become the", role);
 }
 
-void launcher_enter(void) {
+/* glibc's posix_spawn leaves its two private signals ignored, and its signal() refuses them. */
+static void restore_private_signals(void) {
+    const long default_action[8] = {0};
+    for (int number = 32; number <= 33; number++)
+        syscall(SYS_rt_sigaction, number, default_action, NULL, NSIG / 8);
+}
+
+void launcher_begin(void) {
+    restore_private_signals();
     record_claim(RECORD_FD);
     order_load();
     tree_adopt_orphans();
     launcher_confine();
+}
+
+void launcher_enter(void) {
+    launcher_begin();
     launcher_become("owner");
 }
 

@@ -10,8 +10,9 @@
    dispositions and EVERY SIGNAL BLOCKED, so that no request of the agent (tree.h) comes too soon. */
 void launcher_enter(void);
 
-/* The same in parts, for the warden, after order_load(). `role` is "owner" or "user". */
-void launcher_confine(void);
+/* The same in parts, for the warden. `role` is "owner" or "user". */
+void launcher_begin(void);   /* All but the drop. */
+void launcher_confine(void); /* Only cgroups, CPUs and priority. */
 void launcher_borrow(const char *role); /* Takes on a user's rights until launcher_become(). */
 void launcher_become(const char *role);
 

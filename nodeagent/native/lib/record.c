@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -15,7 +14,13 @@ int record_fd = -1;
 
 static int64_t microseconds(struct timeval time) { return time.tv_sec * 1000000LL + time.tv_usec; }
 
-static bool write_header(void) { return pwrite(record_fd, &record, RECORD_SIZE, 0) == RECORD_SIZE; }
+enum { OWN_PART = offsetof(struct record, stopped) };
+
+static bool write_header(void) { return pwrite(record_fd, &record, OWN_PART, 0) == OWN_PART; }
+
+bool record_says_stopped(void) {
+    return pread(record_fd, &record.stopped, sizeof record.stopped, OWN_PART) > 0 && record.stopped;
+}
 
 void record_claim(int fd) {
     record_fd = fd;

@@ -4,6 +4,7 @@
    holds this header and then the order. nodeagent/process/record.py has the same layout. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -31,7 +32,8 @@ struct record {
     int32_t fault;
     int64_t exports_length; /* The exports take the order's place. */
     int64_t user_microseconds, system_microseconds, peak_memory;
-    char detail[RECORD_SIZE - 56];
+    char detail[RECORD_SIZE - 60];
+    int32_t stopped; /* The agent's wish, and the only field that it writes. */
 };
 
 extern struct record record;
@@ -39,6 +41,9 @@ extern int record_fd;
 
 /* Writes this process's id, and keeps the descriptor from any program that it starts. */
 void record_claim(int fd);
+
+/* Whether the agent's last request was to stop. Two signals may arrive in either order. */
+bool record_says_stopped(void);
 
 /* Writes the header, with the usage of all children reaped so far. */
 void record_save(void);

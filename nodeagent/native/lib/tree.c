@@ -133,7 +133,7 @@ void tree_signal(int signal, pid_t group) {
 bool tree_obey(int signal) {
     if (signal < TREE_CONTINUE || signal > TREE_KILL)
         return false;
-    tree_signal(signal == TREE_KILL ? SIGKILL : signal == TREE_STOP ? SIGSTOP : SIGCONT, 0);
+    tree_signal(signal == TREE_KILL ? SIGKILL : record_says_stopped() ? SIGSTOP : SIGCONT, 0);
     return true;
 }
 

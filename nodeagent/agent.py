@@ -1,0 +1,282 @@
+"""The agent's event loop: it feeds the state machine, and carries its effects out."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+import zmq
+from msgspec.structs import replace
+
+from nodeagent.core import effects, events, machine
+from nodeagent.core.state import State
+from nodeagent.directory import Directory
+from nodeagent.forwarding import Forwarder
+from nodeagent.journal import Journal
+from nodeagent.link import Link
+from nodeagent.migrate.mover import Mover
+from nodeagent.process.hardware import Hardware
+from nodeagent.process.limiter import Limiter
+from nodeagent.process.starter import Starter
+from nodeagent.process.supervisor import STEP_ROLES, Supervisor
+from nodeagent.protocol import layout, messages, wire
+from nodeagent.protocol.attempt import Ending, Fault
+from nodeagent.protocol.invitation import Invitation
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.25
+JOURNALLED = (effects.Remember, effects.Erase, effects.Configure)
+
+
+class AgentError(Exception):
+    """Says in one line why the agent cannot run."""
+
+
+def serve(
+    invitation: Invitation,
+    directory: Path,
+    slots: int | None,
+    client: Path,
+    spooler_socket: Path | None,
+) -> None:
+    """Runs until SIGTERM or SIGINT, and leaves the jobs running. Only the master has the socket."""
+    if invitation.version != wire.VERSION:
+        raise AgentError(
+            f"the join file is for protocol {invitation.version}, and this agent speaks "
+            f"{wire.VERSION}; install the master's version of bpspool here"
+        )
+    paths = (directory.absolute(), client.absolute(), spooler_socket and spooler_socket.absolute())
+    os.chdir("/")
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    asyncio.run(_serve(invitation, slots, *paths))
+
+
+async def _serve(
+    invitation: Invitation, slots: int | None, path: Path, client: Path, spooler_socket: Path | None
+) -> None:
+    agent = None
+    try:
+        try:
+            os.close(os.pidfd_open(os.getpid()))
+        except OSError:
+            raise AgentError("the agent needs pidfd_open; use Linux 5.3 or later") from None
+        agent = Agent(invitation, Directory(path), slots, client, spooler_socket is not None)
+        await agent.start(spooler_socket)
+    except BlockingIOError:
+        raise AgentError(f"another agent is running in {path}; stop that one first") from None
+    except zmq.ZMQError as error:
+        raise AgentError(
+            f"the join file's keys or endpoint are damaged ({error.strerror}); "
+            f"get a new one with `bpspool node invite {invitation.node}`"
+        ) from None
+    except OSError as error:
+        raise AgentError(f"cannot start the agent in {path}: {error}") from None
+    else:
+        await agent.stopped
+    finally:
+        if agent:
+            agent.close()
+
+
+class Agent:
+    def __init__(
+        self,
+        invitation: Invitation,
+        directory: Directory,
+        slots: int | None,
+        client: Path,
+        is_master: bool,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.stopped: asyncio.Future[None] = self._loop.create_future()
+        self._invitation, self._directory, self._client = invitation, directory, client
+        self._effects: list[effects.Effect] = []
+        self._turn_due = False
+        self._outbox: list[messages.FromAgent] = []
+        self._journal_error: OSError | None = None
+        self._link: Link | None = None
+        self._hardware = Hardware(invitation.node, slots)
+        self._limiter = Limiter(self._hardware, directory.cgroups)
+        self._journal = Journal(directory.journal, invitation.spooler_key)
+        hello = messages.Hello(
+            self._journal.epoch,
+            metadata.version("bpspool"),
+            os.geteuid(),
+            str(directory.path),
+            self._hardware.machine,
+            holdings=(),
+            enforcement=self._limiter.method,
+        )
+        state = self._state = State(invitation.node, hello, is_master)
+        self._supervisor = supervisor = Supervisor(directory, self._limiter, self._handle)
+        self._starter = Starter(state, directory, self._hardware, supervisor, self._handle)
+        self._mover = Mover(invitation, directory.path, self._starter, is_master)
+        self._forwarder = Forwarder(lambda message: self._queue([effects.Send(message)]))
+        self._actions: dict[type, Callable[[Any], None]] = {
+            effects.Send: self._send,
+            effects.Configure: self._configure,
+            effects.ExtendLease: lambda effect: directory.write_lease(effect.end),
+            effects.Authorise: lambda effect: self._mover.admit(effect.permit),
+            effects.Start: self._start_step,
+            effects.Deliver: lambda effect: supervisor.deliver(effect.attempt, effect.signal),
+            effects.Kill: lambda effect: supervisor.kill(effect.attempt),
+            effects.Release: self._release,
+        }
+
+    async def start(self, spooler_socket: Path | None) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._loop.add_signal_handler(number, self._stop)
+        self._state.hello = replace(self._state.hello, hub=await self._mover.start())
+        self._recover()
+        if spooler_socket:
+            self._directory.link(layout.SPOOLER_SOCKET, spooler_socket)
+        else:
+            listener = self._directory.listen(layout.SPOOLER_SOCKET, socket.SOCK_STREAM)
+            await self._forwarder.serve(listener)
+        self._link = Link(self._invitation, self._receive, self._on_refused)
+        self._tick()
+
+    def close(self) -> None:
+        if self._link:
+            self._turn()
+            self._link.close()
+            self._link = None
+            self._mover.close()
+        self._limiter.close()
+
+    def _stop(self) -> None:
+        if not self.stopped.done():
+            self.stopped.set_result(None)
+
+    def _on_refused(self, line: str) -> None:
+        """An agent that holds attempts stays, to end them when the lease does."""
+        if self._supervisor.trees or self._state.is_master:
+            log.error("%s", line)
+        elif not self.stopped.done():
+            self.stopped.set_exception(AgentError(line))
+
+    def _recover(self) -> None:
+        state, supervisor = self._state, self._supervisor
+        self._journal.restore(state)
+        self._journal.write((), state)
+        if self._journal.is_continuous:
+            state.lease_end = self._directory.read_lease()
+        self._configure(effects.Configure(state.settings))
+        labels = supervisor.adopt({name: held.permit for name, held in state.attempts.items()})
+        begun = {(label.attempt, label.number) for label in labels if label.role in STEP_ROLES}
+        # After a reboot, the lack of a record does not show that a step never began.
+        unseen = {
+            (name, held.step or 0)
+            for name, held in state.attempts.items()
+            if held.running and not self._journal.is_continuous
+        } - begun
+        self._handle(events.Restarted(frozenset(begun | unseen)))
+        supervisor.catch_up(labels)
+        lost = Ending(0, int(signal.SIGKILL), Fault.LOST, f"{state.node} went down")
+        for name, step in unseen:
+            self._handle(events.ProgramEnded(name, step, lost))
+        for name in supervisor.trees.keys() - state.attempts.keys():
+            supervisor.kill(name)
+        self._turn()
+
+    def _tick(self) -> None:
+        self._loop.call_later(min(TICK_SECONDS, self._state.lease / 12), self._tick)
+        self._handle(events.Tick(self._mover.hub_heard))
+        self._supervisor.tick()
+        self._starter.desk.tick()
+
+    def _receive(self, message: messages.ToAgent | events.Connected | events.Disconnected) -> None:
+        if isinstance(message, messages.ClientData | messages.ClientClosed):
+            self._forwarder.deliver(message)
+        elif isinstance(message, messages.DropTraces):
+            self._directory.drop_traces(message.jobs)
+        else:
+            if isinstance(message, messages.Welcome) and not self._state.welcomed:
+                log.info("%s has joined %s", self._state.node, self._invitation.endpoint)
+            self._handle(message)
+
+    def _handle(self, event: events.Event) -> None:
+        if isinstance(event, events.ProgramEnded):
+            event = replace(event, peak_programs=self._mover.peak_programs(event.attempt))
+        self._queue(machine.handle(self._state, event, time.monotonic()))
+        self._forwarder.set_open(self._state.welcomed)
+        if isinstance(event, events.KeeperStarted) and self._effects:
+            self._write_journal(self._effects)  # Its keeper starts before the next turn.
+
+    def _queue(self, more: list[effects.Effect]) -> None:
+        self._effects += more
+        if more and not self._turn_due:
+            self._turn_due = True
+            self._loop.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        """Carries out the effects of all the events since the last turn, and sends one batch."""
+        while batch := self._effects:
+            self._effects = []
+            self._write_journal(batch)
+            for effect in batch:
+                try:
+                    if action := self._actions.get(type(effect)):
+                        action(effect)
+                except Exception:  # One attempt's trouble must not cost the others their effects.
+                    log.exception("cannot carry out %s", type(effect).__name__)
+        self._turn_due = False
+        if not self._journal_error:
+            self._supervisor.discard_spent()
+        outbox, self._outbox = self._outbox, []
+        if outbox and self._link and not self._link.send(outbox):
+            self._handle(events.Disconnected())
+
+    def _write_journal(self, batch: list[effects.Effect]) -> None:
+        entries = [effect for effect in batch if isinstance(effect, JOURNALLED)]
+        if not entries:
+            return
+        try:
+            self._journal.write(entries, self._state)
+            self._journal_error = None
+        except OSError as error:
+            if not self._journal_error:
+                log.error("starting no jobs until %s takes writes: %s", self._directory.path, error)
+            self._journal_error = error
+
+    def _send(self, effect: effects.Send) -> None:
+        message = effect.message
+        if isinstance(message, messages.Heartbeat):
+            memory = psutil.virtual_memory()
+            message = replace(
+                message,
+                load=os.getloadavg()[0],
+                memory_used=memory.total - memory.available,
+                swap_used=psutil.swap_memory().used if self._hardware.machine.swap else 0,
+                clock=time.time(),
+                staying_memory=self._limiter.staying_memory(),
+                staying_limit=self._hardware.total_limits().memory,
+            )
+        self._outbox.append(message)
+
+    def _configure(self, effect: effects.Configure) -> None:
+        if welcome := effect.settings.welcome:
+            self._limiter.set_caps(welcome.caps)
+            self._mover.welcome(welcome)
+            for command in welcome.commands:
+                self._directory.link(command, self._client)
+        if tickets := effect.settings.tickets:
+            self._mover.tickets(tickets)
+
+    def _start_step(self, effect: effects.Start) -> None:
+        if self._journal_error:
+            self._starter.fail_step(effect.run, self._journal_error)
+        else:
+            self._starter.start_step(effect.run)
+
+    def _release(self, effect: effects.Release) -> None:
+        self._starter.release(effect.attempt, effect.scratch)
+        self._mover.forget(effect.attempt)

@@ -1,0 +1,1 @@
+"""The agent's state machine: events in, effects out, and no I/O."""

@@ -1,0 +1,96 @@
+"""What happens to an agent, besides the spooler's messages."""
+
+from msgspec import Struct
+
+from nodeagent.protocol.attempt import AttemptId, Ending, Permit, Usage
+from nodeagent.protocol.messages import (
+    Admit,
+    Forget,
+    Renewed,
+    Run,
+    Signal,
+    Sweep,
+    Tickets,
+    Welcome,
+    WhoAreYou,
+)
+
+
+class Restarted(Struct, frozen=True):
+    """The first event of a state that was read back from the journal."""
+
+    begun: frozenset[tuple[AttemptId, int]]  # Steps that may have run. Each gets a ProgramEnded.
+
+
+class Connected(Struct, frozen=True):
+    pass
+
+
+class Disconnected(Struct, frozen=True):
+    pass
+
+
+class Tick(Struct, frozen=True):
+    """Comes at least twelve times a lease."""
+
+    hub_heard: float = 0  # When the master's agent was last heard.
+
+
+class Attached(Struct, frozen=True):
+    attempt: AttemptId
+
+
+class ProgramEnded(Struct, frozen=True):
+    """Follows every Start, once."""
+
+    attempt: AttemptId
+    step: int
+    ending: Ending
+    usage: Usage = Usage()
+    peak_programs: int = 0
+    exports: bytes = b""
+    scratch_removed: bool = False
+
+
+class KeeperStarted(Struct, frozen=True):
+    permit: Permit
+
+
+class KeeperEnded(Struct, frozen=True):
+    attempt: AttemptId
+    usage: Usage
+
+
+class Emptied(Struct, frozen=True):
+    """Answers Kill, after the ProgramEnded and KeeperEnded of all that it killed."""
+
+    attempt: AttemptId
+
+
+class Measured(Struct, frozen=True):
+    attempt: AttemptId
+    memory: int
+    over_limit: bool
+
+
+Event = (
+    Welcome
+    | Tickets
+    | Renewed
+    | WhoAreYou
+    | Run
+    | Admit
+    | Signal
+    | Sweep
+    | Forget
+    | Restarted
+    | Connected
+    | Disconnected
+    | Tick
+    | Attached
+    | ProgramEnded
+    | KeeperStarted
+    | KeeperEnded
+    | Emptied
+    | Measured
+)

@@ -1,0 +1,39 @@
+"""The one way into the state machine."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from nodeagent.core import events, lease, steps
+from nodeagent.core.effects import Effect
+from nodeagent.core.state import State
+from nodeagent.protocol import messages
+
+HANDLERS: dict[type, Callable[[State, Any, float], Iterator[Effect]]] = {
+    messages.Welcome: lease.on_welcome,
+    messages.Tickets: lease.on_tickets,
+    messages.Renewed: lease.on_renewed,
+    messages.WhoAreYou: lease.on_connected,
+    messages.Run: steps.on_run,
+    messages.Admit: steps.on_admit,
+    messages.Signal: steps.on_signal,
+    messages.Sweep: steps.on_sweep,
+    messages.Forget: steps.on_forget,
+    events.Connected: lease.on_connected,
+    events.Disconnected: lease.on_disconnected,
+    events.Tick: lease.on_tick,
+    events.Restarted: steps.on_restarted,
+    events.Attached: steps.on_attached,
+    events.ProgramEnded: steps.on_program_ended,
+    events.KeeperStarted: steps.on_keeper_started,
+    events.KeeperEnded: steps.on_keeper_ended,
+    events.Emptied: steps.on_emptied,
+    events.Measured: steps.on_measured,
+}
+
+
+def handle(state: State, event: events.Event, now: float) -> list[Effect]:
+    """Applies the event to the state. `now` is on the agent's own monotonic clock."""
+    # A Run may have waited in a buffer for longer than the lease.
+    effects = list(lease.check(state, now)) if isinstance(event, messages.Run) else []
+    effects.extend(HANDLERS[type(event)](state, event, now))
+    return effects

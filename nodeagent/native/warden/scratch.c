@@ -1,0 +1,111 @@
+/* Makes and removes an attempt's scratch directory, with the rights of its user. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "order.h"
+#include "warden.h"
+
+enum { DIRECTORY_FLAGS = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC, MAX_DEPTH = 64 };
+
+static bool make_directories(char *path) {
+    if (mkdir(path, 0700) == 0 || errno == EEXIST)
+        return true;
+    char *slash = strrchr(path, '/');
+    if (errno != ENOENT || !slash || slash == path)
+        return false;
+    *slash = 0;
+    bool made = make_directories(path);
+    *slash = '/';
+    return made && (mkdir(path, 0700) == 0 || errno == EEXIST);
+}
+
+/* The field holds the file's name, a NUL, and its content. */
+static bool write_file(int directory, struct field file) {
+    const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+    int fd = openat(directory, file.value, flags, 0700);
+    if (fd < 0 && errno == EEXIST && unlinkat(directory, file.value, 0) == 0)
+        fd = openat(directory, file.value, flags, 0700);
+    if (fd < 0)
+        return false;
+    for (size_t done = strlen(file.value) + 1; done < file.length;) {
+        ssize_t written = write(fd, file.value + done, file.length - done);
+        if (written < 0)
+            return false;
+        done += written;
+    }
+    return close(fd) == 0;
+}
+
+bool scratch_make(const char *path) {
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    int directory = make_directories(copy) ? open(path, DIRECTORY_FLAGS) : -1;
+    struct stat found;
+    if (directory < 0 || fstat(directory, &found) < 0)
+        return false;
+    /* Someone else may have made it first, in a place like /tmp, to swap the script. A root that
+       NFS maps to nobody never owns what it makes. */
+    if (found.st_uid != geteuid() && (geteuid() != 0 || found.st_uid != 65534)) {
+        errno = EPERM;
+        return false;
+    }
+    if (mkdirat(directory, "tmp", 0700) < 0 && errno != EEXIST)
+        return false;
+    for (struct field file = {0}; order_next("file", &file);)
+        if (!write_file(directory, file))
+            return false;
+    return close(directory) == 0;
+}
+
+/* Follows no link and enters no other file system. What lies too deep is moved to the top, for the
+   next pass, so that descriptors never run out. */
+static bool remove_tree(int parent, const char *name, int top, int depth, unsigned *lifted) {
+    int fd = openat(parent, name, DIRECTORY_FLAGS);
+    if (fd < 0 && errno == EACCES && fchmodat(parent, name, 0700, 0) == 0)
+        fd = openat(parent, name, DIRECTORY_FLAGS);
+    if (fd < 0)
+        return errno == ENOENT;
+    struct stat found, root;
+    top = depth ? top : fd;
+    DIR *entries = NULL;
+    if (fstat(fd, &found) == 0 && fstat(top, &root) == 0 && found.st_dev == root.st_dev)
+        entries = fdopendir(fd);
+    if (!entries) {
+        close(fd);
+        return false;
+    }
+    if ((found.st_mode & 0700) != 0700)
+        fchmod(fd, 0700);
+    for (struct dirent *entry; (entry = readdir(entries));) {
+        const char *child = entry->d_name;
+        if (!strcmp(child, ".") || !strcmp(child, "..") ||
+            (entry->d_type != DT_DIR && unlinkat(fd, child, 0) == 0) ||
+            unlinkat(fd, child, AT_REMOVEDIR) == 0)
+            continue;
+        if (depth < MAX_DEPTH) {
+            remove_tree(fd, child, top, depth + 1, lifted);
+        } else {
+            char spare[32];
+            snprintf(spare, sizeof spare, ".deep-%u", *lifted);
+            *lifted += renameat(fd, child, top, spare) == 0;
+        }
+    }
+    closedir(entries);
+    return unlinkat(parent, name, AT_REMOVEDIR) == 0;
+}
+
+bool scratch_remove(const char *path) {
+    for (unsigned lifted = 0, before = 0; path; before = lifted) {
+        if (remove_tree(AT_FDCWD, path, -1, 0, &lifted))
+            return true;
+        if (lifted == before)
+            return false;
+    }
+    return true;
+}

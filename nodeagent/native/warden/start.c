@@ -1,0 +1,147 @@
+/* Forks a step's program. The child opens the user's files, since any of them may block. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "handover.h"
+#include "launcher.h"
+#include "order.h"
+#include "warden.h"
+
+struct failure {
+    enum fault fault;
+    char detail[sizeof record.detail];
+};
+
+static struct failure *shared; /* The child writes it, until its exec. */
+static bool outputs_open;
+
+static _Noreturn void fail(enum fault fault, const char *act, const char *object) {
+    int status = fault != FAULT_PROGRAM ? 1 : errno == ENOENT ? 127 : 126;
+    char *detail = shared ? shared->detail : record.detail;
+    snprintf(detail, sizeof record.detail, "cannot %s %.800s: %s", act, object, strerror(errno));
+    if (shared) {
+        shared->fault = fault;
+        if (fault == FAULT_PROGRAM)
+            dprintf(2, "bpspool: %s\n", detail);
+    } else {
+        record.fault = fault;
+        record.wait_status = status << 8;
+        record.ended = record.emptied = 1;
+        record_save();
+    }
+    _exit(status);
+}
+
+static void move_descriptor(int from, int to) {
+    dup2(from, to);
+    close(from);
+}
+
+static void enter_directory(void) {
+    if (chdir(order_text("directory")) < 0)
+        fail(FAULT_DIRECTORY, "enter", order_text("directory"));
+}
+
+static void open_output(const char *path, const char *name, int number, int extra_flags) {
+    /* Always appending, so that two names for one file do not overwrite each other. */
+    int flags = O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | extra_flags;
+    flags |= order_number("truncate") ? O_TRUNC : 0;
+    int fd = open(path, flags, 0666);
+    char inside[2 * PATH_MAX];
+    if (fd < 0 && errno == EISDIR && name) {
+        snprintf(inside, sizeof inside, "%s/%s", path, name);
+        fd = open(path = inside, flags, 0666);
+    }
+    if (fd < 0)
+        fail(FAULT_OUTPUT, "write", path);
+    if (extra_flags)
+        fcntl(fd, F_SETFL, O_APPEND);
+    move_descriptor(fd, number);
+}
+
+static void open_outputs(int extra_flags) {
+    umask(order_number("umask"));
+    open_output(order_text("stdout"), order_text("stdout_name"), 1, extra_flags);
+    if (order_text("stderr"))
+        open_output(order_text("stderr"), order_text("stderr_name"), 2, extra_flags);
+    else
+        dup2(1, 2);
+    outputs_open = true;
+}
+
+/* For a step that runs as someone other than the owner, whose outputs are still the owner's. */
+void start_open_outputs_early(void) {
+    launcher_borrow("owner");
+    const char *errors = order_text("stderr");
+    if (order_text("stdout")[0] != '/' || (errors && errors[0] != '/'))
+        enter_directory();
+    open_outputs(O_NONBLOCK);
+}
+
+/* Each field reads "RESOURCE SOFT HARD". No user can raise a hard limit, so that one holds. */
+static void set_limits(void) {
+    for (struct field field = {0}; order_next("limit", &field);) {
+        char *at = field.value;
+        int resource = strtol(at, &at, 10);
+        rlim_t soft = strtoull(at, &at, 10), hard = strtoull(at, &at, 10);
+        struct rlimit limit;
+        getrlimit(resource, &limit);
+        limit.rlim_max = hard < limit.rlim_max ? hard : limit.rlim_max;
+        limit.rlim_cur = soft < limit.rlim_max ? soft : limit.rlim_max;
+        setrlimit(resource, &limit);
+    }
+}
+
+static void prepare_batch(void) {
+    setsid();
+    enter_directory();
+    if (!outputs_open)
+        open_outputs(0);
+    umask(order_number("umask"));
+    int input = open(order_text("stdin"), O_RDONLY | O_NOCTTY);
+    if (input < 0)
+        fail(FAULT_INPUT, "read", order_text("stdin"));
+    move_descriptor(input, 0);
+}
+
+static _Noreturn void become_program(const struct client *client) {
+    char **argv = order_list("argv"), **environment = order_list("environment");
+    const char *scratch = order_text("scratch");
+    mode_t inherited = umask(077);
+    if (scratch && !scratch_make(scratch))
+        fail(FAULT_HOST, "make the scratch directory", scratch);
+    umask(inherited);
+    if (!client->pid)
+        prepare_batch();
+    set_limits();
+    if (client->ignores_children)
+        signal(SIGCHLD, SIG_IGN);
+    sigprocmask(SIG_SETMASK, &client->blocked, NULL);
+    handover_exec(order_text("program"), argv, environment);
+    fail(FAULT_PROGRAM, "run", order_text("program"));
+}
+
+pid_t start_program(const struct client *client) {
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t pid = shared == MAP_FAILED ? -1 : fork();
+    if (pid < 0)
+        record_fail("fork", "the job");
+    if (pid == 0)
+        become_program(client);
+    return pid;
+}
+
+void start_collect_fault(void) {
+    if (shared->fault && !record.fault) {
+        record.fault = shared->fault;
+        memcpy(record.detail, shared->detail, sizeof record.detail);
+    }
+}

@@ -1,0 +1,183 @@
+"""Cells: the cgroups that hold one attempt's processes. Clean ones are used again."""
+
+import fcntl
+import glob
+import itertools
+import json
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from nodeagent.process import cgroup_files as files
+from nodeagent.process.hardware import Limits
+
+PREFIX = "bpspool-cells-"
+STAYING = "staying"
+MAX_IDLE = 128
+MAX_LEFTOVER = 4 << 20  # Bytes that a cell may still be charged with, and be used again.
+
+
+class Cell:
+    def __init__(
+        self, name: str, version: files.Version, paths: dict[str, str], limits: Limits | None
+    ) -> None:
+        self.name = name
+        self.limits = limits  # None once it is unfit for another attempt.
+        self.paths = tuple(dict.fromkeys(paths.values()))
+        self.entrances = tuple(f"{path}/{version.entrance}" for path in self.paths)
+        self._version = version
+        self._memory = paths["memory"]
+        self._oom_kills = 0
+
+    def admit(self, pid: int) -> None:
+        for entrance in self.entrances:
+            files.write(entrance, pid)
+
+    def pids(self) -> list[int]:
+        try:
+            listed = files.read(f"{self._memory}/cgroup.procs").split()
+        except FileNotFoundError:
+            return []
+        return [int(pid) for pid in listed if pid != "0"]
+
+    def kill_at_once(self) -> None:
+        with suppress(FileNotFoundError):  # Only v2 has it, since Linux 5.14.
+            files.write(f"{self._memory}/cgroup.kill", 1)
+
+    def resident(self) -> int:
+        return _resident(self._version, self._memory)
+
+    def charged(self) -> int:
+        return int(files.read(f"{self._memory}/{self._version.usage}"))
+
+    def new_oom_peak(self) -> int:
+        """The peak, if the kernel has killed here for want of memory since the last call."""
+        kills = files.counters(f"{self._memory}/{self._version.events}").get("oom_kill", 0)
+        if kills == self._oom_kills:
+            return 0
+        self._oom_kills, self.limits = kills, None
+        try:
+            return int(files.read(f"{self._memory}/{self._version.peak}"))
+        except FileNotFoundError:  # Before Linux 5.19.
+            return int(files.read(f"{self._memory}/memory.max").replace("max", "1"))
+
+
+class Cgroups:
+    """Lives beneath the agent's own cgroup. Raises OSError if it may not."""
+
+    def __init__(self, note: Path) -> None:
+        self.version, homes = files.own_cgroups()
+        name = PREFIX + secrets.token_hex(6)
+        self._roots = _noted_roots(note) or {key: f"{home}/{name}" for key, home in homes.items()}
+        self._idle: dict[Limits, list[Cell]] = {}
+        self._idle_count = 0
+        self._serial = (f"{name[-6:]}-{number}" for number in itertools.count())
+        self._locks: dict[str, int] = {}
+        for controller, root in list(self._roots.items()):
+            try:
+                self._claim(controller, root)
+            except OSError:
+                if controller == "memory":
+                    raise
+                del self._roots[controller]
+        note.write_text(json.dumps(self._roots))
+        for home in set(homes.values()):
+            _remove_abandoned(home)
+
+    def cap_total(self, limits: Limits) -> None:
+        for controller in self._controllers(limits):
+            files.impose(self.version, controller, self._path(controller, STAYING), limits)
+
+    def staying_memory(self) -> int:
+        return _resident(self.version, self._path("memory", STAYING))
+
+    def take(self, limits: Limits) -> Cell:
+        if idle := self._idle.get(limits):
+            self._idle_count -= 1
+            return idle.pop() if len(idle) > 1 else self._idle.pop(limits)[0]
+        name = (f"{STAYING}+" if limits.staying else "") + next(self._serial)
+        paths = {key: self._path(key, name) for key in self._controllers(limits)}
+        cell = Cell(name, self.version, paths, limits)
+        try:
+            for controller, path in paths.items():
+                files.make(self.version, controller, path)
+                files.impose(self.version, controller, path, limits)
+        except OSError:
+            _remove(cell)
+            raise
+        return cell
+
+    def find(self, name: str) -> Cell | None:
+        """A cell that an earlier agent made."""
+        paths = {key: path for key in self._roots if os.path.isdir(path := self._path(key, name))}
+        return Cell(name, self.version, paths, None) if "memory" in paths else None
+
+    def give_back(self, cell: Cell) -> None:
+        with suppress(OSError):
+            if cell.limits and self._idle_count < MAX_IDLE and cell.charged() <= MAX_LEFTOVER:
+                self._idle.setdefault(cell.limits, []).append(cell)
+                self._idle_count += 1
+                return
+        _remove(cell)
+
+    def close(self) -> None:
+        """Removes every cgroup that holds no process."""
+        for root in set(self._roots.values()):
+            _remove_tree(root)
+
+    def _claim(self, controller: str, root: str) -> None:
+        files.make(self.version, controller, root)
+        if root not in self._locks:
+            self._locks[root] = os.open(root, os.O_RDONLY)
+            fcntl.flock(self._locks[root], fcntl.LOCK_EX)
+            files.make(self.version, controller, root)  # Another agent may have just removed it.
+        if controller != "cpuset":
+            files.make(self.version, controller, f"{root}/{STAYING}")
+        if controller == "cpu":
+            files.lower_priority(self.version, f"{root}/{STAYING}")
+
+    def _controllers(self, limits: Limits) -> list[str]:
+        needed = {"memory": True, "cpu": limits.staying, "cpuset": bool(limits.cpus)}
+        return [controller for controller in self._roots if needed[controller]]
+
+    def _path(self, controller: str, name: str) -> str:
+        return f"{self._roots[controller]}/{name.replace('+', '/')}"
+
+
+def _noted_roots(note: Path) -> dict[str, str]:
+    """Where an earlier agent's jobs still run, even if this one was started elsewhere."""
+    try:
+        roots: dict[str, str] = json.loads(note.read_text())
+    except (OSError, ValueError):
+        return {}
+    return roots if os.access(roots.get("memory", ""), os.W_OK) else {}
+
+
+def _resident(version: files.Version, path: str) -> int:
+    stat = files.counters(f"{path}/memory.stat")
+    return sum(stat.get(name, 0) for name in version.resident)
+
+
+def _remove(cell: Cell) -> None:
+    for path in cell.paths:
+        with suppress(OSError):
+            os.rmdir(path)
+
+
+def _remove_tree(root: str) -> None:
+    for path, _, _ in os.walk(root, topdown=False):
+        with suppress(OSError):
+            os.rmdir(path)
+
+
+def _remove_abandoned(home: str) -> None:
+    """Clears up after agents that were killed. A living one holds a lock on its directory."""
+    for root in glob.glob(f"{glob.escape(home)}/{PREFIX}*"):
+        with suppress(OSError):
+            fd = os.open(root, os.O_RDONLY)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _remove_tree(root)
+            finally:
+                os.close(fd)

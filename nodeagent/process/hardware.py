@@ -1,0 +1,104 @@
+"""What this host offers, and which part of it a permit may use."""
+
+import logging
+import os
+import shutil
+import subprocess
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from nodeagent.protocol.attempt import Permit, Share
+from nodeagent.protocol.messages import Caps, Machine
+
+log = logging.getLogger(__name__)
+
+
+class Limits(NamedTuple):
+    memory: int = 0  # Bytes; 0 for no limit.
+    cpus: tuple[int, ...] = ()  # Empty for all of the agent's.
+    quota: float = 0  # CPUs' worth of time; 0 for no limit.
+    staying: bool = False  # Has no share here: runs at low priority, and under the total cap.
+
+
+class Hardware:
+    def __init__(self, node: str, slots: int | None) -> None:
+        self._node = node
+        self._cpus = sorted(os.sched_getaffinity(0))
+        self._gpus, model = _find_gpus()
+        self.caps = Caps()
+        self.machine = Machine(
+            slots=len(self._cpus) if slots is None else slots,
+            cpus=len(self._cpus),
+            memory=psutil.virtual_memory().total,
+            architecture=os.uname().machine,
+            gpus=len(self._gpus),
+            swap=psutil.swap_memory().total,
+            sockets=_count_sockets(),
+            cores=psutil.cpu_count(logical=False) or len(self._cpus),
+            gpu_model=model,
+        )
+        # Agents that share one machine should not all put their first slot on its first CPU.
+        self._first_cpu = zlib.adler32(node.encode()) & 0xFFFF if slots is not None else 0
+
+    def share(self, permit: Permit) -> Share | None:
+        for share in permit.shares:
+            if share.node == self._node:
+                return share
+        return None
+
+    def limits(self, permit: Permit) -> Limits:
+        share = self.share(permit)
+        if not share:
+            total = self.total_limits()
+            memory = min(self.caps.job_memory or self.machine.memory // 2, total.memory)
+            quota = min(self.caps.job_cpus, total.quota) if total.quota else self.caps.job_cpus
+            return Limits(memory, quota=quota, staying=True)
+        count = len(self._cpus)
+        cpus = sorted({self._cpus[(self._first_cpu + slot) % count] for slot in share.slots})
+        return Limits(share.memory_limit, tuple(cpus) if len(cpus) < count else ())
+
+    def total_limits(self) -> Limits:
+        memory = self.caps.total_memory or self.machine.memory * 3 // 4
+        return Limits(memory, quota=self.caps.total_cpus, staying=True)
+
+    def share_variables(self, permit: Permit) -> dict[bytes, bytes]:
+        share = self.share(permit)
+        if not share:
+            return {}
+        variables = {b"OMP_NUM_THREADS": b"%d" % max(len(share.slots), 1)}
+        if self._gpus or share.gpus:
+            # A configuration may declare GPUs that were not found.
+            names = (self._gpus[at] if at < len(self._gpus) else str(at) for at in share.gpus)
+            variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(names).encode()
+        return variables
+
+
+def _find_gpus() -> tuple[list[str], str]:
+    """Their names for CUDA, and their model. An agent that was itself given some keeps to those."""
+    models = _gpu_models()
+    model = models[0] if models else ""
+    given = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if given is None:
+        return [str(index) for index in range(len(models))], model
+    names = [name.strip() for name in given.split(",")]
+    return [name for name in names if name.isdigit() or name.startswith(("GPU-", "MIG-"))], model
+
+
+def _gpu_models() -> list[str]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        text = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError) as error:
+        log.warning("offering no GPUs, since nvidia-smi failed: %s", error)
+        return []
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def _count_sockets() -> int:
+    files = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/topology/physical_package_id")
+    return len({file.read_text() for file in files}) or 1

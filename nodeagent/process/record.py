@@ -1,0 +1,147 @@
+"""The files through which wardens and keepers report; native/lib/record.h is the other side."""
+
+import fcntl
+import os
+import struct
+from contextlib import suppress
+from enum import IntEnum, StrEnum
+from typing import NamedTuple
+
+from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Usage
+
+DESCRIPTOR = 3
+SIZE = 1024
+MAX_EXPORTS = 64 << 10
+
+_HEADER = struct.Struct("=6i4q964si")
+_FAULTS = (
+    None,
+    Fault.DIRECTORY,
+    Fault.INPUT,
+    Fault.OUTPUT,
+    Fault.PROGRAM,
+    Fault.HOST,
+    Fault.TIMEOUT,
+    Fault.MEMORY,
+    Fault.DETACHED,
+    Fault.LOST,
+)
+_DETAILS = {
+    Fault.TIMEOUT: "it ran past its time limit",
+    Fault.DETACHED: "the command that waited for it went away",
+    Fault.LOST: "its node lost touch with the master",
+}
+
+
+class Request(IntEnum):
+    """The signals of native/lib/tree.h."""
+
+    KILL = 64
+    STOP = 63
+    CONTINUE = 62
+
+
+class Role(StrEnum):
+    WARDEN = "warden"
+    ATTACHED = "attached"  # A warden that is its user's own process: its record proves nothing.
+    KEEPER = "keeper"
+    CLEANER = "cleaner"
+
+
+class Label(NamedTuple):
+    """A record's file name, which is all that a restarted agent knows of the process."""
+
+    attempt: AttemptId
+    role: Role
+    number: int  # The step, or else a serial number.
+    cell: str = ""
+    pid: int = 0  # Of an attached warden.
+
+    def __str__(self) -> str:
+        return f"{self.attempt},{self.role},{self.number},{self.cell},{self.pid}"
+
+    @classmethod
+    def parse(cls, name: str) -> "Label":
+        attempt, role, number, cell, pid = name.split(",")
+        job, task, count = map(int, attempt.split("."))
+        return cls(AttemptId(job, task, count), Role(role), int(number), cell, int(pid))
+
+
+class Report(NamedTuple):
+    pid: int = 0
+    ending: Ending | None = None
+    usage: Usage = Usage()
+    exports: bytes = b""
+    emptied: bool = False
+    scratch_removed: bool = False
+
+
+class Records:
+    def __init__(self, directory: str) -> None:
+        self._directory = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+
+    def labels(self) -> list[Label]:
+        return [Label.parse(name) for name in os.listdir(self._directory) if name.count(",") == 4]
+
+    def create(self, label: Label, order: bytes) -> int:
+        """Returns a descriptor that holds the lock, for as long as any process has it."""
+        fd = self._open(label, os.O_RDWR | os.O_CREAT | os.O_TRUNC)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            rest = memoryview(bytes(SIZE) + order)
+            while rest:
+                rest = rest[os.write(fd, rest) :]
+        except OSError:
+            os.close(fd)
+            self.remove(label)
+            raise
+        return fd
+
+    def is_held(self, label: Label) -> bool:
+        fd = self._open(label, os.O_RDONLY)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(fd)
+        return False
+
+    def read(self, label: Label) -> Report:
+        try:
+            fd = self._open(label, os.O_RDONLY)
+        except FileNotFoundError:
+            return Report()
+        try:
+            header = _HEADER.unpack(os.read(fd, SIZE).ljust(SIZE, b"\0"))
+            pid, ended, emptied, removed, status, fault, length, user, system, peak = header[:10]
+            exports = os.read(fd, min(length, MAX_EXPORTS)) if length > 0 else b""
+        finally:
+            os.close(fd)
+        ending = _ending(status, fault, header[10]) if ended else None
+        usage = Usage(max(user, 0) / 1e6, max(system, 0) / 1e6, max(peak, 0))
+        return Report(pid, ending, usage, exports, bool(emptied), bool(removed))
+
+    def wish_stopped(self, label: Label, stopped: bool) -> None:
+        fd = self._open(label, os.O_WRONLY)
+        try:
+            os.pwrite(fd, struct.pack("=i", stopped), SIZE - 4)
+        finally:
+            os.close(fd)
+
+    def remove(self, label: Label) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(str(label), dir_fd=self._directory)
+
+    def _open(self, label: Label, flags: int) -> int:
+        return os.open(str(label), flags, 0o600, dir_fd=self._directory)
+
+
+def _ending(wait_status: int, number: int, text: bytes) -> Ending:
+    status, signal = (wait_status >> 8) & 0xFF, wait_status & 0x7F
+    fault = _FAULTS[number] if 0 <= number < len(_FAULTS) else None
+    if not fault:
+        return Ending(status, signal)
+    detail = text.partition(b"\0")[0].decode(errors="replace")
+    printable = "".join(letter if letter.isprintable() else "?" for letter in detail)
+    return Ending(status, signal, fault, printable or _DETAILS.get(fault, ""))

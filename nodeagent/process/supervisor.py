@@ -1,0 +1,219 @@
+"""Watches wardens and keepers, signals and kills their trees, and turns their ends into events."""
+
+import asyncio
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import psutil
+
+from nodeagent.core.events import Emptied, Event, KeeperEnded, ProgramEnded
+from nodeagent.directory import Directory
+from nodeagent.process import census
+from nodeagent.process.limiter import Limiter
+from nodeagent.process.record import Label, Records, Report, Request, Role
+from nodeagent.process.tree import Guardian, Tree, kill_all
+from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Permit
+
+FORCE_SECONDS = 2  # After this the agent kills a tree's members itself,
+LAST_RESORT_SECONDS = 20  # and after this its guardians too.
+HUNT_SECONDS = 0.01
+STEP_ROLES = (Role.WARDEN, Role.ATTACHED)
+KILLED = Ending(signal=int(signal.SIGKILL))
+
+
+class Supervisor:
+    def __init__(
+        self, directory: Directory, limiter: Limiter, emit: Callable[[Event], None]
+    ) -> None:
+        self.records = Records(str(directory.records))
+        self.trees: dict[AttemptId, Tree] = {}
+        self._directory = directory
+        self._limiter = limiter
+        self._emit = emit
+        self._watched: dict[int, Guardian] = {}
+        self._spent: list[Label] = []
+        self._loop = asyncio.get_running_loop()
+        # One reader for all: asyncio's own bookkeeping would cost more than a trivial task's spawn.
+        self._exits = select.epoll()
+        self._loop.add_reader(self._exits.fileno(), self._on_exits)
+        self._bell = os.open(directory.bell, os.O_RDWR | os.O_NONBLOCK)
+        self._loop.add_reader(self._bell, self._on_bell)
+
+    def tree(self, permit: Permit) -> Tree:
+        if permit.id not in self.trees:
+            self.trees[permit.id] = self._limiter.new_tree(permit)
+        return self.trees[permit.id]
+
+    def watch(self, label: Label, pid: int, pidfd: int, is_child: bool) -> Guardian:
+        guardian = self._watched[pidfd] = Guardian(label, pid, pidfd, is_child)
+        self._exits.register(pidfd, select.EPOLLIN)
+        if label.role is not Role.CLEANER:
+            self.trees[label.attempt].guardians.append(guardian)
+        return guardian
+
+    def adopt(self, permits: Mapping[AttemptId, Permit]) -> list[Label]:
+        """Takes over an earlier agent's processes. Returns the labels of all that ever began."""
+        begun = []
+        for label in self.records.labels():
+            pid = self._began_as(label)
+            if not pid or label.role is Role.CLEANER:
+                self.records.remove(label)
+                continue
+            permit = permits.get(label.attempt)
+            if label.attempt not in self.trees:
+                self.trees[label.attempt] = self._limiter.old_tree(
+                    label.attempt, permit, label.cell
+                )
+            with suppress(ProcessLookupError, psutil.Error):
+                self._adopt_if_alive(label, pid, permit)
+            begun.append(label)
+        return begun
+
+    def catch_up(self, begun: list[Label]) -> None:
+        """Reports what ended while no agent was running."""
+        alive = {guardian.label for guardian in self._watched.values()}
+        for label in begun:
+            if label not in alive:
+                self._account(self.trees[label.attempt], label, reported=False)
+        self._report_lingering()
+
+    def deliver(self, attempt: AttemptId, number: int) -> None:
+        tree = self.trees.get(attempt)
+        if not tree or not 0 < number < Request.CONTINUE - 1:
+            return
+        if tree.awaited:
+            tree.early_signals.append(number)
+        for guardian in tree.guardians:
+            if number in (signal.SIGSTOP, signal.SIGCONT):
+                self.records.wish_stopped(guardian.label, number == signal.SIGSTOP)
+                guardian.send(Request.STOP if number == signal.SIGSTOP else Request.CONTINUE)
+            elif guardian.label.role in STEP_ROLES and not guardian.reported:
+                guardian.send(number)
+
+    def kill(self, attempt: AttemptId) -> None:
+        tree = self.trees.get(attempt)
+        if not tree:
+            self._emit(Emptied(attempt))
+            return
+        tree.killed_at = time.monotonic()
+        if run := tree.awaited:
+            tree.awaited = None
+            self._emit(ProgramEnded(attempt, run.step, KILLED))
+        for guardian in tree.guardians:
+            guardian.send(Request.KILL)
+            guardian.send(signal.SIGCONT)
+        self._finish_kill(tree)
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        for tree in self.trees.values():
+            if tree.killed_at is not None and now > tree.killed_at + FORCE_SECONDS:
+                kill_all(tree.members())
+                overdue = now > tree.killed_at + LAST_RESORT_SECONDS
+                for guardian in tree.guardians:
+                    guardian.send(signal.SIGKILL if overdue else signal.SIGCONT)
+        for event in self._limiter.sample(list(self.trees.values())):
+            self._emit(event)
+
+    def discard_spent(self) -> None:
+        """Call once the journal holds what their records said."""
+        while self._spent:
+            self.records.remove(self._spent.pop())
+
+    def _began_as(self, label: Label) -> int:
+        """The pid, or 0. A process that was spawned a moment ago has yet to write it."""
+        if label.pid:
+            return label.pid
+        while self.records.is_held(label) and not self.records.read(label).pid:
+            time.sleep(0.001)
+        return self.records.read(label).pid
+
+    def _adopt_if_alive(self, label: Label, pid: int, permit: Permit | None) -> None:
+        # An attached warden's user can keep the lock elsewhere until the pid is someone else's.
+        if label.pid and permit and psutil.Process(pid).uids().real != permit.owner.uid:
+            return
+        pidfd = os.pidfd_open(pid)
+        if self.records.is_held(label):
+            self.watch(label, pid, pidfd, is_child=False)
+        else:
+            os.close(pidfd)
+
+    def _on_exits(self) -> None:
+        for pidfd, _ in self._exits.poll(0):
+            guardian = self._watched.pop(pidfd)
+            self._exits.unregister(pidfd)
+            os.close(pidfd)
+            if guardian.is_child:
+                os.waitpid(guardian.pid, 0)
+            if guardian.label.role is Role.CLEANER:
+                self.records.remove(guardian.label)
+                continue
+            tree = self.trees[guardian.label.attempt]
+            tree.guardians.remove(guardian)
+            self._account(tree, guardian.label, guardian.reported)
+            self._finish_kill(tree)
+
+    def _on_bell(self) -> None:
+        os.read(self._bell, 4096)
+        self._report_lingering()
+
+    def _report_lingering(self) -> None:
+        for guardian in self._watched.values():
+            label = guardian.label
+            if label.role is Role.WARDEN and not guardian.reported:
+                report = self.records.read(label)
+                if report.ending and not report.emptied:
+                    guardian.reported = True
+                    self._report_step(self.trees[label.attempt], label, report)
+
+    def _account(self, tree: Tree, label: Label, reported: bool) -> None:
+        report = self.records.read(label)
+        self._spent.append(label)
+        tree.has_strays |= not report.emptied
+        if overdraft := self._limiter.overdraft(tree, report.usage):
+            self._emit(overdraft)
+        if label.role is Role.KEEPER:
+            self._emit(KeeperEnded(label.attempt, report.usage))
+        elif not reported:
+            self._report_step(tree, label, report)
+
+    def _report_step(self, tree: Tree, label: Label, report: Report) -> None:
+        ending = report.ending or KILLED
+        if not report.ending and tree.killed_at is None:
+            fault = Fault.DETACHED if label.role is Role.ATTACHED else Fault.LOST
+            ending = Ending(0, KILLED.signal, fault, "its warden was killed, or its host went down")
+        self._emit(
+            ProgramEnded(
+                label.attempt,
+                label.number,
+                ending,
+                report.usage,
+                exports=report.exports,
+                scratch_removed=report.scratch_removed,
+            )
+        )
+
+    def _finish_kill(self, tree: Tree) -> None:
+        if tree.killed_at is None or tree.guardians or self.trees.get(tree.attempt) is not tree:
+            return
+        if tree.has_strays and self._hunt(tree):
+            patient = time.monotonic() > tree.killed_at + FORCE_SECONDS
+            self._loop.call_later(1 if patient else HUNT_SECONDS, self._finish_kill, tree)
+            return
+        del self.trees[tree.attempt]
+        self._limiter.retire(tree)
+        self._emit(Emptied(tree.attempt))
+
+    def _hunt(self, tree: Tree) -> bool:
+        """Kills what a dead guardian left behind, and returns whether there was any."""
+        if tree.cell:
+            tree.cell.kill_at_once()
+            return kill_all(tree.cell.pids())
+        found = list(census.marked(tree.attempt, str(self._directory.path)))
+        orphans = list(census.orphans({guardian.pid for guardian in self._watched.values()}))
+        found += orphans
+        return kill_all(found + census.descendants(found)) or bool(orphans)
