@@ -1,0 +1,1 @@
+"""What moves, where to, and its streams."""

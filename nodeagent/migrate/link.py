@@ -1,0 +1,123 @@
+"""One TLS connection between a node and the hub, which carries the frames of all their circuits."""
+
+import asyncio
+import struct
+import time
+from collections.abc import Callable
+from typing import cast
+
+import msgspec
+
+from nodeagent.migrate.frames import Kind, Payload
+
+_HEADER = struct.Struct("<IBQ")
+_KINDS = {kind.value: kind for kind in Kind}
+_STRANGER_BYTES = 1 << 10
+_BUFFER_BYTES = 1 << 20
+_CONGESTED_BYTES = 1 << 20
+SILENT_PINGS = 5
+
+
+def ping_interval(lease: float) -> float:
+    return min(lease / 10, 1)
+
+
+class Link(asyncio.BufferedProtocol):
+    """Its owner sets `on_frame`, whose payload is valid only during the call, and `on_lost`."""
+
+    def __init__(
+        self,
+        on_frame: Callable[["Link", Kind, int, memoryview], None],
+        on_lost: Callable[["Link"], None],
+    ) -> None:
+        self.node = ""
+        self.heard = time.monotonic()
+        self._on_frame = on_frame
+        self._on_lost = on_lost
+        self._transport: asyncio.Transport | None = None
+        self._buffer = memoryview(bytearray(_STRANGER_BYTES))
+        self._filled = 0
+        self._outgoing = bytearray()
+        self._congested = False
+        self._held: list[Callable[[], None]] = []
+
+    def trust(self, node: str) -> None:
+        """Names the far end, and from now on accepts frames of any size from it."""
+        self.node = node
+
+    def send(self, kind: Kind, circuit: int, payload: Payload = b"") -> None:
+        if not self._outgoing:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._outgoing += _HEADER.pack(len(payload), kind, circuit)
+        self._outgoing += payload
+
+    def hold(self, circuit: int, resume: Callable[[], None]) -> bool:
+        if self._congested:
+            self._held.append(resume)
+        return self._congested
+
+    def backlog(self) -> int:
+        return self._transport.get_write_buffer_size() if self._transport else 0
+
+    def ping(self, interval: float) -> None:
+        """Drops a silent link: a new one is up sooner than TCP's next retransmission."""
+        if time.monotonic() - self.heard > SILENT_PINGS * interval:
+            self.drop()
+        elif self.node:
+            self.send(Kind.PING, 0)
+
+    def drop(self) -> None:
+        if transport := self._transport:
+            self._transport = None
+            transport.abort()
+            self._on_lost(self)
+            self.resume_writing()
+
+    def _flush(self) -> None:
+        outgoing, self._outgoing = self._outgoing, bytearray()
+        if self._transport:
+            self._transport.write(outgoing)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_CONGESTED_BYTES)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drop()
+
+    def pause_writing(self) -> None:
+        self._congested = True
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        held, self._held = self._held, []
+        for resume in held:
+            resume()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        if self.node and len(self._buffer) < _BUFFER_BYTES:
+            larger = memoryview(bytearray(_BUFFER_BYTES))
+            larger[: self._filled] = self._buffer[: self._filled]
+            self._buffer = larger
+        return self._buffer[self._filled :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.heard = time.monotonic()
+        buffer, start, filled = self._buffer, 0, self._filled + nbytes
+        while self._transport and filled - start >= _HEADER.size:
+            length, kind, circuit = _HEADER.unpack_from(buffer, start)
+            limit = _BUFFER_BYTES if self.node else _STRANGER_BYTES
+            if kind not in _KINDS or _HEADER.size + length > limit:
+                self.drop()
+                break
+            end = start + _HEADER.size + length
+            if end > filled:
+                break
+            try:
+                self._on_frame(self, _KINDS[kind], circuit, buffer[end - length : end])
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                self.drop()
+            start = end
+        self._filled = filled - start if self._transport else 0
+        if start:
+            buffer[: self._filled] = buffer[start : start + self._filled]

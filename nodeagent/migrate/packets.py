@@ -1,0 +1,47 @@
+"""The few packets that an agent itself exchanges with a ghost or a keeper (lib/channel.h).
+
+Each is a letter and then fields that end in a NUL.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from nodeagent.migrate.frames import Placement, Request
+from nodeagent.protocol.attempt import AttemptId
+
+SOCKET = "streams.sock"
+MAX_PACKET = 132 << 10
+ENDED = b"E"
+GONE = b"G"
+STOPPED = b"S"
+
+_GREETING = re.compile(
+    rb"O(\d{1,18})\.(\d{1,18})\.(\d{1,18})\0([0-9a-f]{16})\0([^\0]{0,255})\0([01])\0"
+)
+
+
+def parse_greeting(packet: bytes, uid: int) -> Request | None:
+    match = _GREETING.fullmatch(packet)
+    if not match:
+        return None
+    job, task, number, ghost, node, fresh = match.groups()
+    attempt = AttemptId(int(job), int(task), int(number))
+    return Request(attempt, uid, ghost.decode(), node.decode(errors="replace"), fresh == b"1")
+
+
+def placed(placement: Placement) -> bytes:
+    return _packet(b"P", placement.node, placement.slot, placement.patience)
+
+
+def in_place(placement: Placement, cpus: Iterable[int], variables: Mapping[bytes, bytes]) -> bytes:
+    head = _packet(b"H", placement.node, placement.slot, " ".join(map(str, cpus)))
+    return head + b"".join(b"%s=%s\0" % entry for entry in variables.items())
+
+
+def refusal(line: str, patience: float = 0) -> bytes:
+    """The ghost tries again until it has waited for `patience`, and then fails with the line."""
+    return _packet(b"R", patience, line)
+
+
+def _packet(letter: bytes, *fields: object) -> bytes:
+    return letter + "".join(f"{field}\0" for field in fields).encode(errors="replace")
