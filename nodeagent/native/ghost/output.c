@@ -1,0 +1,64 @@
+/* A pipe, a socket or an appended file that the program writes. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "errand.h"
+#include "stream.h"
+#include "waiting.h"
+
+bool output_lost;
+
+void output_open(struct stream *stream, int fd) {
+    struct stat status;
+    struct sink *sink = &stream->sink;
+    sink->fd = fd;
+    if (fstat(fd, &status) < 0 || S_ISREG(status.st_mode))
+        return;
+    if (S_ISSOCK(status.st_mode)) {
+        sink->style = SINK_SOCKET;
+        return;
+    }
+    /* O_NONBLOCK on the user's descriptor would reach every process that shares it. */
+    int own = open(proc_fd_path(fd), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    sink->fd = own < 0 ? fd : own;
+    sink->style = own < 0 ? SINK_BLOCKING : SINK_PIPE;
+}
+
+void output_fail(struct stream *stream, int error) {
+    if (error != EPIPE && error != ECONNRESET) {
+        errand_complain("write error on descriptor %d: %s", *stream->numbers, strerror(error));
+        output_lost = true;
+    }
+    channel_tell(MESSAGE_CLOSED, stream->index, 0);
+    stream_close(stream);
+}
+
+static void pump(struct stream *stream) {
+    struct sink *sink = &stream->sink;
+    int error = stream->events & (POLLERR | POLLHUP) ? EPIPE : sink_write(sink);
+    if (error)
+        return output_fail(stream, error);
+    if (stream->at_eof && sink->start == sink->end)
+        return stream_close(stream);
+    if (sink->written - stream->credited >= STREAM_WINDOW / 4) {
+        channel_tell(MESSAGE_TAKEN, stream->index, sink->written - stream->credited);
+        if (sink->style == SINK_PIPE && stream->credited < BUSY_STREAM &&
+            sink->written >= BUSY_STREAM && fcntl(sink->fd, F_GETPIPE_SZ) < BUSY_PIPE)
+            fcntl(sink->fd, F_SETPIPE_SZ, BUSY_PIPE);
+        stream->credited = sink->written;
+    }
+    wait_for(sink->fd, sink_ready(sink) ? POLLOUT : 0, &stream->events);
+}
+
+static void on_message(struct stream *stream, const struct message *message) {
+    if (message->type == MESSAGE_DATA)
+        sink_add(&stream->sink, message->data, message->length, message->value);
+    if (message->type == MESSAGE_EOF) {
+        stream->at_eof = true;
+        stream->sink.cut = false;
+    }
+}
+
+const struct stream_class OUTPUT_CLASS = {pump, on_message};

@@ -1,0 +1,164 @@
+#include "relay.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "circuit.h"
+#include "errand.h"
+#include "stream.h"
+#include "trace.h"
+#include "waiting.h"
+
+/* `timeout` signals its child and then its group. A local program sees the two as one. */
+enum { SIGNALS_MERGE_MICROSECONDS = 5000 };
+
+static const struct stream_class *const CLASSES[STREAM_KINDS] = {
+    [STREAM_INPUT] = &INPUT_CLASS,
+    [STREAM_OUTPUT] = &OUTPUT_CLASS,
+    [STREAM_FILE] = &FILE_CLASS,
+    [STREAM_TERMINAL] = &TERMINAL_CLASS,
+};
+
+static int signals;
+static sigset_t caught;
+static int64_t continues;
+static struct ending ending;
+static bool lingering, emptied;
+
+/* The stop signals are left to stop the ghost. Its agent sees that, and tells the keeper. */
+static void catch_signals(void) {
+    sigfillset(&caught);
+    sigdelset(&caught, SIGTSTP);
+    sigdelset(&caught, SIGTTIN);
+    sigdelset(&caught, SIGTTOU);
+    signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signals < 0)
+        errand_stay("its ghost cannot watch for signals; raise `ulimit -n`", STATUS_LOST);
+    sigprocmask(SIG_BLOCK, &caught, NULL);
+}
+
+/* The program has ended, but here it would still be waiting to write, and open to signals. */
+static void suffer(int signal) {
+    bool harmless = signal == SIGCHLD || signal == SIGCONT || signal == SIGURG || signal == SIGWINCH;
+    if (!harmless && !((errand.context.ignored | errand.context.blocked) & signal_bit(signal))) {
+        ending.wait_status = signal;
+        errand_end(&ending);
+    }
+}
+
+static void forward_signals(void) {
+    for (struct signalfd_siginfo info; read(signals, &info, sizeof info) == sizeof info;) {
+        int signal = info.ssi_signo;
+        bool own = (signal == SIGPIPE && (pid_t)info.ssi_pid == getpid()) ||
+                   (signal == SIGCHLD && info.ssi_code > 0);
+        if (own)
+            continue;
+        if (errand.ended && !lingering)
+            suffer(signal);
+        if (signal == SIGWINCH)
+            terminal_resize();
+        continues += signal == SIGCONT;
+        sigaddset(&errand.forwarded, signal);
+        bool from_terminal = info.ssi_code == SI_KERNEL && signal != SIGALRM && signal != SIGXCPU;
+        channel_tell(from_terminal ? MESSAGE_GROUP_SIGNAL : MESSAGE_SIGNAL, 0, signal);
+    }
+}
+
+static void mark_output_due(void) {
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
+        stream->sink.cut = false;
+        stream->due = stream->sink.written + sink_ready(&stream->sink);
+    }
+}
+
+static bool output_complete(void) {
+    for (const struct stream *stream = streams; stream < streams + stream_count; stream++)
+        if (!stream->closed && stream->sink.written < stream->due)
+            return false;
+    return true;
+}
+
+static void pass_to_stream(const struct message *message) {
+    if (message->stream >= stream_count)
+        return;
+    struct stream *stream = &streams[message->stream];
+    if (!stream->closed && CLASSES[stream->descriptor.kind])
+        CLASSES[stream->descriptor.kind]->on_message(stream, message);
+}
+
+static void on_message(const struct message *message) {
+    static char reason[2 * PATH_MAX];
+    switch (message->type) {
+    case MESSAGE_REFUSED:
+        snprintf(reason, sizeof reason, "%.*s", (int)message->length, message->data);
+        errand_stay(reason, message->value);
+    case MESSAGE_STARTED:
+        trace_moved(errand.trace, errand.node, errand.slot);
+        break;
+    case MESSAGE_SIGNAL:
+        kill(getppid(), message->value);
+        break;
+    case MESSAGE_STOPPED:
+        forward_signals();
+        if (message->value == continues)
+            raise(SIGSTOP);
+        break;
+    case MESSAGE_ENDED:
+        memcpy(&ending, message->data, message->length == sizeof ending ? sizeof ending : 0);
+        errand.ended = true;
+        emptied = !ending.descendants;
+        mark_output_due();
+        break;
+    case MESSAGE_EMPTIED:
+        emptied = true;
+        mark_output_due();
+        break;
+    default:
+        pass_to_stream(message);
+    }
+}
+
+/* The parent learns of the program's end, and a child serves the descendants that outlive it. */
+static void finish(void) {
+    if (lingering)
+        _exit(0);
+    if (!emptied) {
+        channel_notify(LETTER_ENDED);
+        lingering = fork() == 0;
+    }
+    if (lingering) {
+        errand.trace = "";
+        errand.before_end = NULL;
+        return;
+    }
+    bool unaware = ending.wait_status == 0 || ending.wait_status == SIGPIPE;
+    if (output_lost && unaware)
+        ending.wait_status = W_EXITCODE(1, 0);
+    errand_end(&ending);
+}
+
+void relay(void) {
+    static const struct listener listener = {on_message, circuit_on_notice};
+    catch_signals();
+    for (short signalled = 0;;) {
+        for (struct stream *stream = streams; stream < streams + stream_count; stream++)
+            if (!stream->closed && CLASSES[stream->descriptor.kind])
+                CLASSES[stream->descriptor.kind]->pump(stream);
+        if (errand.ended && (emptied || !lingering) && output_complete())
+            finish();
+        if (!channel_attached() && !emptied)
+            circuit_open();
+        channel_flush();
+        wait_for(signals, POLLIN, &signalled);
+        wait_now();
+        if (signalled) {
+            usleep(SIGNALS_MERGE_MICROSECONDS);
+            forward_signals();
+        }
+        channel_receive(&listener);
+    }
+}

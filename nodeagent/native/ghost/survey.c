@@ -1,0 +1,180 @@
+/* Decides how each inherited descriptor is carried. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "errand.h"
+#include "stream.h"
+
+enum { MEMORY_DEVICES = 1, UNFIT = STREAM_KINDS };
+
+struct stream *streams;
+size_t stream_count;
+
+static bool is_stream_socket(int fd) {
+    int type = 0;
+    getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
+    return type == SOCK_STREAM;
+}
+
+static int kind_of(int fd, const struct stat *status, int flags) {
+    int access = flags & O_ACCMODE, pty;
+    /* What is open both ways has a direction only by custom. */
+    int by_custom = fd == 0 ? STREAM_INPUT : fd <= 2 ? STREAM_OUTPUT : UNFIT;
+    if (errand.context.interactive && fd <= 2)
+        return STREAM_TERMINAL;
+    switch (status->st_mode & S_IFMT) {
+    case S_IFCHR:
+        if (major(status->st_rdev) == MEMORY_DEVICES)
+            return STREAM_DEVICE;
+        return isatty(fd) && ioctl(fd, TIOCGPTN, &pty) < 0 ? STREAM_TERMINAL : UNFIT;
+    case S_IFIFO:
+        return access == O_RDONLY ? STREAM_INPUT : access == O_WRONLY ? STREAM_OUTPUT : by_custom;
+    case S_IFSOCK:
+        return is_stream_socket(fd) ? by_custom : UNFIT;
+    case S_IFREG:
+        if (!(flags & O_APPEND) || access == O_RDONLY)
+            return STREAM_FILE;
+        return access == O_WRONLY || by_custom == STREAM_OUTPUT ? STREAM_OUTPUT : UNFIT;
+    case S_IFDIR:
+        return STREAM_FILE;
+    }
+    return UNFIT;
+}
+
+static unsigned terminal_number(int fd) {
+    unsigned number = 0;
+    ioctl(fd, TIOCGDEV, &number);
+    return number;
+}
+
+/* One stream for all that lead to one place keeps `2>&1` in order. */
+static bool belongs(int fd, const struct descriptor *new, const struct stream *stream) {
+    const struct descriptor *old = &stream->descriptor;
+    if (old->kind != new->kind)
+        return false;
+    if (new->kind == STREAM_TERMINAL)
+        return errand.context.interactive || terminal_number(fd) == terminal_number(*stream->numbers);
+    if (old->identity.inode != new->identity.inode || old->identity.device != new->identity.device)
+        return false;
+    if (new->kind == STREAM_INPUT || new->kind == STREAM_OUTPUT)
+        return true;
+    return old->flags == new->flags && same_description(getpid(), *stream->numbers, fd) != 0;
+}
+
+static bool has_terminal(void) {
+    for (size_t i = 0; i < stream_count; i++)
+        if (streams[i].descriptor.kind == STREAM_TERMINAL)
+            return true;
+    return false;
+}
+
+static bool add(int fd) {
+    struct stat status;
+    int flags = fcntl(fd, F_GETFL);
+    if (fstat(fd, &status) < 0)
+        return false;
+    struct descriptor descriptor = {.kind = kind_of(fd, &status, flags), .flags = flags};
+    if (descriptor.kind == UNFIT)
+        return false;
+    descriptor.identity = identity_of(proc_fd_path(fd), &status);
+    size_t index = 0;
+    while (index < stream_count && !belongs(fd, &descriptor, &streams[index]))
+        index++;
+    if (index == stream_count) {
+        if (index == STREAMS_MAX || (descriptor.kind == STREAM_TERMINAL && has_terminal()))
+            return false;
+        streams = reallocate(streams, ++stream_count * sizeof *streams);
+        streams[index] = (struct stream){.index = index, .descriptor = descriptor, .sink.fd = -1};
+    }
+    struct stream *stream = &streams[index];
+    stream->numbers = reallocate(stream->numbers, (stream->count + 1) * sizeof fd);
+    stream->numbers[stream->count++] = fd;
+    return true;
+}
+
+static void describe_file(struct stream *stream) {
+    struct descriptor *file = &stream->descriptor;
+    int fd = *stream->numbers, access = file->flags & O_ACCMODE;
+    /* The size was read first, so that other writers cannot make it seem past the offset. */
+    file->offset = lseek(fd, 0, SEEK_CUR);
+    bool log = (fd == 1 || fd == 2) && (int64_t)file->identity.size <= file->offset;
+    file->read_back = access == O_RDONLY || (access == O_RDWR && !log);
+    if (access != O_RDONLY) {
+        file->alone = file->identity.links && sole_writer(fd);
+        close(dup(fd)); /* NFS sends what has been written whenever a descriptor is closed. */
+        output_open(stream, fd);
+    }
+}
+
+static void describe(struct stream *stream) {
+    struct descriptor *descriptor = &stream->descriptor;
+    int fd = *stream->numbers;
+    if (descriptor->kind == STREAM_FILE)
+        describe_file(stream);
+    if (descriptor->kind == STREAM_TERMINAL)
+        terminal_describe(stream);
+    if (descriptor->kind == STREAM_OUTPUT) {
+        struct pollfd output = {.fd = fd};
+        descriptor->broken = poll(&output, 1, 0) > 0;
+        output_open(stream, fd);
+    }
+    char *path = channel_scratch + sizeof *descriptor;
+    ssize_t length = readlink(proc_fd_path(fd), path, PATH_MAX);
+    length = length < 0 ? 0 : length;
+    path[length] = 0;
+    memcpy(channel_scratch, descriptor, sizeof *descriptor);
+    channel_send(MESSAGE_DESCRIPTOR, 0, 0, channel_scratch, sizeof *descriptor + length + 1);
+    for (size_t i = 0; i < stream->count; i++)
+        channel_tell(MESSAGE_NUMBER, stream->index, stream->numbers[i]);
+}
+
+static const char *cannot_carry(int fd) {
+    static char reason[PATH_MAX + 64];
+    char target[PATH_MAX] = "";
+    ssize_t length = readlink(proc_fd_path(fd), target, sizeof target - 1);
+    target[length < 0 ? 0 : length] = 0;
+    snprintf(reason, sizeof reason, "its descriptor %d (%s) cannot be carried to a node", fd, target);
+    return reason;
+}
+
+const char *streams_survey(void) {
+    DIR *listing = opendir("/proc/self/fd");
+    if (!listing)
+        return "its descriptors cannot be listed in /proc";
+    for (struct dirent *entry; (entry = readdir(listing));) {
+        int fd = atoi(entry->d_name);
+        bool inherited = entry->d_name[0] != '.' && fcntl(fd, F_GETFD) == 0;
+        if (inherited && !add(fd) && (fd <= 2 || !errand.context.by_hand))
+            return cannot_carry(fd);
+    }
+    closedir(listing);
+    /* The ghost needs up to one descriptor of its own for each stream, and a few more. */
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    if (files.rlim_cur < 2 * stream_count + 12)
+        return "`ulimit -n` leaves its ghost too few descriptors";
+    for (size_t i = 0; i < stream_count; i++)
+        describe(&streams[i]);
+    return NULL;
+}
+
+void stream_close(struct stream *stream) {
+    bool own_sink = stream->sink.fd >= 0;
+    for (size_t i = 0; i < stream->count; i++) {
+        own_sink &= stream->sink.fd != stream->numbers[i];
+        close(stream->numbers[i]);
+    }
+    if (own_sink)
+        close(stream->sink.fd);
+    sink_clear(&stream->sink);
+    stream->closed = true;
+}

@@ -1,0 +1,118 @@
+/* The user's terminal, for which the program has a pseudo-terminal on its node.
+
+   A terminal cannot be peeked at, so the ghost reads nothing until the program has tried to. The
+   real terminal does the editing, in the modes that the program sets. With --terminal it is raw,
+   and the node's does the editing. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "errand.h"
+#include "stream.h"
+#include "waiting.h"
+
+static struct stream *terminal;
+static int keyboard = -1;
+static short keyboard_events;
+static bool announced, made_raw;
+
+static void restore_modes(void) {
+    if (made_raw)
+        tcsetattr(keyboard, TCSADRAIN, &terminal->descriptor.modes);
+}
+
+void terminal_describe(struct stream *stream) {
+    struct descriptor *descriptor = &stream->descriptor;
+    struct winsize size = {0};
+    int screen = -1;
+    terminal = stream;
+    for (size_t i = stream->count; i--;) {
+        int fd = stream->numbers[i], access = fcntl(fd, F_GETFL) & O_ACCMODE;
+        keyboard = access != O_WRONLY ? fd : keyboard;
+        screen = access != O_RDONLY && (fd > 0 || screen < 0) ? fd : screen;
+    }
+    if (errand.context.interactive && keyboard != STDIN_FILENO)
+        keyboard = -1;
+    /* Zeroed modes tell the keeper that there is no real terminal to copy. */
+    tcgetattr(*stream->numbers, &descriptor->modes);
+    ioctl(*stream->numbers, TIOCGWINSZ, &size);
+    descriptor->rows = size.ws_row;
+    descriptor->columns = size.ws_col;
+    output_open(stream, screen < 0 ? *stream->numbers : screen);
+    errand.before_end = restore_modes;
+}
+
+void terminal_resize(void) {
+    struct winsize size;
+    if (terminal && !terminal->closed && ioctl(*terminal->numbers, TIOCGWINSZ, &size) == 0)
+        channel_send(MESSAGE_RESIZE, terminal->index, 0, &size, sizeof size);
+}
+
+static void read_keyboard(struct stream *stream) {
+    ssize_t length = read(keyboard, channel_scratch, CHUNK);
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    channel_send(length > 0 ? MESSAGE_DATA : MESSAGE_EOF, stream->index, 0, channel_scratch,
+                 length > 0 ? length : 0);
+    stream->sent += length > 0 ? length : 0;
+    /* After Ctrl-D a terminal can be read again. */
+    if (length < 0 || (!length && (keyboard_events & POLLHUP || !isatty(keyboard))))
+        keyboard = -1;
+}
+
+static void pump(struct stream *stream) {
+    if (keyboard_events && stream->sending) {
+        read_keyboard(stream);
+    } else if (keyboard_events) {
+        channel_tell(MESSAGE_TYPED, stream->index, 0);
+        announced = true;
+    }
+    keyboard_events = 0;
+    OUTPUT_CLASS.pump(stream);
+    bool listens = stream->sending ? stream->sent - stream->taken < STREAM_WINDOW : !announced;
+    if (keyboard >= 0 && listens && !stream->closed && !errand.ended)
+        wait_for(keyboard, POLLIN, &keyboard_events);
+}
+
+static void make_raw(void) {
+    struct termios modes;
+    if (tcgetattr(keyboard, &modes) == 0) {
+        cfmakeraw(&modes);
+        made_raw = tcsetattr(keyboard, TCSADRAIN, &modes) == 0;
+    }
+}
+
+static void copy_modes(const struct stream *stream, const struct message *message) {
+    struct termios modes, wanted;
+    if (message->length != sizeof wanted || tcgetattr(*stream->numbers, &modes) < 0)
+        return;
+    memcpy(&wanted, message->data, sizeof wanted);
+    modes.c_iflag = wanted.c_iflag;
+    modes.c_lflag = wanted.c_lflag & ~EXTPROC;
+    memcpy(modes.c_cc, wanted.c_cc, sizeof modes.c_cc);
+    tcsetattr(*stream->numbers, TCSANOW, &modes);
+}
+
+static void on_message(struct stream *stream, const struct message *message) {
+    switch (message->type) {
+    case MESSAGE_WANTED:
+        stream->sending = true;
+        keyboard_events = 0; /* Another process may have read since the wait. */
+        if (errand.context.interactive)
+            make_raw();
+        break;
+    case MESSAGE_TAKEN:
+        stream->taken += message->value;
+        break;
+    case MESSAGE_MODES:
+        copy_modes(stream, message);
+        break;
+    default:
+        OUTPUT_CLASS.on_message(stream, message);
+    }
+}
+
+const struct stream_class TERMINAL_CLASS = {pump, on_message};

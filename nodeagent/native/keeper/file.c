@@ -1,0 +1,47 @@
+/* A file, a directory or a device that the keeper opens by its name. Only the offset goes back. */
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "sight.h"
+#include "stream.h"
+
+enum { KEPT_FLAGS = O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECT | O_PATH };
+
+static bool open_same(struct stream *stream) {
+    const struct descriptor *file = &stream->descriptor;
+    struct stat status;
+    if (stat(stream->path, &status) < 0)
+        return false;
+    if (file->kind != STREAM_DEVICE && !sight_same(stream->path, &status, &file->identity)) {
+        errno = ENOENT;
+        return false;
+    }
+    stream->ours = open(stream->path, (file->flags & KEPT_FLAGS) | O_NOCTTY | O_CLOEXEC);
+    if (stream->ours < 0)
+        return false;
+    lseek(stream->ours, file->offset, SEEK_SET);
+    stream->theirs = fcntl(stream->ours, F_DUPFD_CLOEXEC, 0);
+    return true;
+}
+
+static bool open_file(struct stream *stream) {
+    const struct descriptor *file = &stream->descriptor;
+    if (!S_ISREG(file->identity.mode))
+        return open_same(stream);
+    if (((file->flags & O_ACCMODE) == O_RDONLY || file->alone) && open_same(stream))
+        return true;
+    stream->class = &REPLICA_CLASS;
+    return REPLICA_CLASS.open(stream);
+}
+
+static bool settle(struct stream *stream, bool first) {
+    off_t offset = first ? lseek(stream->ours, 0, SEEK_CUR) : -1;
+    if (offset >= 0 && offset != stream->descriptor.offset) {
+        channel_tell(MESSAGE_SEEK, stream->index, offset);
+        stream->descriptor.offset = offset;
+    }
+    return true;
+}
+
+const struct stream_class FILE_CLASS = {open_file, NULL, NULL, settle};

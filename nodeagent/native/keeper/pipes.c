@@ -1,0 +1,125 @@
+/* The pipes through which the program reads and writes what the ghost has as pipes or sockets. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "stream.h"
+#include "waiting.h"
+
+enum { READ_END, WRITE_END };
+static const double REPORT_SECONDS = 0.01;
+
+static bool open_pipe(struct stream *stream, int their_end, int our_flags) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return false;
+    stream->theirs = ends[their_end];
+    stream->ours = stream->sink.fd = ends[!their_end];
+    fcntl(stream->theirs, F_SETFL, stream->descriptor.flags & (O_NONBLOCK | O_APPEND));
+    fcntl(stream->ours, F_SETFL, O_NONBLOCK | our_flags);
+    return true;
+}
+
+static int unread(const struct stream *stream) {
+    int count = 0;
+    ioctl(stream->ours, FIONREAD, &count);
+    return count;
+}
+
+static void enlarge_when_busy(const struct stream *stream, int64_t before, int64_t after) {
+    if (before < BUSY_STREAM && after >= BUSY_STREAM)
+        fcntl(stream->ours, F_SETPIPE_SZ, BUSY_PIPE);
+}
+
+/* Each read by the program sends a SIGIO, which wakes the keeper to count what is left. */
+static bool open_input(struct stream *stream) {
+    return open_pipe(stream, READ_END, O_ASYNC) && fcntl(stream->ours, F_SETOWN, getpid()) == 0;
+}
+
+static void report(struct stream *stream, int64_t consumed) {
+    if (consumed > stream->reported) {
+        channel_tell(MESSAGE_TAKEN, stream->index, consumed - stream->reported);
+        enlarge_when_busy(stream, stream->reported, consumed);
+        stream->reported = consumed;
+    }
+    stream->report_by = 0;
+}
+
+static void pump_input(struct stream *stream) {
+    struct sink *sink = &stream->sink;
+    bool abandoned = stream->events & POLLERR || sink_write(sink);
+    int64_t consumed = sink->written - (sink->written > stream->reported ? unread(stream) : 0);
+    bool drained = consumed == sink->written && !sink_ready(sink);
+    if (abandoned || drained || consumed - stream->reported >= CHUNK) {
+        report(stream, consumed);
+    } else if (consumed > stream->reported) {
+        double now = monotonic_seconds();
+        stream->report_by = stream->report_by ? stream->report_by : now + REPORT_SECONDS;
+        wait_at_most(stream->report_by - now);
+        if (now >= stream->report_by)
+            report(stream, consumed);
+    }
+    /* The EOF waits until all is read: without our end there would be nothing to count with. */
+    if (abandoned || (drained && stream->at_eof)) {
+        channel_tell(MESSAGE_CLOSED, stream->index, 0);
+        return stream_close(stream);
+    }
+    wait_for(stream->ours, sink_ready(sink) ? POLLOUT : 0, &stream->events);
+}
+
+static void on_input_message(struct stream *stream, const struct message *message) {
+    if (message->type == MESSAGE_DATA)
+        sink_add(&stream->sink, message->data, message->length, false);
+    stream->at_eof |= message->type == MESSAGE_EOF;
+}
+
+static bool settle_input(struct stream *stream, bool first) {
+    (void)first;
+    report(stream, stream->sink.written - unread(stream));
+    return true;
+}
+
+static bool open_output(struct stream *stream) {
+    if (!open_pipe(stream, WRITE_END, 0))
+        return false;
+    if (stream->descriptor.broken)
+        stream_close(stream);
+    return true;
+}
+
+static void read_output(struct stream *stream) {
+    while (stream_has_credit(stream)) {
+        ssize_t length = read(stream->ours, channel_scratch, CHUNK);
+        if (length == 0) {
+            channel_tell(MESSAGE_EOF, stream->index, 0);
+            stream_close(stream);
+        }
+        if (length <= 0)
+            return;
+        /* A shorter read has emptied the pipe, so it ends where a write did. */
+        bool cut = length == CHUNK && unread(stream);
+        enlarge_when_busy(stream, stream->sent, stream->sent + length);
+        stream_send(stream, MESSAGE_DATA, cut, channel_scratch, length);
+        if (!cut && !(stream->events & POLLHUP))
+            return;
+    }
+}
+
+static void pump_output(struct stream *stream) {
+    if (stream->events)
+        read_output(stream);
+    if (!stream->closed && stream_has_credit(stream))
+        wait_for(stream->ours, POLLIN, &stream->events);
+}
+
+static bool settle_output(struct stream *stream, bool first) {
+    if (first)
+        stream->due = stream->sent + unread(stream);
+    if (stream->sent < stream->due)
+        read_output(stream);
+    return stream->sent >= stream->due;
+}
+
+const struct stream_class INPUT_CLASS = {open_input, pump_input, on_input_message, settle_input};
+const struct stream_class OUTPUT_CLASS = {open_output, pump_output, NULL, settle_output};

@@ -1,0 +1,221 @@
+/* A nameless file on the node that stands for one which the keeper cannot or must not open.
+
+   The program can seek in it, as it could not in a pipe. What it adds at the end is sent as it
+   comes, and the ghost writes that through the shared offset, as one writer among others. What it
+   rewrites is found at its end, by comparing each block with a fingerprint of what was sent. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "launch.h"
+#include "stream.h"
+#include "waiting.h"
+
+enum { BLOCK = 64 << 10, PAGE = 4096, COPY_MAX = 1 << 30 };
+static const double QUICKEST_LOOK = 0.005, SLOWEST_LOOK = 0.1;
+
+struct replica {
+    int fd;            /* The keeper's own description, open both ways. */
+    off_t base, known; /* The ghost has the bytes between these. Before `base` is a hole. */
+    uint64_t *prints;  /* Of each whole block from `base` on. */
+    char *tail;        /* The bytes after the last whole block. */
+    off_t offset;      /* Where the ghost's offset is, as far as this program moved it. */
+    off_t compared, length; /* The progress and the goal of settling. */
+    bool cut;
+    double grew;
+};
+
+static uint64_t fingerprint(const char *block) {
+    uint64_t print = 0, word;
+    for (size_t at = 0; at < BLOCK; at += sizeof word) {
+        memcpy(&word, block + at, sizeof word);
+        print = (print ^ word) * 0x9e3779b97f4a7c15;
+        print ^= print >> 29;
+    }
+    return print;
+}
+
+static void remember(struct replica *replica, const char *bytes, size_t length) {
+    while (length) {
+        size_t index = (replica->known - replica->base) / BLOCK;
+        size_t filled = (replica->known - replica->base) % BLOCK;
+        size_t part = length < BLOCK - filled ? length : BLOCK - filled;
+        memcpy(replica->tail + filled, bytes, part);
+        if (filled + part == BLOCK) {
+            replica->prints = reallocate(replica->prints, (index + 1) * sizeof(uint64_t));
+            replica->prints[index] = fingerprint(replica->tail);
+        }
+        replica->known += part;
+        bytes += part;
+        length -= part;
+    }
+}
+
+static bool is_written(const struct stream *stream) {
+    return (stream->descriptor.flags & O_ACCMODE) != O_RDONLY;
+}
+
+static int nameless_file(void) {
+    int fd = open("/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (fd < 0)
+        fd = open("/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    return fd < 0 ? memfd_create("replica", MFD_CLOEXEC) : fd;
+}
+
+static bool open_replica(struct stream *stream) {
+    const struct descriptor *file = &stream->descriptor;
+    if (file->read_back && file->identity.size > COPY_MAX && !launch.context.by_hand) {
+        launch_refuse("%s cannot see %s, and over 1 GiB is not copied", launch.node, stream->path);
+        return false;
+    }
+    struct replica *replica = stream->replica = reallocate(NULL, sizeof *replica);
+    off_t base = file->read_back ? 0 : file->offset;
+    *replica = (struct replica){.fd = nameless_file(), .base = base, .known = base};
+    replica->offset = file->offset;
+    replica->tail = reallocate(NULL, BLOCK);
+    replica->grew = monotonic_seconds();
+    if (replica->fd < 0 || ftruncate(replica->fd, base) < 0)
+        return false;
+    stream->ours = open(proc_fd_path(replica->fd), (file->flags & O_ACCMODE) | O_CLOEXEC);
+    if (stream->ours < 0)
+        return false;
+    lseek(stream->ours, file->offset, SEEK_SET);
+    stream->theirs = fcntl(stream->ours, F_DUPFD_CLOEXEC, 0);
+    stream->sink.fd = replica->fd;
+    if ((stream->awaited = file->read_back))
+        channel_tell(MESSAGE_WANTED, stream->index, 0);
+    return true;
+}
+
+static void on_message(struct stream *stream, const struct message *message) {
+    stream->awaited &= message->type != MESSAGE_EOF;
+    if (message->type != MESSAGE_DATA || launch.refused)
+        return;
+    sink_add(&stream->sink, message->data, message->length, false);
+    int error = sink_write(&stream->sink);
+    if (error)
+        return launch_refuse("%s cannot copy %s: %s", launch.node, stream->path, strerror(error));
+    if (is_written(stream))
+        remember(stream->replica, message->data, message->length);
+    channel_tell(MESSAGE_TAKEN, stream->index, message->length);
+}
+
+static off_t length_now(const struct replica *replica) {
+    struct stat status;
+    return fstat(replica->fd, &status) == 0 ? status.st_size : replica->known;
+}
+
+static void send_growth(struct stream *stream, off_t length) {
+    struct replica *replica = stream->replica;
+    while (replica->known < length && stream_has_credit(stream)) {
+        off_t left = length - replica->known;
+        ssize_t got = pread(replica->fd, channel_scratch, left < CHUNK ? left : CHUNK, replica->known);
+        if (got <= 0) {
+            replica->length = replica->known;
+            return;
+        }
+        if (stream->descriptor.read_back) {
+            stream_send(stream, MESSAGE_PATCH, replica->known, channel_scratch, got);
+        } else {
+            /* A file grows a page at a time, so a write may be caught halfway. */
+            replica->cut = got < left || length % PAGE == 0;
+            stream_send(stream, MESSAGE_DATA, replica->cut, channel_scratch, got);
+            replica->offset += got;
+        }
+        remember(replica, channel_scratch, got);
+        replica->grew = monotonic_seconds();
+    }
+}
+
+/* It is polled: inotify allows a user few instances, and closing one takes milliseconds. */
+static void pump(struct stream *stream) {
+    struct replica *replica = stream->replica;
+    if (!is_written(stream) || stream->descriptor.read_back || !launch.pid)
+        return;
+    send_growth(stream, length_now(replica));
+    double quiet = monotonic_seconds() - replica->grew;
+    if (!stream_has_credit(stream))
+        return;
+    if (replica->cut && quiet > SLOWEST_LOOK) {
+        channel_tell(MESSAGE_DATA, stream->index, replica->cut = false);
+    }
+    double pause = QUICKEST_LOOK + quiet / 20;
+    wait_at_most(pause < SLOWEST_LOOK ? pause : SLOWEST_LOOK);
+}
+
+/* Nothing tells a written zero from the hole around it, so a block's outer zeros are left out. */
+static void compare_hole(struct stream *stream, off_t end) {
+    struct replica *replica = stream->replica;
+    off_t data = lseek(replica->fd, replica->compared, SEEK_DATA);
+    if (data < 0 || data >= end) {
+        replica->compared = end;
+        return;
+    }
+    ssize_t last = pread(replica->fd, channel_scratch, end - data < BLOCK ? end - data : BLOCK, data);
+    ssize_t first = 0;
+    replica->compared = last > 0 ? data + last : end;
+    while (last > 0 && !channel_scratch[last - 1])
+        last--;
+    while (first < last && !channel_scratch[first])
+        first++;
+    if (first < last)
+        stream_send(stream, MESSAGE_PATCH, data + first, channel_scratch + first, last - first);
+}
+
+static void compare_block(struct stream *stream, off_t end) {
+    struct replica *replica = stream->replica;
+    off_t at = replica->compared;
+    size_t index = (at - replica->base) / BLOCK;
+    ssize_t got = pread(replica->fd, channel_scratch, end - at < BLOCK ? end - at : BLOCK, at);
+    replica->compared = at + BLOCK;
+    if (got <= 0)
+        return;
+    bool changed = true;
+    if (at + BLOCK > replica->known) {
+        changed = memcmp(replica->tail, channel_scratch, got) != 0;
+        memcpy(replica->tail, channel_scratch, got);
+    } else if (got == BLOCK) {
+        uint64_t print = fingerprint(channel_scratch);
+        changed = print != replica->prints[index];
+        replica->prints[index] = print;
+    }
+    if (changed)
+        stream_send(stream, MESSAGE_PATCH, at, channel_scratch, got);
+}
+
+static bool send_changes(struct stream *stream) {
+    struct replica *replica = stream->replica;
+    send_growth(stream, replica->length);
+    while (replica->compared < replica->length && stream_has_credit(stream)) {
+        if (replica->compared >= replica->base)
+            compare_block(stream, replica->length > replica->known ? replica->length : replica->known);
+        else
+            compare_hole(stream, replica->base < replica->length ? replica->base : replica->length);
+    }
+    return replica->known >= replica->length && replica->compared >= replica->length;
+}
+
+static bool settle(struct stream *stream, bool first) {
+    struct replica *replica = stream->replica;
+    if (first && is_written(stream)) {
+        replica->compared = 0;
+        replica->length = length_now(replica);
+        if (replica->length < replica->known)
+            channel_tell(MESSAGE_TRUNCATE, stream->index, replica->length);
+    }
+    if (is_written(stream) && !send_changes(stream))
+        return false;
+    /* A descendant that is still writing has taken the offset to the end, and growth follows it. */
+    off_t offset = lseek(stream->ours, 0, SEEK_CUR);
+    bool follows = is_written(stream) && !stream->descriptor.read_back && offset > replica->known;
+    if (offset >= 0 && offset != replica->offset && !(follows && offset <= length_now(replica))) {
+        channel_tell(MESSAGE_SEEK, stream->index, offset);
+        replica->offset = offset;
+    }
+    return true;
+}
+
+const struct stream_class REPLICA_CLASS = {open_replica, pump, on_message, settle};

@@ -1,0 +1,108 @@
+#include "stream.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "launch.h"
+
+#define EACH(stream) (struct stream *stream = streams; stream < streams + stream_count; stream++)
+
+static const struct stream_class *const CLASSES[STREAM_KINDS] = {
+    [STREAM_DEVICE] = &FILE_CLASS,   [STREAM_INPUT] = &INPUT_CLASS,
+    [STREAM_OUTPUT] = &OUTPUT_CLASS, [STREAM_FILE] = &FILE_CLASS,
+    [STREAM_TERMINAL] = &TERMINAL_CLASS,
+};
+
+struct stream *streams;
+size_t stream_count;
+static bool opened;
+
+static void add(const struct message *message) {
+    struct stream stream = {.index = stream_count, .theirs = -1, .ours = -1, .closed = true};
+    size_t head = sizeof stream.descriptor;
+    if (opened || stream_count == STREAMS_MAX || message->length <= head)
+        return;
+    memcpy(&stream.descriptor, message->data, head);
+    stream.class = CLASSES[stream.descriptor.kind % STREAM_KINDS];
+    stream.path = strndup(message->data + head, message->length - head);
+    streams = reallocate(streams, (stream_count + 1) * sizeof stream);
+    streams[stream_count++] = stream;
+}
+
+void streams_on_message(const struct message *message) {
+    if (message->type == MESSAGE_DESCRIPTOR)
+        return add(message);
+    if (message->stream >= stream_count)
+        return;
+    struct stream *stream = &streams[message->stream];
+    if (message->type == MESSAGE_NUMBER) {
+        stream->numbers = reallocate(stream->numbers, (stream->count + 1) * sizeof(int));
+        stream->numbers[stream->count++] = message->value;
+    } else if (message->type == MESSAGE_TAKEN) {
+        stream->taken += message->value;
+    } else if (message->type == MESSAGE_CLOSED) {
+        stream_close(stream);
+    } else if (!stream->closed && stream->class->on_message) {
+        stream->class->on_message(stream, message);
+    }
+}
+
+void streams_open(void) {
+    opened = true;
+    for EACH(stream) {
+        if (launch.refused)
+            return;
+        stream->closed = false;
+        if (!stream->class->open(stream)) {
+            launch_refuse("%s cannot open its descriptor %d (%s): %s", launch.node,
+                          stream->count ? *stream->numbers : -1, stream->path, strerror(errno));
+            stream->closed = true;
+        }
+    }
+}
+
+bool streams_awaited(void) {
+    for EACH(stream)
+        if (stream->awaited)
+            return true;
+    return false;
+}
+
+void streams_hand_over(void) {
+    for EACH(stream) {
+        close(stream->theirs);
+        stream->theirs = -1;
+    }
+}
+
+void streams_pump(void) {
+    for EACH(stream)
+        if (!stream->closed && stream->class->pump)
+            stream->class->pump(stream);
+}
+
+bool streams_settle(bool first) {
+    bool settled = true;
+    for EACH(stream)
+        if (!stream->closed)
+            settled &= stream->class->settle(stream, first);
+    return settled;
+}
+
+void streams_close(void) {
+    for EACH(stream)
+        stream_close(stream);
+}
+
+void stream_close(struct stream *stream) {
+    if (!stream->closed)
+        close(stream->ours);
+    sink_clear(&stream->sink);
+    stream->closed = true;
+}
+
+void stream_send(struct stream *stream, int type, int64_t value, const char *data, size_t length) {
+    channel_send(type, stream->index, value, data, length);
+    stream->sent += length;
+}

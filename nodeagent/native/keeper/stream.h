@@ -1,0 +1,73 @@
+/* The keeper's end of each thing that the program inherits through one or more descriptors. */
+#pragma once
+
+#include "channel.h"
+#include "conversation.h"
+#include "sink.h"
+
+struct stream {
+    int index;
+    struct descriptor descriptor;
+    char *path;
+    int *numbers;
+    size_t count;
+    const struct stream_class *class;
+    int theirs; /* What the program gets. */
+    int ours;   /* What the keeper reads, writes or asks. */
+    bool closed;
+    short events; /* Found by the last wait. */
+
+    struct sink sink; /* What the program may read. */
+    int64_t reported; /* How much of that the ghost knows to be consumed. */
+    double report_by;
+    bool at_eof;
+    bool awaited; /* The program cannot start until the EOF has come. */
+
+    int64_t sent, taken; /* What the program wrote, and how much of it the ghost has passed on. */
+    int64_t due;         /* How much of it precedes the program's end. */
+    struct replica *replica;
+};
+
+struct stream_class {
+    /* Makes `theirs` and `ours`. Returns false, with errno set, if it cannot. */
+    bool (*open)(struct stream *);
+    /* Does the I/O that is possible now, and says what it waits for. */
+    void (*pump)(struct stream *);
+    void (*on_message)(struct stream *, const struct message *);
+    /* The program has ended. Sends on all that it did, and returns true once that is done.
+       `first` is set on the first of these calls. */
+    bool (*settle)(struct stream *, bool first);
+};
+
+extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, FILE_CLASS, REPLICA_CLASS,
+    TERMINAL_CLASS;
+extern struct stream *streams;
+extern size_t stream_count;
+
+/* Takes a message that describes a stream or belongs to one. */
+void streams_on_message(const struct message *message);
+
+/* Opens them all, or refuses the launch. */
+void streams_open(void);
+bool streams_awaited(void);
+
+/* The program has its descriptors, so the keeper's copies must go. */
+void streams_hand_over(void);
+
+void streams_pump(void);
+bool streams_settle(bool first);
+void streams_close(void);
+void stream_close(struct stream *stream);
+
+static inline bool stream_has_credit(const struct stream *stream) {
+    return stream->sent - stream->taken < STREAM_WINDOW;
+}
+
+/* Sends bytes that the program wrote. */
+void stream_send(struct stream *stream, int type, int64_t value, const char *data, size_t length);
+
+/* For the program, between vfork and exec. */
+void terminal_enter(void);
+
+/* The program has stopped for touching its terminal. Returns false if that was not the reason. */
+bool terminal_on_stop(int signal);
