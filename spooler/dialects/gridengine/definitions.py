@@ -47,7 +47,7 @@ class Format(Generic[D]):
         for name, field in self.fields.items():
             if field.required and name not in lines:
                 raise Refusal(f'{source}: required attribute "{name}" is missing; add its line')
-        return self.model(**values)  # type: ignore[return-value]
+        return self.model(**values)
 
     def texts(self, definition: D) -> dict[str, str]:
         """The value of each field that is shown."""

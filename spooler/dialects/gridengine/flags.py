@@ -1,0 +1,79 @@
+"""The command lines of the status and admin commands: a table of flags, and its usage text."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from spooler.dialects.call import Call, Command
+from spooler.dialects.gridengine.complaint import Complaint, reporting
+
+
+class Flag(NamedTuple):
+    arguments: str  # As usage shows them. In brackets: optional. With dots: up to the next flag.
+    meaning: str
+
+
+Flags = Mapping[str, Flag]
+HELP = {"-help": Flag("", "print this help")}
+
+
+def failure(text: str, hint: str = "") -> Complaint:
+    return Complaint(text, 1, hint, named=False)
+
+
+def usage(command: str, flags: Flags) -> str:
+    rows = (
+        f"        {f'[{name} {flag.arguments}'.rstrip() + ']':<33} {flag.meaning}\n"
+        for name, flag in {**flags, **HELP}.items()
+    )
+    return f"SGE 8.1.9\nusage: {command} [options]\n{''.join(rows)}"
+
+
+def misuse(command: str, flags: Flags, text: str) -> Complaint:
+    return Complaint(text, 1, named=False, before=usage(command, flags))
+
+
+def parse(command: str, flags: Flags, words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each flag in order, with its arguments."""
+    at = 0
+    while at < len(words):
+        name, at = words[at], at + 1
+        if name not in flags:
+            raise misuse(command, flags, f'invalid option argument "{name}"')
+        shape = flags[name].arguments
+        least = 0 if shape.startswith("[") else len(shape.split())
+        most = len(words) if "..." in shape else len(shape.split())
+        start = at
+        while at < min(len(words), start + most) and not words[at].startswith("-"):
+            at += 1
+        if at - start < least:
+            raise failure(f"{name} option must have argument", f"write {command} {name} {shape}")
+        yield name, list(words[start:at])
+
+
+def gather(command: str, flags: Flags, words: Sequence[str]) -> dict[str, list[str]]:
+    """The arguments of each flag, where the order of flags does not matter."""
+    given: dict[str, list[str]] = {}
+    for name, arguments in parse(command, flags, words):
+        given.setdefault(name, []).extend(arguments)
+    return given
+
+
+def listed(arguments: Sequence[str]) -> list[str]:
+    return [item for argument in arguments for item in argument.replace(",", " ").split()]
+
+
+def with_help(flags: Flags) -> Callable[[Command], Command]:
+    """Makes a command answer -help, and print its failures."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        async def run(call: Call) -> int:
+            if "-help" in call.arguments or "--help" in call.arguments:
+                call.out(usage(call.command, flags))
+                return 0
+            return await command(call)
+
+        return reporting(run)
+
+    return decorate

@@ -1,0 +1,206 @@
+"""Jobs as listings see them: a row for a running task, and for waiting tasks in one state."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from spooler.core import dependency
+from spooler.core.state import State
+from spooler.dialects.gridengine.instances import Instance
+from spooler.model.attempt import Attempt, Failure
+from spooler.model.job import Hold, Job
+from spooler.model.task_set import NO_TASKS, TaskSet
+
+HOLDS = {"hu": Hold.USER, "ho": Hold.OPERATOR, "hs": Hold.SYSTEM}
+ALL_HOLDS = (*HOLDS, "hd", "hj", "ha")
+LIVE = frozenset("prs")
+DEPARTMENT = "defaultdepartment"
+_BASE_PRIORITY = 0.055  # What Grid Engine's urgency and tickets give to jobs that are all alike.
+
+
+class Row(Struct, gc=False):
+    job: Job
+    state: str
+    priority: float
+    time: str
+    slots: int
+    tasks: TaskSet
+    task_list: str = ""  # Empty unless the job is an array.
+    attempt: Attempt | None = None
+    queue: str = ""  # QUEUE@HOST
+    role: str = ""  # MASTER or SLAVE, where a row stands for one slot.
+
+    @property
+    def moment(self) -> float:
+        return self.attempt.started if self.attempt else self.job.submitted
+
+    @property
+    def project(self) -> str:
+        return self.job.spec.needs.project or "NA"
+
+    @property
+    def user_priority(self) -> float:
+        return _normalised(self.job)
+
+    @property
+    def usage(self) -> str:
+        """Agents report it only when a step ends."""
+        return "NA         NA      NA" if self.attempt else ""
+
+
+class Listing(NamedTuple):
+    queues: list[tuple[Instance, list[Row]]]  # For a listing by queue.
+    running: list[Row]  # Those that stand under no queue.
+    waiting: Iterable[Row]
+    ended: list[Row]
+
+
+def running_rows(state: State, job: Job, states: Collection[str]) -> Iterator[Row]:
+    """`states` are the words of qstat -s."""
+    held = job.held
+    for attempt in state.attempts_of(job):
+        task, queue = attempt.id.task, attempt.grant.queue
+        if ("s" if attempt.suspended else "r") not in states and not any(
+            word in states and task in job.holds.get(hold, NO_TASKS) for word, hold in HOLDS.items()
+        ):
+            continue
+        node = state.nodes.get(attempt.host)
+        stopped = "S" if node and queue in node.suspended else "s"
+        letters = (
+            "d" * (attempt.failure is Failure.CANCELLED)
+            + "h" * (task in held)
+            + "R" * (attempt.id.number > 1 and _was_requeued(job))
+            + (stopped if attempt.suspended else "r")
+        )
+        yield Row(
+            job,
+            letters,
+            _priority(job),
+            _stamp(int(attempt.started)),
+            attempt.grant.slots,
+            job.spec.tasks.one(task),
+            str(task) if job.spec.array else "",
+            attempt,
+            f"{queue}@{attempt.host}" if queue else "",
+        )
+
+
+def waiting_rows(state: State, job: Job, states: Collection[str]) -> list[Row]:
+    spec = job.spec
+    tasks = job.waiting if "p" in states else _held_for(state, job, states)
+    if not tasks.runs:
+        return []
+    stamp, slots = _stamp(int(job.submitted)), spec.needs.min_slots
+    if not (spec.array or job.errors or job.attempts_made):  # Most jobs, so it is worth the speed.
+        if job.holds or ((job.unmet or job.doomed.runs) and dependency.blocked(state, job)):
+            return [Row(job, "hqw", 0, stamp, slots, tasks)]
+        return [Row(job, "qw", _priority(job), stamp, slots, tasks)]
+    marks = {
+        "E": TaskSet.of(job.errors, tasks.step),
+        "h": job.held | dependency.blocked(state, job),
+        "R": TaskSet.of(job.attempts_made.keys() - job.errors.keys(), tasks.step),
+    }
+    groups = {"": tasks}
+    for letter, marked in marks.items():
+        if marked and (letter != "R" or _was_requeued(job)):
+            groups = {
+                letters + more: part
+                for letters, group in groups.items()
+                for more, part in (("", group - marked), (letter, group & marked))
+                if part
+            }
+    priority = 0 if all("h" in letters for letters in groups) else _priority(job)
+    return [
+        Row(job, _waiting_state(letters), priority, stamp, slots, group, _listed(job, group))
+        for letters, group in groups.items()
+    ]
+
+
+def ended_row(job: Job) -> Row:
+    tasks, stamp = job.spec.tasks, _stamp(int(job.submitted))
+    return Row(job, "z", 0, stamp, job.spec.needs.min_slots, tasks, _listed(job, tasks))
+
+
+def by_task(rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        if row.task_list:
+            yield from (replace(row, task_list=str(task)) for task in row.tasks)
+        else:
+            yield row
+
+
+def by_node(row: Row) -> Iterator[Row]:
+    """A running task's part on each of its nodes."""
+    assert row.attempt
+    grant = row.attempt.grant
+    for share in grant.shares:
+        yield replace(row, queue=f"{grant.queue}@{share.node}", slots=len(share.slots))
+
+
+def by_slot(row: Row) -> Iterator[Row]:
+    """Takes apart a row of `by_node`."""
+    assert row.attempt
+    first = row.queue.partition("@")[2] in ("", row.attempt.host)
+    for slot in range(row.slots or 1):
+        yield replace(row, slots=1, role="MASTER" if first and slot == 0 else "SLAVE")
+
+
+def range_list(tasks: TaskSet) -> str:
+    """As Grid Engine writes it: `1,2,7-11:2,13-16:1`."""
+    ranges: list[range] = []
+    for start, stop in tasks.runs:
+        run = range(start, stop, tasks.step)
+        last = ranges[-1] if ranges else None
+        if last and len(run) == 1 and (len(last) == 1 or start - last[-1] == last.step):
+            ranges[-1] = range(last.start, start + 1, start - last[-1])
+        else:
+            ranges.append(run)
+    return ",".join(
+        f"{run.start}-{run[-1]}:{run.step}" if len(run) > 2 else ",".join(map(str, run))
+        for run in ranges
+    )
+
+
+def _held_for(state: State, job: Job, states: Collection[str]) -> TaskSet:
+    """The waiting tasks that have one of these kinds of hold."""
+    if ("ha" in states and job.spec.not_before > state.now) or (
+        "hj" in states and any(not each.each_task for each in job.unmet)
+    ):
+        return job.waiting
+    tasks = job.doomed if "hj" in states else NO_TASKS
+    if "hd" in states and any(each.each_task for each in job.unmet):
+        tasks |= dependency.blocked(state, job)
+    for word, hold in HOLDS.items():
+        if word in states and hold in job.holds:
+            tasks |= job.holds[hold]
+    return job.waiting & tasks if tasks else NO_TASKS
+
+
+def _was_requeued(job: Job) -> bool:
+    """Grid Engine does not call it a restart when a job runs again after a repair."""
+    return not job.closed_a_queue and not any("error cleared" in text for _, text in job.story)
+
+
+def _waiting_state(letters: str) -> str:
+    return letters + ("q" if "R" in letters else "qw")
+
+
+def _listed(job: Job, tasks: TaskSet) -> str:
+    return range_list(tasks) if job.spec.array else ""
+
+
+def _normalised(job: Job) -> float:
+    return min(1, max(0, (job.spec.priority + 1024) / 2048))
+
+
+def _priority(job: Job) -> float:
+    return _BASE_PRIORITY + (_normalised(job) if job.spec.priority else 0.5)
+
+
+@lru_cache(maxsize=4096)
+def _stamp(second: int) -> str:
+    return time.strftime("%m/%d/%Y %H:%M:%S", time.localtime(second))
