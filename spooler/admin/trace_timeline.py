@@ -102,7 +102,8 @@ class _Chart:
         yield "<p>"
         for name, colour in [*keys.items(), ("stayed", STAYED)]:
             yield f'<span class="key"><i style="background:{colour}"></i>{_escape(name)}</span>'
-        yield '<span class="key"><i class="failed"></i>failed</span></p>'
+        yield '<span class="key"><i class="failed"></i>failed</span>'
+        yield "A pale bar has no known end.</p>"
         yield '<label>Zoom <input type="range" min="0" max="8" step="0.25" value="0"></label>'
         yield f'<main><section id="axis"><h2></h2><div data-seconds="{self.span}"></div></section>'
         lanes = defaultdict(list)

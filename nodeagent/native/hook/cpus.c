@@ -11,7 +11,9 @@ extern long __sysconf(int name);
 
 static bool is_getconf;
 
-static void lend(char **environment, char *entry) { environment[vector_length(environment)] = entry; }
+static void lend(char **environment, char *entry) {
+    environment[vector_length(environment)] = entry;
+}
 
 /* nproc prefers this variable to the CPUs that it sees, and still applies --ignore. */
 static void lend_to_nproc(char **environment) {

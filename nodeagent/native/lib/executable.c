@@ -49,18 +49,17 @@ static enum format script_format(struct executable *file) {
     return FORMAT_SCRIPT;
 }
 
-static int inspect_linker(struct executable *file, int fd, const ElfW(Phdr) *segment) {
-    char *linker = file->head;
+static enum format dynamic_format(struct executable *file, int fd, const ElfW(Phdr) *segment) {
+    char *linker = file->interpreter = file->head;
     size_t size = segment->p_filesz;
     if (size < 2 || size > HEAD_SIZE ||
         pread(fd, linker, size, (off_t)segment->p_offset) != (ssize_t)size || linker[size - 1])
-        return 0;
+        return FORMAT_UNKNOWN;
     bool systems = !strncmp(linker, "/lib", 4) || !strncmp(linker, "/usr/lib", 8);
-    file->format = systems && !strstr(linker, "musl") ? FORMAT_DYNAMIC : FORMAT_OTHER_LIBC;
-    return executable_check(linker);
+    return systems && !strstr(linker, "musl") ? FORMAT_DYNAMIC : FORMAT_OTHER_LIBC;
 }
 
-static int inspect_elf(struct executable *file, int fd, off_t size) {
+static enum format elf_format(struct executable *file, int fd, off_t size) {
     ElfW(Ehdr) header;
     ElfW(Phdr) segment;
     memcpy(&header, file->head, sizeof header);
@@ -68,16 +67,15 @@ static int inspect_elf(struct executable *file, int fd, off_t size) {
         header.e_machine != __ehdr_start.e_machine || header.e_phentsize != sizeof segment ||
         (header.e_type != ET_EXEC && header.e_type != ET_DYN) || header.e_phnum == 0 ||
         header.e_phoff > (size_t)size || header.e_phnum * sizeof segment > size - header.e_phoff)
-        return 0;
+        return FORMAT_UNKNOWN;
     for (size_t i = 0, offset = header.e_phoff; i < header.e_phnum; i++, offset += sizeof segment) {
         if (offset + sizeof segment <= HEAD_SIZE)
             memcpy(&segment, file->head + offset, sizeof segment);
         else if (pread(fd, &segment, sizeof segment, (off_t)offset) != sizeof segment)
-            return 0;
-        if (segment.p_type == PT_INTERP) return inspect_linker(file, fd, &segment);
+            return FORMAT_UNKNOWN;
+        if (segment.p_type == PT_INTERP) return dynamic_format(file, fd, &segment);
     }
-    file->format = FORMAT_STATIC;
-    return 0;
+    return FORMAT_STATIC;
 }
 
 static void resolve(struct executable *file, int fd, const char *path) {
@@ -98,12 +96,13 @@ int executable_inspect(struct executable *file, const char *path) {
     file->format = FORMAT_UNKNOWN;
     if (fd < 0 || read(fd, file->head, HEAD_SIZE) < 0) file->format = FORMAT_UNREADABLE;
     else if (!memcmp(file->head, "#!", 2)) file->format = script_format(file);
-    else if (!memcmp(file->head, ELFMAG, SELFMAG)) error = inspect_elf(file, fd, status.st_size);
+    else if (!memcmp(file->head, ELFMAG, SELFMAG))
+        file->format = elf_format(file, fd, status.st_size);
     if (fd >= 0) close(fd);
     bool sets_group = (status.st_mode & S_ISGID) && (status.st_mode & S_IXGRP);
     if (file->format != FORMAT_SCRIPT && (status.st_mode & S_ISUID || sets_group))
         file->format = FORMAT_PRIVILEGED;
-    return error;
+    return 0;
 }
 
 static bool search_goes_on(int error) {

@@ -17,7 +17,7 @@ enum { HEAD_SIZE = 256 }; /* As much of a #! line as the kernel reads. */
 
 struct executable {
     enum format format;
-    char *interpreter, *option; /* Of a script. They point into `head`. */
+    char *interpreter, *option; /* From the #! line, or the dynamic linker. Both are in `head`. */
     char head[HEAD_SIZE + 1];
     char resolved[PATH_MAX];
 };

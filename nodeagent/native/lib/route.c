@@ -20,7 +20,7 @@ struct workspace {
 };
 
 /* A vfork child that succeeds leaves its mappings in the parent. It shares these variables with
- * the thread that it suspended, so that thread's next exec releases them. */
+ * the thread that it suspended, so that thread's next exec uses them again. */
 static __thread __attribute__((tls_model("initial-exec"))) struct mapping work, shell_argv;
 
 static void release(struct mapping *mapping) {
@@ -30,6 +30,7 @@ static void release(struct mapping *mapping) {
 }
 
 static void *reserve(struct mapping *mapping, size_t size) {
+    if (mapping->start && mapping->size >= size) return mapping->start;
     release(mapping);
     void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     *mapping = (struct mapping){start == MAP_FAILED ? NULL : start, size};
@@ -98,12 +99,13 @@ int route_follow(struct route *route) {
     const struct arming *arming = route->arming;
     struct workspace *space = NULL;
     /* Most of a PATH search ends here, before the cost of a mapping. */
-    if (arming && (route->mode == ROUTE_DEFER || !executable_check(route->path))) {
+    if (arming && (route->mode == ROUTE_DEFER || !access(route->path, F_OK) || errno != ENOENT)) {
         size_t entries = vector_length(route->environment) + ARMING_ENTRIES + 1;
         space = reserve(&work, sizeof *space + entries * sizeof(char *) +
                                    arming_space(route->environment));
     }
-    if (!space) return route->mode == ROUTE_UNLESS_STAY ? 0 : start(route, NULL, route->environment);
+    if (!space)
+        return route->mode == ROUTE_UNLESS_STAY ? 0 : start(route, NULL, route->environment);
     bool traced = false;
     if (route->mode == ROUTE_DEFER) {
         space->verdict.hooked = true;
@@ -130,6 +132,7 @@ static int try_place(const char *path, void *context) {
     route.path = argv[0] = "/bin/sh";
     argv[1] = (char *)path;
     for (size_t i = 1; i < count; i++) argv[i + 1] = route.argv[i];
+    argv[count ? count + 1 : 2] = NULL;
     route.argv = argv;
     error = route_follow(&route);
     release(&shell_argv);

@@ -1,6 +1,6 @@
 /* Carries one exec or spawn out: as a ghost, with the hook, or as it was asked for.
  *
- * The caller may be a vfork child, or a thread with a small stack: no malloc, no stdio, no locks. */
+ * The caller may be a vfork child, or have a small stack: no malloc, no stdio, no locks. */
 #pragma once
 #include <sys/types.h>
 

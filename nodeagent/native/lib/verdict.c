@@ -98,11 +98,14 @@ static int kernel_objection(const char *path) {
     return errno == EFAULT ? 0 : errno;
 }
 
-static void overrule_move(struct verdict *verdict, const struct arming *arming, enum format format) {
+static void overrule_move(struct verdict *verdict, const struct arming *arming,
+                          const struct executable *binary) {
     bool personal = !strncmp(verdict->path, "/proc/", 6) || !strncmp(verdict->path, "/dev/fd/", 8);
     if (personal) verdict->path = verdict->file.resolved;
     if (!arming->moves) stay(verdict, "the job's placement moves nothing");
-    else if (STAYS_BECAUSE[format]) stay(verdict, STAYS_BECAUSE[format]);
+    else if (STAYS_BECAUSE[binary->format]) stay(verdict, STAYS_BECAUSE[binary->format]);
+    else if (binary->format != FORMAT_STATIC && executable_check(binary->interpreter))
+        stay(verdict, "its dynamic linker is missing");
     else if (personal && (verdict->file.format == FORMAT_SCRIPT || executable_check(verdict->path)))
         stay(verdict, "it was started through a descriptor");
     else if (kernel_objection(verdict->path)) stay(verdict, "the kernel objects to it");
@@ -112,6 +115,7 @@ int verdict_reach(struct verdict *verdict, const struct arming *arming, const ch
                   char *const argv[], char *const environment[]) {
     struct hearing hearing = {.verdict = verdict, .argv = argv, .environment = environment};
     verdict->hooked = false;
+    verdict->judged = JUDGED;
     verdict->path = path;
     stay(verdict, "");
     int error = executable_inspect(&verdict->file, path);
@@ -127,7 +131,8 @@ int verdict_reach(struct verdict *verdict, const struct arming *arming, const ch
     if (error) return error;
 
     bool is_script = verdict->file.format == FORMAT_SCRIPT;
-    enum format format = (is_script ? &verdict->interpreter : &verdict->file)->format;
+    const struct executable *binary = is_script ? &verdict->interpreter : &verdict->file;
+    enum format format = binary->format;
     verdict->hooked = hearing.place != PLACE_OWN &&
                       (format == FORMAT_DYNAMIC || format == FORMAT_STATIC);
     verdict->judged = hearing.through_env && arming->judged != JUDGED_THROUGH ? JUDGED_THROUGH
@@ -139,6 +144,6 @@ int verdict_reach(struct verdict *verdict, const struct arming *arming, const ch
         verdict->hooked = false;
         stay(verdict, "it only lists its libraries");
     }
-    if (verdict->moves) overrule_move(verdict, arming, format);
+    if (verdict->moves) overrule_move(verdict, arming, binary);
     return 0;
 }

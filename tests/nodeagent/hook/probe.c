@@ -1,4 +1,4 @@
-/* With no arguments, says where it runs. `probe CALL PROGRAM` starts a program through that call. */
+/* Says where it runs; or, as `probe CALL PROGRAM`, starts a program through that call. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>

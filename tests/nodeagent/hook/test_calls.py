@@ -1,6 +1,7 @@
 """Every way of starting a program is seen, and fails as it does without the hook."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -24,7 +25,7 @@ def test_call_on_the_smallest_stack_moves_the_program(job, call):
 
 @pytest.mark.parametrize("call", DIRECT + SEARCHING)
 def test_program_that_stays_keeps_the_hook(job, call):
-    shutil.copy("/bin/sh", job.directory / "dash")
+    (job.directory / "dash").symlink_to("/bin/sh")
     assert job.run(f"echo ./probe | ./caller {call} ./dash", STAY) == "moved\n"
 
 
@@ -135,3 +136,8 @@ def test_script_started_by_a_static_program_is_judged_as_a_script(job):
 )
 def test_program_moves_from_under(job, script):
     assert job.run(script) == "moved\n"
+
+
+def test_children_of_a_python_driver_that_stays_move(job):
+    code = "import os, subprocess; subprocess.run('./probe'); os.system('./probe')"
+    assert job.run(f'{sys.executable} -c "{code}"', "stay python*") == "moved\nmoved\n"

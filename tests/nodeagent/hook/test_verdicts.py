@@ -15,7 +15,7 @@ def test_small_tools_stay_and_heavy_ones_move(job):
     assert moved == ["gzip", "gzip", "sort"]
 
 
-@pytest.mark.parametrize("name", ["test", "split", "bin/join"])
+@pytest.mark.parametrize("name", ["test", "split", "parallel", "bin/join"])
 def test_users_program_with_a_system_tools_name_moves(job, name):
     job.write(name, (job.directory / "probe").read_bytes())
     assert job.run(f"./{name}") == "moved\n"
