@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from spooler.classad import Ad, ClassAdError, Expression, parse, references
+from spooler.model.needs import Needs
 from spooler.model.node import Node, grid_engine_arch
 from spooler.model.policy import Policy
 from spooler.model.refusal import Refusal
@@ -41,6 +44,10 @@ def names_in(text: str) -> frozenset[str]:
     return references(expression(text)) | unknown
 
 
+def megabytes(size: int) -> int:
+    return -(-size // MEGABYTE)
+
+
 def named_by(name: str, patterns: Iterable[str]) -> bool:
     """Host names match in any case, and with or without their domain."""
     name = name.lower()
@@ -66,6 +73,7 @@ def node_ad(node: Node, policy: Policy) -> Ad:
             "Cpus": machine.cpus,
             "Slots": machine.slots,
             "Gpus": machine.gpus,
+            "GpuModel": machine.gpu_model or None,
             "Memory": machine.memory // MEGABYTE,
             "LoadAvg": float(node.heartbeat.load),
         }
@@ -78,6 +86,19 @@ def node_ad(node: Node, policy: Policy) -> Ad:
         if traits.rank:
             attributes["Rank"] = expression(traits.rank)
     return Ad(attributes)
+
+
+@lru_cache(maxsize=4096)
+def essence(needs: Needs, read_by_nodes: frozenset[str]) -> Needs:
+    """Without the attributes that no expression reads, so that more jobs share a shape."""
+    read = names_in(needs.requirements) | names_in(needs.rank) | read_by_nodes
+    while "*" not in read:
+        kept = tuple(item for item in needs.attributes if item[0].lower() in read)
+        wider = read.union(*(names_in(text) for _, text in kept))
+        if wider == read:
+            return replace(needs, attributes=kept)
+        read = wider
+    return needs
 
 
 def job_ad(applicant: Applicant) -> Ad:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spooler.model.job import Job
+from spooler.schedule.matching import Match
 from spooler.schedule.permission import Applicant
 
 
@@ -31,6 +32,12 @@ class Shape:
     awaited: bool  # A running job waits for these.
     entries: dict[Place, Entry] = field(default_factory=dict)
     heap: list[Place] = field(default_factory=list)  # Its top is always among `entries`.
+    match: Match | None = None
+    rest: tuple[float, int] = (0, 0)  # Until then, no search for victims at this deference.
+
+    @property
+    def slotless(self) -> bool:
+        return not self.applicant.needs.min_slots and not self.applicant.needs.whole_nodes
 
     @property
     def first(self) -> Entry:
@@ -52,6 +59,7 @@ class Backlog:
     def __init__(self) -> None:
         self.entries: dict[int, Entry] = {}
         self.shapes: dict[tuple[Applicant, bool], Shape] = {}
+        self.slotless = 0  # How many of the shapes need no node.
         self._waiting_parents: set[int] = set()
         self._descendants: dict[int, set[int]] = {}
 
@@ -67,6 +75,7 @@ class Backlog:
         was_first = entry is not None and self.withdraw(job.id)
         if shape is None or not shape.entries:
             shape = self.shapes[applicant, awaited] = Shape(applicant, awaited)
+            self.slotless += shape.slotless
         self.entries[job.id] = shape.entries[place] = Entry(job, ready, place, shape)
         heapq.heappush(shape.heap, place)
         for ancestor in job.ancestors:
@@ -87,6 +96,7 @@ class Backlog:
             heapq.heappop(shape.heap)
         if not shape.entries:
             del self.shapes[shape.applicant, shape.awaited]
+            self.slotless -= shape.slotless
         for ancestor in entry.job.ancestors:
             self._descendants[ancestor].discard(job)
             if not self._descendants[ancestor]:

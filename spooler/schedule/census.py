@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, TypeVar
 
 from spooler.classad import Ad
@@ -13,6 +14,7 @@ from spooler.schedule.node_sets import EVERY_NODE, NodeSet, members, set_of, uni
 
 Answer = TypeVar("Answer", bound=Hashable)
 MOST_QUESTIONS = 2048
+_editions = count()  # Unique, so that nothing built on one census passes for current in the next.
 
 
 @dataclass(slots=True)
@@ -26,13 +28,15 @@ class Census:
     def __init__(self, ledger: Ledger, policy: Policy) -> None:
         self.ledger = ledger
         self.policy = policy
-        self.edition = 0  # Whatever was built on its answers is good while this stands.
+        self.edition = next(
+            _editions
+        )  # Whatever was built on its answers is good while this stands.
         self._surveys: dict[Hashable, Survey] = {}
         self._ads: dict[int, Ad] = {}
         self._changed: NodeSet = 0
 
     def node_changed(self, host: Host) -> None:
-        self.edition += 1
+        self.edition = next(_editions)
         self._changed |= 1 << host.index
         self._ads.pop(host.index, None)
 
@@ -41,7 +45,7 @@ class Census:
             if survey.changing:
                 survey.stale, survey.changing = EVERY_NODE, False
                 self._ads.clear()
-                self.edition += 1
+                self.edition = next(_editions)
 
     def ad(self, host: Host) -> Ad:
         if host.index not in self._ads:
@@ -104,11 +108,12 @@ class Census:
             for survey in self._surveys.values():
                 survey.stale |= self._changed
             self._changed = 0
-        survey = self._surveys.pop(key, None) or Survey()
+        survey = self._surveys.pop(key) if key in self._surveys else Survey()
         self._surveys[key] = survey
         if len(self._surveys) > MOST_QUESTIONS:
             oldest = self._surveys.pop(next(iter(self._surveys)))
-            self.edition += oldest.changing
+            if oldest.changing:
+                self.edition = next(_editions)
         return survey
 
 

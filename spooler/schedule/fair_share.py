@@ -1,5 +1,6 @@
 """Decaying usage by user and group, and whose turn it makes it."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -18,6 +19,19 @@ class UsageSnapshot(Struct, frozen=True):
     averages: tuple[tuple[str, str, float], ...] = ()  # Kind, name and slots.
 
 
+class ShareRow(Struct, frozen=True):
+    kind: str  # "group" or "user".
+    name: str
+    group: str  # The one that a user shares within, if any.
+    factor: float
+    target: float  # Its part of the cluster, among those who now run or wait.
+    share: float  # Its part of the recent usage.
+    usage: float  # Slots, averaged with the half-life.
+    running: int  # Slots.
+    waiting: int
+    quota: int | None
+
+
 @dataclass(slots=True)
 class Account:
     running: int = 0
@@ -29,6 +43,11 @@ class FairShare:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.accounts: dict[Tally, Account] = {}
+
+    def change_policy(self, policy: Policy, now: float) -> None:
+        for who in self.accounts:
+            self.account(who, now)
+        self.policy = policy
 
     def allowance(self, who: Tally) -> Allowance:
         named = self.policy.users if who.kind == "user" else self.policy.group_shares
@@ -49,6 +68,44 @@ class FairShare:
         account = self.account(who, now)
         usage = account.average * (1 - PRESENT) + account.running * PRESENT
         return usage / self.allowance(who).factor
+
+    def charge(self, tallies: dict[Tally, int], sign: int, now: float) -> None:
+        for who, slots in tallies.items():
+            if who.kind in ("user", "group"):
+                self.account(who, now).running += sign * slots
+
+    def rows(
+        self, waiting: Counter[Tally], groups: dict[Tally, Tally], now: float
+    ) -> list[ShareRow]:
+        """`groups` gives the group of each user who has one."""
+        accounts = {who: self.account(who, now) for who in sorted({*self.accounts, *waiting})}
+        active = [who for who, account in accounts.items() if account.running or waiting[who]]
+        factors: defaultdict[Tally | None, float] = defaultdict(float)
+        for who in active:
+            factors[groups.get(who)] += self.allowance(who).factor
+
+        def target(who: Tally | None) -> float:
+            if who is None or who not in active:
+                return float(who is None)
+            return self.allowance(who).factor / factors[groups.get(who)] * target(groups.get(who))
+
+        total = sum(account.average for who, account in accounts.items() if who.kind == "user")
+        return [
+            ShareRow(
+                who.kind,
+                who.name,
+                groups[who].name if who in groups else "",
+                self.allowance(who).factor,
+                target(who),
+                account.average / total if total else 0,
+                account.average,
+                account.running,
+                waiting[who],
+                self.allowance(who).slots,
+            )
+            for who, account in accounts.items()
+            if who in active or account.average
+        ]
 
     def snapshot(self, now: float) -> UsageSnapshot:
         averages = ((*who, self.account(who, now).average) for who in self.accounts)

@@ -6,23 +6,17 @@ from typing import TypeAlias
 from nodeagent.protocol.attempt import Share
 from spooler.model.attempt import Grant
 from spooler.model.needs import Needs
-from spooler.model.site import Site
 from spooler.schedule import queues
 from spooler.schedule.layout import Layout, Rule
 from spooler.schedule.ledger import Host, Ledger, Room
-from spooler.schedule.limits import UNLIMITED, limits
-from spooler.schedule.matching import Match, Route
-from spooler.schedule.node_sets import NodeSet, members
+from spooler.schedule.matching import Route
+from spooler.schedule.node_sets import NodeSet
 
 Withheld: TypeAlias = Callable[[Host], Room | None]
 
 
 def free_room(route: Route, host: Host) -> Room:
     return host.free(route.queue.name, queues.slots_on(route.queue, host.node))
-
-
-def idle_room(route: Route, host: Host) -> Room:
-    return host.size._replace(queue_slots=queues.slots_on(route.queue, host.node))
 
 
 def with_room(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
@@ -60,26 +54,6 @@ def offers(
             if kept := withheld(host):
                 room = room.minus(kept)
             yield host, route.demand.slots_in(room, host)
-
-
-def fits_when_idle(ledger: Ledger, site: Site, match: Match, route: Route, nodes: NodeSet) -> bool:
-    cap = UNLIMITED
-    for limit in limits(match.applicant, route, site):
-        if limit.wanted > limit.total:
-            return False
-        if limit.tally.counts_slots:
-            cap = min(cap, limit.total)
-    demand, wanted = route.demand, route.demand.least
-    if wanted > demand.most:
-        return False
-    for index in members(nodes):
-        host = ledger.hosts[index]
-        slots = demand.slots_in(idle_room(route, host), host)
-        if demand.rule is not Rule.WHOLE_NODES or slots <= cap:
-            wanted -= demand.progress(slots)
-        if wanted <= 0:
-            return True
-    return False
 
 
 def write_grant(needs: Needs, route: Route, layout: Layout) -> Grant:

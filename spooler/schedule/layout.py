@@ -68,6 +68,9 @@ class Demand:
             return 0
         return self.step if self.rule is Rule.FIXED else slots
 
+    def slots_at_least(self, typical: Host) -> int:
+        return self.least * (typical.size.slots if self.rule is Rule.WHOLE_NODES else 1)
+
     def progress(self, slots: int) -> int:
         """What that many slots on one node count towards `least`."""
         return min(slots, 1) if self.rule is Rule.WHOLE_NODES else slots

@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from nodeagent.protocol.attempt import AttemptId, Share
-from spooler.model.attempt import Attempt
+from spooler.model.attempt import Attempt, Failure
 from spooler.model.job import Job
 from spooler.model.node import Node
 from spooler.schedule.node_sets import Gauge, NodeSet
@@ -26,6 +26,9 @@ class Room(NamedTuple):
     def minus(self, other: "Room") -> "Room":
         return Room(self[0] - other[0], self[1] - other[1], self[2] - other[2], self[3] - other[3])
 
+    def positive(self, same_queue: bool = True) -> "Room":
+        return Room(max(0, self[0]), max(0, self[1]), max(0, self[2]), max(0, self[3]) * same_queue)
+
 
 class Tally(NamedTuple):
     """Something that is counted over the whole site."""
@@ -43,12 +46,15 @@ class Holding:
     job: Job
     attempt: Attempt
     tallies: dict[Tally, int]
+    hosts: tuple["Host", ...] = ()
+    deadline: float = inf
     lent: bool = False
+    evicted: bool = False
 
     @property
-    def deadline(self) -> float:
-        limit = self.attempt.grant.run_time
-        return self.attempt.started + limit if limit else inf
+    def leaving(self) -> bool:
+        """A restart of the spooler forgets `evicted`, but the attempt still knows."""
+        return self.evicted or self.attempt.failure is Failure.PREEMPTED
 
     def room(self, share: Share, queue: str) -> Room:
         """What its end would give back."""
@@ -92,8 +98,10 @@ class Ledger:
         self.named: dict[str, Host] = {}
         self.known: NodeSet = 0
         self.holdings: dict[AttemptId, Holding] = {}
+        self.by_job: dict[int, set[Holding]] = {}
         self.counts: Counter[Tally] = Counter()
         self.parked: Counter[Tally] = Counter()  # The part that waiting parents keep.
+        self.evicted: Counter[Tally] = Counter()  # The part that is on its way out.
         self.slots, self.memory, self.gpus = Gauge(), Gauge(), Gauge()  # What is free.
         self.busy = Gauge()  # Slots in use.
 
@@ -116,17 +124,38 @@ class Ledger:
         return self.enter_node(Node(name, 0, "", "", b""))
 
     def add(self, holding: Holding) -> None:
-        self.holdings[holding.attempt.id] = holding
+        attempt = holding.attempt
+        holding.hosts = tuple(self.host(share.node) for share in attempt.grant.shares)
+        if attempt.grant.run_time:
+            holding.deadline = attempt.started + attempt.grant.run_time
+        self.holdings[attempt.id] = holding
+        self.by_job.setdefault(holding.job.id, set()).add(holding)
         self._book(holding, 1)
 
     def remove(self, holding: Holding) -> None:
         del self.holdings[holding.attempt.id]
+        self.by_job[holding.job.id].remove(holding)
+        if not self.by_job[holding.job.id]:
+            del self.by_job[holding.job.id]
+        if holding.evicted:
+            self.evicted.subtract(holding.tallies)
         self._book(holding, -1)
+
+    def evict(self, holding: Holding) -> None:
+        holding.evicted = True
+        self.evicted.update(holding.tallies)
 
     def lend(self, holding: Holding, lent: bool) -> None:
         self._book(holding, -1)
         holding.lent = lent
         self._book(holding, 1)
+
+    def recount(self, holding: Holding, tallies: dict[Tally, int]) -> None:
+        self.remove(holding)
+        holding.tallies = tallies
+        self.add(holding)
+        if holding.evicted:
+            self.evict(holding)
 
     def _book(self, holding: Holding, sign: int) -> None:
         grant = holding.attempt.grant
@@ -135,8 +164,7 @@ class Ledger:
                 self.counts[tally] += sign * amount
                 if holding.lent:
                     self.parked[tally] += sign * amount
-        for share in grant.shares:
-            host = self.host(share.node)
+        for host, share in zip(holding.hosts, grant.shares, strict=True):
             slots = 0 if holding.lent else sign * len(share.slots)
             host.slots_used += slots
             host.queue_used[grant.queue] = host.queue_used.get(grant.queue, 0) + slots

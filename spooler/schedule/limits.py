@@ -5,9 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from spooler.model.attempt import Grant
-from spooler.model.site import Site
+from spooler.model.site import ParallelEnvironment, Site
 from spooler.schedule.ledger import Tally
-from spooler.schedule.matching import Route
 from spooler.schedule.permission import Applicant
 
 UNLIMITED = 2**62
@@ -42,13 +41,15 @@ def payers(applicant: Applicant, site: Site) -> tuple[Tally, ...]:
     return (tally("group", applicant.group), user) if "*" in named else (user,)
 
 
-def limits(applicant: Applicant, route: Route, site: Site) -> Iterator[Limit]:
-    policy, slots = site.policy, route.demand.least
+def limits(
+    applicant: Applicant, environment: ParallelEnvironment | None, slots: int, site: Site
+) -> Iterator[Limit]:
+    policy = site.policy
     for name, amount in applicant.needs.consumables:
         if amount:
             yield Limit(tally("consumable", name), policy.consumables.get(name, 0), amount)
-    if route.environment:
-        yield Limit(tally("environment", route.environment.name), route.environment.slots, slots)
+    if environment:
+        yield Limit(tally("environment", environment.name), environment.slots, slots)
     for payer in payers(applicant, site):
         named = policy.users if payer.kind == "user" else policy.group_shares
         allowance = named.get(payer.name) or named.get("*")

@@ -11,9 +11,10 @@ from spooler.classad import Ad, Expression, clauses, evaluate, holds
 from spooler.model.site import ParallelEnvironment, Queue, Site
 from spooler.schedule import ads, queues
 from spooler.schedule.census import Census, where
-from spooler.schedule.layout import Demand
-from spooler.schedule.ledger import Host, Ledger
-from spooler.schedule.node_sets import NodeSet, union
+from spooler.schedule.layout import Demand, Rule
+from spooler.schedule.ledger import Host, Ledger, Room
+from spooler.schedule.limits import UNLIMITED, Limit, limits
+from spooler.schedule.node_sets import EVERY_NODE, NodeSet, union
 from spooler.schedule.permission import Applicant, Door
 
 MOST_MATCHES = 4096
@@ -22,7 +23,6 @@ MOST_MATCHES = 4096
 class Test(NamedTuple):
     clause: str
     passing: NodeSet
-    negotiable: bool = False  # It comes from the request, so the user could drop it.
 
 
 class Favour(NamedTuple):
@@ -43,6 +43,8 @@ class Route:
     suited: NodeSet  # They pass every test.
     usable: NodeSet  # And the queue is open there.
     run_time: float
+    limits: list[Limit]
+    fits_when_idle: bool | None = None  # On the usable nodes; None until somebody asks.
 
 
 @dataclass(slots=True, eq=False)
@@ -52,6 +54,7 @@ class Match:
     routes: list[Route] = field(default_factory=list)
     objections: list[str] = field(default_factory=list)  # Why other queues give no route.
     usable: NodeSet = 0
+    narrow: bool = False  # It can use no more than half of the nodes.
     ranks: list[NodeSet] = field(default_factory=list)  # By the job's Rank, best first.
     favours: dict[Favour, NodeSet] = field(default_factory=dict)
     possible: bool | None = None  # Whether it fits the idle cluster, once somebody has asked.
@@ -66,6 +69,10 @@ class Matcher:
         traits = site.policy.nodes.values()
         texts = (text for each in traits for text in (each.requirements, each.rank))
         self.read_by_nodes = frozenset[str]().union(*map(ads.names_in, texts))
+        self.has_favourites = any(each.rank for each in traits) or any(
+            pool.priority for pool in site.policy.pools.values()
+        )
+        self._overview = -1, 0, list[NodeSet]()
         self._matches: dict[Applicant, Match] = {}
 
     def match(self, applicant: Applicant) -> Match:
@@ -76,6 +83,22 @@ class Matcher:
             match = self._matches[applicant] = self._match(applicant)
         return match
 
+    def could_ever_run(self, match: Match) -> bool:
+        if match.possible is None:
+            match.possible = any(self._fits(route, route.suited) for route in match.routes)
+        return match.possible
+
+    def fits_when_idle(self, route: Route) -> bool:
+        if route.fits_when_idle is None:
+            route.fits_when_idle = self._fits(route, route.usable)
+        return route.fits_when_idle
+
+    def open_nodes(self) -> NodeSet:
+        return self._current_overview()[1]
+
+    def scarcity(self) -> list[NodeSet]:
+        return self._current_overview()[2]
+
     def closures(self, queue: Queue) -> dict[str, NodeSet]:
         return self.census.ask(("closure", queue.name), lambda h: queues.closure(queue, h.node))
 
@@ -85,7 +108,30 @@ class Matcher:
 
         return self.census.ask(("slots", queue.name), slots)
 
-    def favours(self, applicant: Applicant) -> dict[Favour, NodeSet]:
+    def _current_overview(self) -> tuple[int, NodeSet, list[NodeSet]]:
+        if self._overview[0] != self.census.edition:
+            nodes = union(self.closures(queue).get("", 0) for queue in self.site.queues.values())
+            self._overview = self.census.edition, nodes, self.census.by_scarcity()
+        return self._overview
+
+    def _fits(self, route: Route, nodes: NodeSet) -> bool:
+        if any(limit.wanted > limit.total for limit in route.limits):
+            return False
+        cap = min((n.total for n in route.limits if n.tally.counts_slots), default=UNLIMITED)
+        demand, reach = route.demand, 0
+        for size, sized in self._sizes().items():
+            for queue_slots, offered in self.queue_slots(route.queue).items():
+                if alike := nodes & sized & offered:
+                    host = self.ledger.hosts[alike.bit_length() - 1]
+                    slots = demand.slots_in(size._replace(queue_slots=queue_slots), host)
+                    if demand.rule is not Rule.WHOLE_NODES or slots * demand.least <= cap:
+                        reach += demand.progress(slots) * alike.bit_count()
+        return reach >= demand.least
+
+    def _sizes(self) -> dict[Room, NodeSet]:
+        return self.census.ask("size", lambda host: host.size, by_kind=True)
+
+    def _favours(self, applicant: Applicant) -> dict[Favour, NodeSet]:
         ranks = {0.0: self.ledger.known}
         if any(traits.rank for traits in self.site.policy.nodes.values()):
             ranks = self._judged(applicant, "TARGET.Rank", number=True)
@@ -109,16 +155,25 @@ class Matcher:
         if not match.routes and not match.objections:
             match.objections.append(f"no queue matches {', '.join(needs.queues) or '*'}")
         match.usable = union(route.usable for route in match.routes)
-        ranks = self._judged(applicant, needs.rank, number=True) if needs.rank else {0: -1}
+        match.narrow = 2 * match.usable.bit_count() <= self.open_nodes().bit_count()
+        ranks = (
+            self._judged(applicant, needs.rank, number=True) if needs.rank else {0.0: EVERY_NODE}
+        )
         match.ranks = [ranks[rank] for rank in sorted(ranks, reverse=True)]
-        match.favours = self.favours(applicant)
+        match.favours = self._favours(applicant)
         return match
 
     def _environments(self, queue: Queue, match: Match) -> Iterator[ParallelEnvironment | None]:
         applicant, site = match.applicant, self.site
         pattern = applicant.needs.environment
         if not pattern:
-            yield None
+            demand = Demand.of(applicant.needs, None)
+            if demand.least <= demand.most:
+                yield None
+            else:
+                match.objections.append(
+                    f"its slots are no multiple of {demand.step}, its number for each node"
+                )
             return
         names = [
             n for n in queue.environments if n in site.environments and fnmatchcase(n, pattern)
@@ -151,23 +206,24 @@ class Matcher:
             suited &= test.passing
         usable = suited & self.closures(queue).get("", 0)
         run_time = needs.run_time or queue.run_time
-        return Route(queue, environment, demand, tests, suited, usable, run_time)
+        counted = list(limits(match.applicant, environment, demand.least, self.site))
+        return Route(queue, environment, demand, tests, suited, usable, run_time, counted)
 
     def _queue_tests(self, queue: Queue, hosts: tuple[str, ...], demand: Demand) -> Iterator[Test]:
         slots = self.queue_slots(queue)
         yield Test(f"a place in queue {queue.name}", where(slots, bool))
         if "*" not in hosts:
             named = self.census.ask(("hosts", hosts), lambda h: ads.named_by(h.node.name, hosts))
-            yield Test(f"the host {' or '.join(hosts)}", named.get(True, 0), negotiable=True)
+            yield Test(f"the host {' or '.join(hosts)}", named.get(True, 0))
         if demand.step > 1:
             wide = where(slots, lambda count: not 0 < count < demand.step)
             yield Test(f"{demand.step} slots on one node", wide)
 
     def _size_tests(self, demand: Demand) -> Iterator[Test]:
-        sizes = self.census.ask("size", lambda host: host.size, by_kind=True)
+        sizes = self._sizes()
         if memory := demand.memory * demand.step:
             roomy = where(sizes, lambda size: size.memory >= memory)
-            yield Test(f"{-(-memory // ads.MEGABYTE)} MB of memory on one node", roomy)
+            yield Test(f"{ads.megabytes(memory)} MB of memory on one node", roomy)
         if gpus := demand.gpus:
             yield Test(f"{gpus} GPU{'s' * (gpus > 1)}", where(sizes, lambda s: s.gpus >= gpus))
 
@@ -186,7 +242,7 @@ class Matcher:
     def _expression_tests(self, applicant: Applicant) -> Iterator[Test]:
         if text := applicant.needs.requirements:
             for clause in map(str, clauses(ads.expression(text))):
-                yield Test(clause.strip(), self._judged(applicant, clause).get(1, 0), True)
+                yield Test(clause.strip(), self._judged(applicant, clause).get(1, 0))
         if any(traits.requirements for traits in self.site.policy.nodes.values()):
             willing = self._judged(applicant, "TARGET.Requirements")
             asks = self.census.ask("asks", lambda h: "Requirements" in self.census.ad(h), True)

@@ -1,0 +1,93 @@
+"""Searches for the smallest change to a request that would let it run."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from spooler.classad import clauses
+from spooler.model.needs import Needs
+from spooler.schedule import ads
+from spooler.schedule.matching import Match, Matcher
+from spooler.schedule.permission import Applicant
+from spooler.schedule.verdict import counted
+
+MOST_CLAUSES = 32
+LONGEST_SUGGESTION = 30 * 86_400
+Works: TypeAlias = Callable[[Needs], bool]
+
+
+def remedy(
+    matcher: Matcher, applicant: Applicant, runs: Callable[[Match], bool], outcome: str
+) -> str:
+    """One change that is enough: the least that must be given up, or else a condition to drop."""
+
+    def works(needs: Needs) -> bool:
+        return runs(matcher.match(applicant._replace(needs=needs)))
+
+    needs = applicant.needs
+    if works(needs):
+        return ""
+    change = min(_reductions(needs, works), default=(0, ""))[1]
+    change = change or next((words for words, other in _omissions(needs) if works(other)), "")
+    return change and f"{outcome} {change}"
+
+
+def _reductions(needs: Needs, works: Works) -> Iterator[tuple[float, str]]:
+    """Each with the part of the amount that it gives up."""
+
+    def most(wanted: int, least: int, changed: Callable[[int], Needs]) -> int | None:
+        if wanted <= least or not works(changed(least)):
+            return None
+        amounts = range(least, wanted)
+        return amounts[bisect_left(amounts, True, key=lambda n: not works(changed(n))) - 1]
+
+    step = needs.per_node or 1
+    units = needs.min_slots // step
+    if n := most(units, 1, lambda n: replace(needs, min_slots=n * step, max_slots=n * step)):
+        yield 1 - n / units, f"with {counted(n * step, 'slot')}"
+    if n := most(needs.whole_nodes, 1, lambda n: replace(needs, whole_nodes=n)):
+        yield 1 - n / needs.whole_nodes, f"with {counted(n, 'node')}"
+    memory = ads.megabytes(needs.memory)
+    if n := most(memory, 1, lambda n: _with_memory(needs, n * ads.MEGABYTE)):
+        yield 1 - n / memory, f"with {n} MB of memory for each slot"
+    if (n := most(needs.gpus, 0, lambda n: replace(needs, gpus=n))) is not None:
+        yield 1 - n / needs.gpus, f"with {counted(n, 'GPU')}"
+    for name, amount in needs.consumables:
+        if (n := most(amount, 0, partial(_with_consumable, needs, name))) is not None:
+            yield 1 - n / amount, f"with {name}={n}"
+    seconds = int(needs.run_time) or LONGEST_SUGGESTION
+    if n := most(seconds, 1, lambda n: replace(needs, run_time=n)):
+        # Stating a run time gives up nothing, unless the job needs longer.
+        yield 1 - n / seconds if needs.run_time else 0, f"with a run time of {n} s"
+
+
+def _omissions(needs: Needs) -> Iterator[tuple[str, Needs]]:
+    parts = (
+        [str(c).strip() for c in clauses(ads.expression(needs.requirements))]
+        if needs.requirements
+        else []
+    )
+    for part in parts[:MOST_CLAUSES]:
+        rest = " && ".join(f"({other})" for other in parts if other != part)
+        yield f"without the requirement {part}", replace(needs, requirements=rest)
+    if len(parts) > 1:
+        yield "without its requirements", replace(needs, requirements="")
+    if needs.queues:
+        yield f"without asking for {', '.join(needs.queues)}", replace(needs, queues=())
+    if needs.memory or needs.memory_limit:
+        yield "without its request for memory", _with_memory(needs, 0)
+    if needs.project:
+        yield f"outside project {needs.project}", replace(needs, project="")
+    if needs.environment or needs.per_node:
+        yield "with its slots on any nodes", replace(needs, environment="", per_node=0)
+
+
+def _with_memory(needs: Needs, memory: int) -> Needs:
+    return replace(needs, memory=memory, memory_limit=min(needs.memory_limit, memory))
+
+
+def _with_consumable(needs: Needs, name: str, amount: int) -> Needs:
+    return replace(needs, consumables=tuple((dict(needs.consumables) | {name: amount}).items()))
