@@ -110,7 +110,7 @@ static void reap(void) {
 static void on_signals(int signals) {
     struct signalfd_siginfo batch[8];
     ssize_t size = read(signals, batch, sizeof batch);
-    for (struct signalfd_siginfo *info = batch; size > 0; size -= sizeof *info++) {
+    for (struct signalfd_siginfo *info = batch; size > 0; size -= sizeof *info, info++) {
         int signal = info->ssi_signo;
         bool from_program = info->ssi_code == SI_USER && (pid_t)info->ssi_pid == launch.pid;
         if (from_program && phase == RUNNING)
