@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from enum import StrEnum
+from itertools import starmap
 from math import ceil, inf
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Kind(StrEnum):
 
 class Use(StrEnum):
     MATCH = "match"  # It is compared with an attribute of the node.
+    MEMBER = "member"  # It is one of a list that the node has.
     QUEUE = "queue"
     SLOTS = "slots"
     RUN_TIME = "run time"
@@ -56,7 +58,9 @@ class Complex(NamedTuple):
 
 
 def _limits(suffix: str, kind: Kind, use: Use, attribute: str = "") -> list[Complex]:
-    return [Complex(name, name, kind, "<=", use, attribute) for name in ("h" + suffix, "s" + suffix)]
+    return [
+        Complex(name, name, kind, "<=", use, attribute) for name in ("h" + suffix, "s" + suffix)
+    ]
 
 
 _BUILT_IN = (
@@ -86,10 +90,11 @@ _BUILT_IN = (
 )
 _BY_NAME = {name: each for each in _BUILT_IN for name in (each.name, each.shortcut)}
 _ATTRIBUTE_KINDS = {
-    bool: (Kind.BOOL, "=="),
-    int: (Kind.INT, "<="),
-    float: (Kind.DOUBLE, "<="),
-    str: (Kind.STRING, "=="),
+    bool: (Kind.BOOL, "==", Use.MATCH),
+    int: (Kind.INT, "<=", Use.MATCH),
+    float: (Kind.DOUBLE, "<=", Use.MATCH),
+    str: (Kind.STRING, "==", Use.MATCH),
+    list: (Kind.STRING, "==", Use.MEMBER),
 }
 _FORMS = {
     Kind.BOOL: ("a boolean", "true or false"),
@@ -111,19 +116,14 @@ def complexes(site: Site) -> list[Complex]:
 
 def _of_site(site: Site) -> dict[str, Complex]:
     found = {
-        name: Complex(name, name, *_ATTRIBUTE_KINDS.get(type(value), _ANY_TEXT), Use.MATCH, name)
-        for name, value in _node_attributes(site)
+        name: Complex(name, name, *_ATTRIBUTE_KINDS[type(value)], name)
+        for traits in site.policy.nodes.values()
+        for name, value in traits.attributes.items()
+        if name.isascii() and name.isidentifier()
     }
     for name in site.policy.consumables:
         found[name] = Complex(name, name, Kind.INT, "<=", Use.CONSUMABLE)
     return {name: each for name, each in found.items() if name not in _BY_NAME}
-
-
-_ANY_TEXT = _ATTRIBUTE_KINDS[str]
-
-
-def _node_attributes(site: Site) -> Iterable[tuple[str, object]]:
-    return ()
 
 
 def find_complex(site: Site, name: str) -> Complex:
@@ -140,12 +140,14 @@ def _cure_for_unknown(name: str) -> str:
 
 
 def normalise(site: Site, requests: Pairs) -> Pairs:
-    """Checks a list. The last word on each resource stays, by full name and with times in seconds."""
+    """Checks a list, and keeps the last word on each resource, by full name and in seconds."""
     kept: dict[str, str] = {}
     for name, text in requests:
         resource = find_complex(site, name)
         if resource.use is Use.SLOTS:
-            problem = '"job" denied: use parallel environments instead of requesting slots explicitly'
+            problem = (
+                '"job" denied: use parallel environments instead of requesting slots explicitly'
+            )
             raise Rejection(problem, f"write -pe smp {text}")
         if not resource.requestable:
             raise Rejection(f'resource "{resource.name}" configured as non requestable')
@@ -168,7 +170,7 @@ def _check_pattern(resource: Complex, text: str) -> None:
 
 def amount(resource: Complex, text: str) -> float:
     """Bytes, seconds or a count. As in Grid Engine, `1g` is 1000**3 and `1G` is 1024**3."""
-    value = None
+    value: float | None = None
     if resource.kind is Kind.BOOL or (resource.kind is Kind.INT and text.lower() in _TRUTH):
         value = _TRUTH.get(text.lower())
     elif text.lower() == "infinity" and resource.kind in (Kind.TIME, Kind.MEMORY):
@@ -221,7 +223,7 @@ def needs_of(site: Site, hard: Pairs, soft: Pairs = ()) -> Needs:
         queues=tuple(each for _, text in asked[Use.QUEUE] for each in text.split("|")),
         run_time=largest(Use.RUN_TIME),
         warning_time=largest(Use.WARNING_TIME),
-        requirements=" && ".join(_clause(resource, text) for resource, text in asked[Use.MATCH]),
+        requirements=" && ".join(starmap(_clause, asked[Use.MATCH] + asked[Use.MEMBER])),
         rank=rank_of(filter(None, (_wish(resource, text) for resource, text in wishes))),
     )
 
@@ -233,7 +235,7 @@ def rank_of(wishes: Iterable[str]) -> str:
 
 def _wish(resource: Complex, text: str) -> str:
     """The condition on a node that a soft request prefers. Every node can apply a limit."""
-    if resource.use is Use.MATCH:
+    if resource.use in (Use.MATCH, Use.MEMBER):
         return _clause(resource, text)
     attribute = {Use.MEMORY: "Memory", Use.GPUS: "Gpus"}.get(resource.use)
     return _clause(resource._replace(attribute=attribute), text) if attribute else ""
@@ -241,6 +243,10 @@ def _wish(resource: Complex, text: str) -> str:
 
 def _clause(resource: Complex, text: str) -> str:
     attribute = f"TARGET.{resource.attribute}"
+    if resource.use is Use.MEMBER:
+        return f"member({quote(text)}, {attribute})"
+    if resource.kind is Kind.HOST and text.replace("-", "").isalnum():
+        text = f"{text}|{text}.*"  # With or without its domain.
     if resource.kind in (Kind.STRING, Kind.HOST):
         return f"globMatch({quote(text)}, {attribute})"
     value = min(amount(resource, text), MAX_AMOUNT)

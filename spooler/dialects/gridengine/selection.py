@@ -65,7 +65,7 @@ def malformed(selector: Selector) -> BadJobList | None:
 
 
 def find_jobs(state: State, selector: Selector, uid: int | None) -> list[Job]:
-    """Live jobs in order of id. A name is looked up among `uid`'s jobs, or with None, everyone's."""
+    """Live jobs in order of id. A name stands for `uid`'s jobs, or with None, everyone's."""
     if selector.id is not None:
         return [state.jobs[selector.id]] if selector.id in state.jobs else []
     return find_named(state, selector.text, uid)

@@ -1,0 +1,116 @@
+"""Gives each step of a job what Grid Engine would: its variables, files, limits and interpreter."""
+
+import os
+
+from msgspec.structs import replace
+
+from nodeagent.protocol.attempt import Launch
+from spooler.dialects.dialect import Setting
+from spooler.dialects.gridengine import paths
+from spooler.dialects.gridengine.payload import interpreter_words
+from spooler.dialects.gridengine.request import Request, decode
+from spooler.dialects.gridengine.resources import process_limits
+from spooler.dialects.launch import amend
+from spooler.dialects.parallel import HOST_FILE
+from spooler.model.attempt import Stage
+from spooler.model.node import grid_engine_arch
+
+ROOT = "gridengine"  # SGE_ROOT, in an agent's directory.
+# MPI launchers run $SGE_ROOT/bin/$ARC/qrsh.
+LINKS = tuple(
+    f"{ROOT}/bin/{grid_engine_arch(architecture)}/qrsh"
+    for architecture in ("x86_64", "aarch64", "i686", "ppc64le", "riscv64", "s390x")
+)
+
+
+def dress(setting: Setting, launch: Launch) -> Launch:
+    request = decode("gridengine", setting.payload.request)
+    launch = _with_files(setting, launch)
+    if setting.attempt.current.stage is Stage.JOB:
+        launch = _with_interpreter(setting, request, launch)
+        if limits := process_limits(request.hard_resources):
+            launch = replace(launch, limits=launch.limits | limits)
+    return amend(launch, _variables(setting, request, launch))
+
+
+def _with_files(setting: Setting, launch: Launch) -> Launch:
+    job, attempt, payload = setting.job, setting.attempt, setting.payload
+    task, stage = attempt.id.task, attempt.current.stage
+    lead = b"p" if stage is not Stage.JOB else b""
+
+    def resolve(path: bytes) -> bytes:
+        return paths.resolve(path, payload.directory, job, task, attempt.host)
+
+    out, err = (paths.default_name(job, task, lead + stream) for stream in (b"o", b"e"))
+    return replace(
+        launch,
+        stdin=resolve(payload.stdin) if stage is Stage.JOB else launch.stdin,
+        stdout=resolve(payload.stdout or out),
+        stderr=None if payload.stderr is None else resolve(payload.stderr or err),
+        stdout_name=out,
+        stderr_name=err,
+    )
+
+
+def _with_interpreter(setting: Setting, request: Request, launch: Launch) -> Launch:
+    if setting.payload.script is None or not request.interpreter:
+        return launch
+    interpreter = [os.fsencode(word) for word in interpreter_words(request)]
+    argv = (*interpreter, _script(setting), *setting.payload.argv)
+    return replace(launch, program=interpreter[0], argv=argv)
+
+
+def _script(setting: Setting) -> bytes:
+    return setting.scratch + b"/script"
+
+
+def _file(path: bytes, name_in_directory: bytes) -> bytes:
+    return path + name_in_directory if path.endswith(b"/") else path
+
+
+def _variables(setting: Setting, request: Request, launch: Launch) -> dict[bytes, bytes | None]:
+    job, attempt, grant = setting.job, setting.attempt, setting.attempt.grant
+    array, arch = job.spec.array, grid_engine_arch(setting.architecture)
+    tasks: tuple[object, ...] = ("undefined",) * 4
+    if array:
+        tasks = (attempt.id.task, *(request.tasks or (array.first, array.last, array.step)))
+    root = os.path.join(os.fsdecode(setting.agent_directory), ROOT)
+    name = request.name or job.spec.name
+    texts = {
+        b"ARC": arch,
+        b"ENVIRONMENT": "BATCH",
+        b"HOSTNAME": attempt.current.host,
+        b"JOB_ID": job.id,
+        b"JOB_NAME": name,
+        b"NHOSTS": len(grant.shares),
+        b"NQUEUES": len(grant.shares),
+        b"NSLOTS": grant.slots,
+        b"QUEUE": grant.queue,
+        b"REQNAME": name,
+        b"REQUEST": name,
+        b"RESTARTED": int(attempt.id.number > 1),
+        b"SGE_ACCOUNT": job.spec.account or "sge",
+        b"SGE_ARCH": arch,
+        b"SGE_BINARY_PATH": f"{root}/bin/{arch}",
+        b"SGE_CELL": "default",
+        b"SGE_ROOT": root,
+        b"SGE_TASK_ID": tasks[0],
+        b"SGE_TASK_FIRST": tasks[1],
+        b"SGE_TASK_LAST": tasks[2],
+        b"SGE_TASK_STEPSIZE": tasks[3],
+    }
+    host_file = os.path.join(setting.scratch, HOST_FILE.encode())
+    stdout = _file(launch.stdout, launch.stdout_name)
+    has_script = setting.payload.script is not None
+    return {
+        **{variable: os.fsencode(str(value)) for variable, value in texts.items()},
+        b"JOB_SCRIPT": _script(setting) if has_script else os.fsencode(request.program),
+        b"PE": grant.environment.encode() or None,
+        b"PE_HOSTFILE": host_file if grant.environment else None,
+        b"PWD": launch.directory,
+        b"SGE_CWD_PATH": launch.directory,
+        b"SGE_JOB_SPOOL_DIR": setting.scratch,
+        b"SGE_STDIN_PATH": launch.stdin,
+        b"SGE_STDOUT_PATH": stdout,
+        b"SGE_STDERR_PATH": _file(launch.stderr, launch.stderr_name) if launch.stderr else stdout,
+    }

@@ -1,0 +1,101 @@
+"""Jobs that run with their caller's streams: what qrsh and qlogin share."""
+
+import functools
+import os
+
+from msgspec.structs import replace
+
+from spooler.dialects.attach import attend, submit_attached
+from spooler.dialects.call import Call, Command
+from spooler.dialects.gridengine import options, submission
+from spooler.dialects.gridengine.complaint import Complaint, advise, shown
+from spooler.dialects.gridengine.options import Choice, Order
+from spooler.dialects.gridengine.order import Reader, build, gather
+from spooler.dialects.gridengine.payload import origin
+from spooler.dialects.gridengine.qsub import announcement
+from spooler.dialects.gridengine.suitability import why_never
+from spooler.model.events import SetHold
+from spooler.model.job import Job, Placement
+from spooler.model.refusal import Refusal
+
+WITHOUT_INPUT = (b"/bin/sh", b"-c", b'exec "$@" </dev/null', b"qrsh")
+
+_LOGIN_NAMES = {"qrsh": "QRLOGIN", "qlogin": "QLOGIN"}
+
+
+def reporting_as_error(command: Command) -> Command:
+    """These commands word their failures otherwise than qsub, and always exit with 1."""
+
+    @functools.wraps(command)
+    async def run(call: Call) -> int:
+        try:
+            return await command(call)
+        except Complaint as complaint:
+            unknown = complaint.text.startswith("Unknown option -")
+            text = " ".join(complaint.text.split()[:3]) if unknown else complaint.text
+            call.err(shown(f"error: {text}\n"))
+            advise(call, complaint)
+        except Refusal as refusal:
+            call.err(shown(f"{refusal}\n"))
+            advise(call, refusal)
+        return 1
+
+    return run
+
+
+async def interact(reader: Reader, typed: list[Choice], operands: list[str]) -> int:
+    call = reader.call
+    start = replace(origin(call), binary=True, immediate=True)
+    if build(typed, start).help:
+        call.out(options.usage(call.command, "[COMMAND...]" if call.command == "qrsh" else ""))
+        return 0
+    if operands and call.command == "qlogin":
+        raise Complaint("Unknown option script", 1, "qlogin takes no command; use qrsh")
+    order, script = await gather(reader, typed, operands, start)
+    logs_in = not operands and script is None
+    _choose_program(call, order, logs_in)
+    spec, payload = await submission.prepare(call, order, script)
+    if submission.only_checks(call, order, spec):
+        return 0
+    if order.request.stdout or order.request.stderr or order.request.merge:
+        call.hint(
+            f"{call.command} writes to your own streams; redirect them, not with -o, -e or -j"
+        )
+    if obstacle := why_never(call, spec, call.user, call.group):
+        call.hint(f"the job cannot start on the cluster as it is: {obstacle}")
+    if order.no_input and script is not None:
+        raise Complaint("-nostdin does not go with -b n; redirect from /dev/null", 1)
+    if order.no_input:
+        payload = replace(payload, argv=(*WITHOUT_INPUT, *payload.argv))
+    payload = replace(payload, stdout=b"/dev/null", stderr=None)  # For prep scripts.
+    placement = spec.placement or Placement.NODE
+    spec = replace(spec, placement=placement, requeue_status=None, error_status=None)
+    terminal = logs_in if order.terminal is None else order.terminal
+    return await _attend(call, order, submit_attached(call, spec, payload, terminal))
+
+
+async def _attend(call: Call, order: Order, job: Job) -> int:
+    if order.held and job.id in call.state.jobs:
+        call.apply(SetHold(job.id, None, call.user.name))
+    if order.verbose or call.command == "qlogin":
+        call.out(announcement(job, None))
+        call.err("waiting for interactive job to be scheduled ...\n")
+    record = await attend(call, job)
+    if job.spec.immediate and not record.started:
+        call.err(f'Your "{call.command}" request could not be scheduled, try again later.\n')
+        call.hint("with -now n it waits for its turn")
+        return 1
+    if record.failure and record.detail:
+        call.hint(f"job {job.id}: {record.detail}")
+    return record.status or int(not record.succeeded)
+
+
+def _choose_program(call: Call, order: Order, logs_in: bool) -> None:
+    request, shell = order.request, os.fsdecode(call.shell) or "/bin/sh"
+    if b"TERM" in call.environment:
+        order.variables.setdefault("TERM", None)
+    if logs_in:
+        request.name = request.name or _LOGIN_NAMES[call.command]
+        request.program, request.arguments, request.through_shell = shell, ("-l",), False
+    elif request.binary:
+        request.interpreter = shell

@@ -1,0 +1,291 @@
+"""The options of qsub and its kin, as one table, and the order that they build up."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from spooler.dialects.gridengine import values
+from spooler.dialects.gridengine.complaint import BAD_VALUE, Complaint
+from spooler.dialects.gridengine.request import Request
+
+
+@dataclass(slots=True)
+class Order:
+    """A request, and the options that matter only while the command runs."""
+
+    request: Request = field(default_factory=Request)
+    variables: dict[str, str | None] = field(default_factory=dict)  # None takes the caller's.
+    prefix: str = "#$"
+    validation: str = "n"
+    holds: str = ""  # Letters of qalter's -h.
+    users: tuple[str, ...] = ()
+    terminal: bool | None = None
+    held: bool = False
+    soft: bool = False
+    sync: bool = False
+    terse: bool = False
+    verify: bool = False
+    verbose: bool = False
+    inherit: bool = False
+    no_input: bool = False
+    help: bool = False
+
+
+Effect = Callable[..., None]  # Takes the order, the option's name, and its values.
+
+
+class Option(NamedTuple):
+    name: str
+    takes: tuple[str, ...]  # What its values are called.
+    commands: tuple[str, ...]
+    effect: Effect
+    summary: str = ""  # Empty for one that is only ever refused.
+
+
+class Choice(NamedTuple):
+    """One use of an option."""
+
+    option: Option
+    given: tuple[str, ...]
+    place: str = ""  # FILE:LINE, unless it is from the command line.
+
+    def apply(self, order: Order) -> None:
+        self.option.effect(order, self.option.name, *self.given)
+
+
+def _store(attribute: str, read: Callable[..., object]) -> Effect:
+    """Sets an attribute of the request, or failing that of the order, to `read(option, *given)`."""
+    of_request = attribute in Request.__struct_fields__
+
+    def effect(order: Order, option: str, *given: str) -> None:
+        setattr(order.request if of_request else order, attribute, read(option, *given))
+
+    return effect
+
+
+def _flag(attribute: str, value: object = True) -> Effect:
+    return _store(attribute, lambda option: value)
+
+
+def _switch(attribute: str) -> Effect:
+    return _store(attribute, values.yes_or_no)
+
+
+def _value(attribute: str, read: Callable[[str], object] = str) -> Effect:
+    return _store(attribute, lambda option, text: read(text))
+
+
+def _filled(attribute: str, kind: str, read: Callable[[str], object] = str) -> Effect:
+    def checked(option: str, text: str) -> object:
+        if not (value := read(text)):
+            raise values.wrong_list(kind, option, text)
+        return value
+
+    return _store(attribute, checked)
+
+
+def _refused(cure: str, harmless: Callable[[str], bool] = lambda text: False) -> Effect:
+    """`harmless` tells the values that ask only for what happens anyway."""
+
+    def effect(order: Order, option: str, text: str) -> None:
+        if not harmless(text):
+            raise Complaint(f'"{option} {text}" is not supported: {cure}', 1)
+
+    return effect
+
+
+def _says_no(text: str) -> bool:
+    return text in ("n", "no", "0")
+
+
+def _is_linear(text: str) -> bool:
+    return text.removeprefix("set ").startswith("linear") and "," not in text
+
+
+def _name(order: Order, option: str, text: str) -> None:
+    if not text:
+        problem = "Unable to run job: job rejected cause there is no job_name in the request"
+        raise Complaint(f"{problem}\nExiting.", 1, named=False)
+    order.request.name = text
+
+
+def _resources(order: Order, option: str, text: str) -> None:
+    if order.soft:
+        order.request.soft_resources += values.resource_list(text)
+    else:
+        order.request.hard_resources += values.resource_list(text)
+
+
+def _queues(order: Order, option: str, text: str) -> None:
+    if order.soft:
+        order.request.soft_queues = _union(order.request.soft_queues, values.items(text))
+    else:
+        order.request.hard_queues = _union(order.request.hard_queues, values.items(text))
+
+
+def _predecessors(order: Order, option: str, text: str) -> None:
+    jobs = [job.strip() for job in text.split(",") if job.strip()]
+    if not jobs:
+        raise values.wrong_list("jid_hold", option, text)
+    attribute = option.removeprefix("-")
+    setattr(order.request, attribute, _union(getattr(order.request, attribute), jobs))
+
+
+def _union(earlier: Iterable[str], later: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*earlier, *later)))
+
+
+def _parallel(order: Order, option: str, name: str, slots: str) -> None:
+    order.request.environment, order.request.slots = name, values.slot_range(slots)
+
+
+def _variables(order: Order, option: str, text: str) -> None:
+    if not (assigned := values.assignments(text)):
+        problem = f'Wrong variable list format -v "{text}" or environment variable not set'
+        raise Complaint(problem, BAD_VALUE)
+    order.variables.update(assigned)
+    order.request.variables = tuple(order.variables)
+
+
+def _context(order: Order, option: str, text: str) -> None:
+    if not (assigned := values.assignments(text)):
+        raise values.wrong_list("context", option, text)
+    context = {} if option == "-sc" else dict(order.request.context)
+    for name, value in assigned:
+        if option == "-dc":
+            context.pop(name, None)
+        else:
+            context[name] = value or ""
+    order.request.context = tuple(context.items())
+
+
+def _mail_options(order: Order, option: str, text: str) -> None:
+    letters = text.replace(",", "")
+    if not letters or letters.strip("abesn"):
+        raise values.wrong_list("mail options", option, text)
+    wanted = letters if "n" in letters else order.request.mail_options + letters
+    order.request.mail_options = (
+        "n" if "n" in letters else "".join(x for x in "abes" if x in wanted)
+    )
+
+
+def _validation(option: str, text: str) -> str:
+    if text not in ("e", "w", "n", "p", "v"):
+        raise values.bad_argument(option, text, "e, w, n, p or v")
+    return text
+
+
+def _holds(text: str) -> str:
+    if not text or text.strip("usonUSO,"):
+        problem = f'qalter: Unknown hold list "{text}" specified to -h option'
+        raise Complaint(problem, BAD_VALUE, named=False)
+    return text.replace(",", "")
+
+
+def _left_to_the_reader(order: Order, option: str, *given: str) -> None:
+    """-@ and -clear act on the list of choices, not on the order."""
+
+
+_SUB, _RSH, _ALTER = ("qsub",), ("qrsh",), ("qalter",)
+_BATCH = ("qsub", "qalter")
+_NEW = ("qsub", "qrsh", "qlogin")
+_ALL = (*_NEW, "qalter")
+_HOLD = ("qalter", "qhold", "qrls")
+_EVERY = (*_ALL, "qhold", "qrls", "qresub")
+_YN = ("y|n",)
+
+# fmt: off
+_OPTIONS = (
+    Option("-@", ("FILE",), _ALL, _left_to_the_reader, "read options from a file"),
+    Option("-A", ("ACCOUNT",), _ALL, _value("account"), "the account in qacct's record"),
+    Option("-a", ("[[CC]YY]MMDDhhmm[.SS]",), _BATCH, _value("start_time", values.date_time),
+           "start no sooner than this"),
+    Option("-ac", ("NAME=VALUE,...",), _ALL, _context, "add notes that qstat -j shows"),
+    Option("-b", _YN, _SUB + _RSH, _switch("binary"), "run a command, not a copy of a script"),
+    Option("-binding", ("linear:N",), _ALL,
+           _refused("a job runs on its own slots' CPUs; ask for them with -pe smp N", _is_linear),
+           "run on the CPUs of the job's slots, as every job does"),
+    Option("-C", ("PREFIX",), _SUB + _RSH, _value("prefix"), "what starts a directive: #$"),
+    Option("-clear", (), _NEW, _left_to_the_reader, "forget the options so far"),
+    Option("-cwd", (), _ALL, _flag("directory", os.curdir), "run in this directory"),
+    Option("-dc", ("NAME,...",), _ALL, _context, "remove notes"),
+    Option("-e", ("PATH",), _BATCH + _RSH, _filled("stderr", "stderr path"), "standard error"),
+    Option("-h", (), _SUB + _RSH, _flag("held"), "hold the job until qrls"),
+    Option("-h", ("LETTERS",), (*_HOLD, "qresub"), _value("holds", _holds),
+           "holds: u user, o operator, s system; qalter lifts them with U, O, S, or n for all"),
+    Option("-hard", (), _ALL, _flag("soft", False), "the -l and -q that follow must be met"),
+    Option("-help", (), _EVERY, _flag("help"), "print this"),
+    Option("-hold_jid", ("JOB,...",), _ALL, _predecessors, "wait until these jobs have ended"),
+    Option("-hold_jid_ad", ("JOB,...",), _BATCH, _predecessors,
+           "each task waits for the same task of these arrays"),
+    Option("-i", ("PATH",), _BATCH, _filled("stdin", "stdin path"), "standard input"),
+    Option("-inherit", (), _RSH, _flag("inherit"), "HOST COMMAND: run inside this job's grant"),
+    Option("-j", _YN, _BATCH + _RSH, _switch("merge"), "send standard error to standard output"),
+    Option("-l", ("NAME=VALUE,...",), _ALL, _resources, "resources; qconf -sc lists them"),
+    Option("-M", ("ADDRESS,...",), _ALL, _filled("mail_list", "mail", values.items),
+           "who gets mail"),
+    Option("-m", ("LETTERS",), _ALL, _mail_options,
+           "mail at: b begin, e end, a abort, s suspension, n never"),
+    Option("-N", ("NAME",), _ALL, _name, "the job's name"),
+    Option("-noshell", (), _RSH, _flag("through_shell", False), "run the command with no shell"),
+    Option("-nostdin", (), _RSH, _flag("no_input"), "give the command no input"),
+    Option("-notify", (), _ALL, _flag("notify"), "send USR2 before a kill, USR1 before a stop"),
+    Option("-now", _YN, _NEW, _switch("immediate"), "start at once or not at all"),
+    Option("-o", ("PATH",), _BATCH + _RSH, _filled("stdout", "stdout path"), "standard output"),
+    Option("-P", ("PROJECT",), _ALL, _value("project"), "the job's project"),
+    Option("-p", ("PRIORITY",), _ALL, _value("priority", values.priority), "-1023 to 1024"),
+    Option("-pe", ("NAME", "N[-M]"), _ALL, _parallel, "slots in a parallel environment"),
+    Option("-pty", _YN, ("qrsh", "qlogin"), _switch("terminal"), "give the command a terminal"),
+    Option("-q", ("QUEUE[@HOST],...",), _ALL, _queues, "run in one of these queues"),
+    Option("-R", _YN, _ALL, _switch("reserve"), "reserve slots, as every wide job does"),
+    Option("-r", _YN, _BATCH, _switch("rerunnable"), "run it again if its node is lost"),
+    Option("-S", ("PATH",), _BATCH, _filled("interpreter", "shell"), "the script's interpreter"),
+    Option("-sc", ("NAME=VALUE,...",), _ALL, _context, "replace all notes"),
+    Option("-shell", _YN, _SUB, _switch("through_shell"), "with -b y, run through a shell"),
+    Option("-soft", (), _ALL, _flag("soft"), "the -l and -q that follow are preferences"),
+    Option("-sync", _YN, _SUB, _switch("sync"), "wait for the job, and exit as it does"),
+    Option("-t", ("N[-M[:STEP]]",), _SUB, _value("tasks", values.task_range), "an array of tasks"),
+    Option("-tc", ("N",), _BATCH, _value("max_running", values.concurrency),
+           "run this many tasks at a time at most"),
+    Option("-terse", (), _SUB, _flag("terse"), "print only the job's id"),
+    Option("-u", ("USER,...",), _HOLD, _value("users", values.items), "all jobs of these users"),
+    Option("-V", (), _ALL, _flag("all_variables"), "pass on the whole environment"),
+    Option("-v", ("NAME[=VALUE],...",), _ALL, _variables, "pass on these variables"),
+    Option("-verbose", (), ("qrsh", "qlogin"), _flag("verbose"), "say what is going on"),
+    Option("-verify", (), _ALL, _flag("verify"), "print the job, and change nothing"),
+    Option("-w", ("e|w|n|p|v",), _ALL, _store("validation", _validation),
+           "if no node could run it: e refuse, w warn; p and v only check"),
+    Option("-wd", ("DIRECTORY",), _ALL, _filled("directory", "directory"), "run there"),
+
+    Option("-ar", ("ID",), _ALL, _refused("there are no advance reservations; use -a")),
+    Option("-c", ("WHEN",), _BATCH, _refused("jobs are not checkpointed; use -r y", _says_no)),
+    Option("-ckpt", ("NAME",), _BATCH, _refused("jobs are not checkpointed; use -r y")),
+    Option("-display", ("DISPLAY",), ("qrsh", "qlogin"), _refused("use -v DISPLAY=...")),
+    Option("-dl", ("TIME",), _BATCH, _refused("there are no deadlines; order jobs with -p")),
+    Option("-he", _YN, _ALL, _refused("it belongs to advance reservations", _says_no)),
+    Option("-js", ("SHARE",), _ALL, _refused("order your own jobs with -p", _says_no)),
+    Option("-jsv", ("SCRIPT",), _NEW, _refused("run the check before you submit")),
+    Option("-masterq", ("QUEUE",), _ALL, _refused("a job's script runs on the master; use -q")),
+    Option("-ot", ("TICKETS",), _ALTER, _refused("there are no tickets; use -p", _says_no)),
+    Option("-pty", _YN, _SUB, _refused("use qrsh -pty y for a terminal", _says_no)),
+)
+# fmt: on
+
+OPTIONS = {
+    command: {option.name: option for option in _OPTIONS if command in option.commands}
+    for command in _EVERY
+}
+ANY_COMMAND = {option.name: option for option in _OPTIONS}
+
+
+def usage(command: str, operands: str) -> str:
+    rows = (
+        f"   {'[' + ' '.join((option.name, *option.takes)) + ']':<32} {option.summary}\n"
+        for option in OPTIONS[command].values()
+        if option.summary
+    )
+    return f"{VERSION}\nusage: {command} [options] {operands}".rstrip() + "\n" + "".join(rows)
+
+
+VERSION = "SGE 8.1.9"  # Clients tell which scheduler they have by the first line of -help.

@@ -1,0 +1,11 @@
+"""qlogin: a login shell on a node, as a job."""
+
+from spooler.dialects.call import Call
+from spooler.dialects.gridengine.interactive import interact, reporting_as_error
+from spooler.dialects.gridengine.order import Reader
+
+
+@reporting_as_error
+async def qlogin(call: Call) -> int:
+    reader = Reader(call)
+    return await interact(reader, *await reader.command_line())
