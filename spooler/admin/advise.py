@@ -9,14 +9,14 @@ from nodeagent.protocol.trace import Trace, read_trace
 from spooler.admin.session import ask
 from spooler.admin.trace_advice import advice
 from spooler.model.refusal import Refusal
-from spooler.model.requests import TraceQuery
+from spooler.model.requests import TracePlace, TraceQuery
 
 MAX_BYTES = 64 << 20
 
 
 def advise() -> None:
     """Name programs that stayed and cost much, or moved and cost nothing, with the rule to add."""
-    place = ask(TraceQuery(None))
+    place = ask(TraceQuery(None), TracePlace)
     folder = Path(place.path)
     jobs = list(_newest_readable(folder, place.master))
     lines = list(advice(_read(folder, jobs, place.master)))

@@ -11,7 +11,7 @@ from spooler.admin.session import ask
 from spooler.admin.trace_table import as_json, as_table, caveats, printable
 from spooler.admin.trace_timeline import as_timeline
 from spooler.model.refusal import Refusal
-from spooler.model.requests import TraceQuery
+from spooler.model.requests import TracePlace, TraceQuery
 
 
 def trace(
@@ -22,7 +22,7 @@ def trace(
     """Show where each program of a job ran, why, and what it cost."""
     if json and html:
         raise typer.BadParameter("give --json or --html, not both")
-    place = ask(TraceQuery(job))
+    place = ask(TraceQuery(job), TracePlace)
     found = _read(Path(place.path), place.master, job)
     notes = [*place.notes, *caveats(found)]
     if json:

@@ -61,9 +61,9 @@ def _placement(state: State, job: Job, grant: Grant) -> tuple[Placement, str]:
 def _why_master_is_full(state: State) -> str:
     master = state.nodes[state.site.master]
     if len(state.hosted.get(master.name, ())) >= state.site.master_scripts:
-        return f"master_scripts is {state.site.master_scripts}"
-    if master.hello and master.heartbeat.memory_used > FULL_MEMORY * master.hello.machine.memory:
-        return f"over {FULL_MEMORY:.0%} of its memory was in use"
+        return f"master.scripts is {state.site.master_scripts}"
+    if 0 < FULL_MEMORY * master.heartbeat.staying_limit < master.heartbeat.staying_memory:
+        return f"scripts used over {FULL_MEMORY:.0%} of their memory there"
     return ""
 
 

@@ -44,6 +44,7 @@ class Call(ABC):
     host: str  # The name of the node that the client is on.
     inside: Attempt | None  # The attempt that the client is part of, if the user may act for it.
     is_manager: bool
+    will_repeat: bool  # The call was cut off, but its client lives and will send it again.
     state: State  # Not to be changed.
     history: History
 
@@ -57,8 +58,12 @@ class Call(ABC):
     @abstractmethod
     def err(self, text: str | bytes) -> None: ...
 
+    @abstractmethod
+    def aside(self, text: str) -> None:
+        """Standard error, for text that may differ when the call is repeated."""
+
     def hint(self, advice: str) -> None:
-        self.err(f"hint: {advice}\n")
+        self.aside(f"hint: {advice}\n")
 
     @abstractmethod
     async def flush(self) -> None:

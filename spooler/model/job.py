@@ -82,6 +82,7 @@ class Payload(Struct, frozen=True, omit_defaults=True):
     stdin: bytes = b"/dev/null"
     stdout: bytes = b"/dev/null"
     stderr: bytes | None = None  # None joins it to stdout.
+    terminal: bool = False  # An attached job that runs on a node gets a terminal there.
     rules: tuple[Rule, ...] = ()
     commands: str = "gridengine"  # The dialect whose qsub is on the job's PATH.
     request: bytes = b""  # Whatever else the dialect must remember, in its own encoding.

@@ -1,6 +1,7 @@
 """A set of task numbers kept as runs, so that a million tasks cost as little as one."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -34,6 +35,14 @@ class TaskSet(Struct, frozen=True, array_like=True, gc=False):
     @property
     def last(self) -> int:
         return self.runs[-1][1] - self.step
+
+    @property
+    def sound(self) -> bool:
+        """Whether a set that came from outside has tasks, and keeps the rules above."""
+        edges = [edge for run in self.runs for edge in run]
+        if not edges or self.step < 1 or edges[0] < 0:
+            return False
+        return all(a < b and (b - a) % self.step == 0 for a, b in pairwise(edges))
 
     def select(self, first: int, last: int, step: int = 1) -> "TaskSet":
         """The members that a user's range names, whatever its step."""

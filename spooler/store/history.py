@@ -1,11 +1,9 @@
 """Reads and prunes the history of ended work."""
 
 import asyncio
-import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from msgspec.msgpack import Decoder
@@ -97,18 +95,6 @@ class StoredHistory:
             values,
         )
         return [Totals(row[: len(by)], *row[len(by) :]) for row in rows if row[len(by)]]
-
-    async def back_up(self, target: Path) -> None:
-        """Copies the store as of one commit, while further commits go on."""
-
-        def copy() -> None:
-            with closing(schema.connect_to_read(self._store.path)) as source:
-                with closing(sqlite3.connect(target)) as backup:
-                    source.backup(backup)
-                    backup.execute("PRAGMA journal_mode = DELETE")
-
-        await self._committed()
-        await asyncio.to_thread(copy)
 
     def prune(self, now: float, seconds: float, most: int) -> list[int]:
         """Forgets a few of the jobs that are too old or too many, and returns them."""

@@ -52,7 +52,9 @@ def connect(path: Path) -> sqlite3.Connection:
         for number, step in enumerate(MIGRATIONS[version:], version + 1):
             connection.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
     except sqlite3.Error as error:
-        raise StoreError(f"{path}: {error}; free some space, or put a backup in its place") from None
+        raise StoreError(
+            f"{path}: {error}; free some space, or put a backup in its place"
+        ) from None
     return connection
 
 

@@ -1,0 +1,42 @@
+"""The agent's process, as `bpspool agent` and `bpspool up` start it."""
+
+import argparse
+import logging
+import os
+import sys
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+import msgspec
+
+from nodeagent.agent import AgentError, serve
+from nodeagent.protocol.invitation import Invitation
+
+LOG_BYTES = 10 << 20
+OLD_LOGS = 4
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m nodeagent", description=__doc__)
+    parser.add_argument("invitation", type=int, help="a descriptor from which to read it")
+    parser.add_argument("directory", type=Path)
+    parser.add_argument("client", type=Path)
+    parser.add_argument("--slots", type=int)
+    parser.add_argument("--spooler-socket", type=Path)
+    parser.add_argument("--log", type=Path)
+    parser.add_argument("--lock", type=int, help="a descriptor to hold, and to keep from jobs")
+    given = parser.parse_args()
+    if given.lock is not None:
+        os.set_inheritable(given.lock, False)
+    with open(given.invitation, "rb") as file:
+        invitation = msgspec.json.decode(file.read(), type=Invitation)
+    handlers = given.log and [RotatingFileHandler(given.log, "a", LOG_BYTES, OLD_LOGS, "utf-8")]
+    logging.basicConfig(handlers=handlers, level=logging.INFO, format="%(asctime)s %(message)s")
+    logging.raiseExceptions = False
+    try:
+        serve(invitation, given.directory, given.slots, given.client, given.spooler_socket)
+    except AgentError as error:
+        sys.exit(f"bpspool: {error}")
+
+
+main()

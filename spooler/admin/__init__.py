@@ -1,0 +1,1 @@
+"""The `bpspool` command: a file for each verb."""

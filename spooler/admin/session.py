@@ -1,0 +1,45 @@
+"""How the verbs ask the spooler, and print what it says."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from spooler.connection import Connection
+from spooler.model.requests import AnyRequest
+
+T = TypeVar("T")
+
+
+def ask(request: AnyRequest, reply: type[T], connection: Connection | None = None) -> T:
+    *_, last = (connection or Connection()).replies(request)
+    return msgspec.msgpack.decode(last, type=reply)
+
+
+def follow(request: AnyRequest, reply: type[T], deadline: float | None = None) -> Iterator[T]:
+    for each in Connection().replies(request, deadline):
+        yield msgspec.msgpack.decode(each, type=reply)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Plain columns that cut nothing, so that they can be piped."""
+    lines = [list(headings), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def undo_python() -> dict[bytes, bytes]:
+    """Before an exec: restores the signals that Python ignores, and gives the true environment."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    with open("/proc/self/environ", "rb") as original:
+        changed_locale = b"\0LC_CTYPE=" not in b"\0" + original.read()
+    return {k: v for k, v in os.environb.items() if k != b"LC_CTYPE" or not changed_locale}

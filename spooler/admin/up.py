@@ -1,0 +1,131 @@
+"""`bpspool up`: starts whichever of the spooler and the master's agent is not running."""
+
+import fcntl
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+import typer
+
+from nodeagent.protocol.invitation import Invitation
+from spooler.admin.agent import agent_command
+from spooler.admin.session import ask
+from spooler.connection import Connection
+from spooler.home import Home
+from spooler.model.refusal import Refusal
+from spooler.model.requests import InviteNode, Status, StatusQuery
+
+READY_SECONDS = 60
+_LISTEN = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):(\d{1,5})")
+
+
+def up(
+    slots: Annotated[
+        int | None, typer.Option(min=0, max=10**5, help="The master's own; 0 keeps work off it.")
+    ] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="ADDR:PORT", help="Where nodes find the spooler.")
+    ] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only errors.")] = False,
+) -> None:
+    """Start or recover the spooler and the master's agent."""
+    if listen and not ((match := _LISTEN.fullmatch(listen)) and int(match[2]) < 2**16):
+        raise Refusal(f"--listen {listen}: write an address and a port, such as 10.0.0.1:6444")
+    home = Home.find()
+    os.umask(0o022)  # Every user reaches the socket, and the agent's programs.
+    home.path.mkdir(parents=True, exist_ok=True)
+    connection = Connection(home, patience=5)
+    with (home.path / "up.lock").open("w") as turn:
+        os.fchmod(turn.fileno(), 0o600)
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        if home.pid("spooler") is None:
+            _start_spooler(home, listen)
+        status = ask(StatusQuery(), Status, connection)
+        agent = None
+        if home.pid("agent") is None:
+            agent = _start_agent(home, connection, _slots(home, slots, status))
+        status = _await_agent(home, connection, agent)
+    if slots not in (None, status.nodes[0].slots) or _listens_elsewhere(status, listen):
+        raise Refusal("it is running with other --slots or --listen; run `bpspool down` first")
+    if not quiet:
+        print(f"bpspool: up in {home.path}, listening on {status.endpoint}", file=sys.stderr)
+
+
+def _listens_elsewhere(status: Status, listen: str | None) -> bool:
+    port = (listen or ":0").rpartition(":")[2]
+    return int(port) != 0 and not status.endpoint.endswith(f":{int(port)}")
+
+
+def _environment(home: Home) -> dict[str, str]:
+    """The daemons are no part of a job that starts them."""
+    kept = {k: v for k, v in os.environ.items() if k not in ("BPSPOOL_AGENT", "BPSPOOL_ATTEMPT")}
+    return kept | ({"BPSPOOL_HOME": str(home.path)} if "BPSPOOL_HOME" in kept else {})
+
+
+def _start_spooler(home: Home, listen: str | None) -> None:
+    with (home.path / "spooler.err").open("w") as errors:
+        spooler = subprocess.Popen(
+            [sys.executable, "-P", "-m", "spooler.daemon", *filter(None, [listen])],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            cwd="/",
+            env=_environment(home),
+            start_new_session=True,
+            text=True,
+        )
+    assert spooler.stdout
+    if (word := spooler.stdout.readline().strip()) != "ready":
+        raise Refusal(word or f"the spooler did not start; see {errors.name}")
+
+
+def _slots(home: Home, given: int | None, status: Status) -> int | None:
+    """The flag, or else the configuration, or else the flag as it was last given."""
+    memory = home.path / "slots"
+    if given is not None:
+        memory.write_text(str(given))
+        return given
+    with suppress(FileNotFoundError, ValueError):
+        return int(memory.read_text()) if status.master_slots is None else status.master_slots
+    return status.master_slots
+
+
+def _start_agent(home: Home, connection: Connection, slots: int | None) -> subprocess.Popen[bytes]:
+    invitation = ask(InviteNode(None), Invitation, connection)
+    argv, descriptor = agent_command(invitation, home.agent, slots)
+    lock = home.lock("agent")
+    argv += [f"--spooler-socket={home.socket}", f"--log={home.path}/agent.log", f"--lock={lock}"]
+    with (home.path / "agent.err").open("w") as errors:
+        agent = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=errors,
+            stderr=errors,
+            pass_fds=(descriptor, lock),
+            cwd="/",
+            env=_environment(home),
+            start_new_session=True,
+        )
+    home.sign(lock, agent.pid)
+    os.close(lock)
+    return agent
+
+
+def _await_agent(
+    home: Home, connection: Connection, agent: subprocess.Popen[bytes] | None
+) -> Status:
+    give_up = time.monotonic() + READY_SECONDS
+    while time.monotonic() < give_up and not (agent and agent.poll() is not None):
+        with suppress(TimeoutError):
+            for reply in connection.replies(StatusQuery(ready=True), time.monotonic() + 0.5):
+                return msgspec.msgpack.decode(reply, type=Status)
+    said = (home.path / "agent.err").read_text(errors="replace").strip().rpartition("\n")[2]
+    raise Refusal(
+        said.removeprefix("bpspool: ")
+        or f"the master's agent did not join; see {home.path}/agent.log"
+    )

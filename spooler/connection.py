@@ -1,0 +1,123 @@
+"""Python's way to the spooler. Like the C client, it waits out a restart and asks again."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import msgpack
+
+from nodeagent.protocol.layout import SPOOLER_SOCKET
+from spooler import frames
+from spooler.frames import HEADER, NUMBER, Kind
+from spooler.home import Home, socket_address
+from spooler.model.refusal import Refusal
+from spooler.model.requests import AnyRequest, Envelope
+
+HINT_AFTER_SECONDS = 5
+BPSPOOL = (sys.executable, "-P", "-m", "spooler.admin")
+
+
+class Unreachable(Refusal):
+    pass
+
+
+class Connection:
+    def __init__(self, home: Home | None = None, patience: float | None = None) -> None:
+        """With no `patience` it waits for ever, or for $BPSPOOL_TIMEOUT seconds."""
+        agent = os.environ.get("BPSPOOL_AGENT") if home is None else None
+        home = home or Home.find()
+        self._socket = Path(agent, SPOOLER_SOCKET) if agent else home.socket
+        self._may_start = home.private and not agent and patience != 0
+        self._patience = _patience_from_environment() if patience is None else patience
+
+    def replies(self, request: AnyRequest, deadline: float | None = None) -> Iterator[bytes]:
+        """After a restart they come again from the first. Raises TimeoutError at the deadline."""
+        identity, attempt = os.urandom(16), os.environ.get("BPSPOOL_ATTEMPT", "")
+        repeated = False
+        while True:
+            body = msgpack.encode(Envelope(identity, repeated, attempt, request))
+            with self._dial(deadline) as line, line.makefile("rb") as reader:
+                try:
+                    line.sendall(frames.frame(Kind.QUERY, bytes([frames.VERSION]) + body))
+                except ConnectionError:
+                    pass  # A refusal may still wait to be read.
+                complaint = ""
+                while received := _receive(line, reader, deadline):
+                    kind, payload = received
+                    if kind == Kind.REPLY:
+                        yield payload
+                    elif kind != Kind.EXIT:
+                        complaint += payload.decode(errors="replace")
+                    elif NUMBER.unpack(payload)[0]:
+                        raise Refusal(complaint.strip().removeprefix("bpspool: "))
+                    else:
+                        return
+            repeated = True
+            time.sleep(0.02)
+
+    def start_if_private(self) -> None:
+        if self._may_start:
+            self._dial(None).close()
+
+    def _dial(self, deadline: float | None) -> socket.socket:
+        start, hinted, folder = time.monotonic(), False, self._socket.parent
+        while True:
+            line = socket.socket(socket.AF_UNIX)
+            try:
+                with socket_address(self._socket) as address:
+                    line.connect(address)
+                return line
+            except OSError as error:
+                line.close()
+                if self._may_start:
+                    self._start_private_spooler()
+                    continue
+                if not isinstance(error, ConnectionRefusedError):
+                    cure = "run `bpspool up`, or correct BPSPOOL_HOME"
+                    raise Unreachable(
+                        f"no spooler in {folder} ({error.strerror}); {cure}"
+                    ) from None
+            waited = time.monotonic() - start
+            if waited >= self._patience:
+                raise Unreachable(f"the spooler in {folder} is not running; run `bpspool up`")
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError
+            if waited >= HINT_AFTER_SECONDS and not hinted:
+                hinted = True
+                print(f"hint: waiting for the spooler in {folder}", file=sys.stderr)
+            time.sleep(min(0.25, 0.01 + waited / 4))
+
+    def _start_private_spooler(self) -> None:
+        self._may_start = False
+        done = subprocess.run([*BPSPOOL, "up", "--quiet"], stderr=subprocess.PIPE, text=True)
+        if done.returncode:
+            raise Unreachable(done.stderr.strip().removeprefix("bpspool: "))
+
+
+def _receive(
+    line: socket.socket, reader: BinaryIO, deadline: float | None
+) -> tuple[int, bytes] | None:
+    if deadline is not None:
+        line.settimeout(max(deadline - time.monotonic(), 0.05))
+    try:
+        header = reader.read(HEADER.size)
+        if len(header) < HEADER.size:
+            return None
+        length, kind = HEADER.unpack(header)
+        payload = reader.read(length)
+    except ConnectionError:
+        return None
+    return (kind, payload) if len(payload) == length else None
+
+
+def _patience_from_environment() -> float:
+    text = os.environ.get("BPSPOOL_TIMEOUT") or "inf"
+    try:
+        return float(text)
+    except ValueError:
+        raise Refusal(f"BPSPOOL_TIMEOUT is {text!r}; set it to a number of seconds") from None

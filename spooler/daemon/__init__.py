@@ -1,0 +1,1 @@
+"""Sockets, the event loop, and carrying out what the core decides."""

@@ -1,0 +1,196 @@
+"""Reads bpspool.toml and the rules and definitions that lie beside it."""
+
+import difflib
+import grp
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from nodeagent.protocol.attempt import Rule
+from nodeagent.protocol.messages import Caps
+from nodeagent.protocol.rule_file import RuleError, parse_rules
+from spooler.dialects.gridengine import definitions
+from spooler.dialects.text import parse_duration, parse_size
+from spooler.home import SHIPPED_CONF
+from spooler.model.job import Placement
+from spooler.model.policy import Policy
+from spooler.model.refusal import Refusal
+from spooler.model.script_line import ScriptLine
+from spooler.model.site import Queue, Site
+from spooler.schedule.ads import check_policy
+
+T = TypeVar("T")
+Count = Annotated[int, Meta(ge=0, le=2**31)]
+Seconds = Annotated[float, Meta(ge=0, le=1e10)]
+Positive = Annotated[float, Meta(gt=0, le=1e10)]
+Folder = Annotated[str, Meta(pattern="^/")]
+
+# Settings that may be written as "1:30:00" or "4G", in whichever table they stand.
+_UNITS: dict[str, Callable[[str], float]] = {
+    **dict.fromkeys(("lease", "script_timeout", "run_time", "warning_time"), parse_duration),
+    **dict.fromkeys(("notify_time",), parse_duration),
+    **dict.fromkeys(("memory_limit", "job_memory", "total_memory"), parse_size),
+}
+
+
+class QueueTable(Struct, forbid_unknown_fields=True):
+    aliases: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ("*",)
+    slots: Count | None = None
+    order: int = 0
+    run_time: Seconds = 0
+    warning_time: Seconds = 0
+    memory_limit: Annotated[int, Meta(ge=0)] = 0
+    environments: tuple[str, ...] | None = None  # None for all that the files define.
+    prolog: str = ""
+    epilog: str = ""
+    rerunnable: bool = False
+    notify_time: Seconds = 60
+
+
+class MasterTable(Struct, forbid_unknown_fields=True):
+    scripts: Count = 4000
+    job_memory: Annotated[int, Meta(ge=0)] = 0
+    total_memory: Annotated[int, Meta(ge=0)] = 0
+    job_cpus: Seconds = 0
+    total_cpus: Seconds = 0
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(self.job_memory, self.total_memory, self.job_cpus, self.total_cpus)
+
+
+class Settings(Struct, forbid_unknown_fields=True):
+    """The file's keys. conf/bpspool.toml explains each."""
+
+    listen: str | None = None
+    slots: Count | None = None
+    lease: Positive = 60
+    placement: Placement = Placement.AUTO
+    scratch: Folder | None = None
+    shared: tuple[Folder, ...] = ()
+    managers: tuple[str, ...] = ()
+    script_timeout: Positive = 600
+    history_days: Seconds = 90
+    history_jobs: Count = 5_000_000
+    jobs_per_user: Count = 250_000
+    mailer: str = "mail"
+    master: MasterTable = msgspec.field(default_factory=MasterTable)
+    queues: dict[str, QueueTable] = {}
+    policy: Policy = Policy()
+
+
+class Configuration(Struct, frozen=True):
+    settings: Settings
+    rules: tuple[Rule, ...]
+    site: Site
+
+
+def load(path: Path, master: str) -> Configuration:
+    """Raises a Refusal that names the file at fault. A missing file means the defaults."""
+    try:
+        settings = read_settings(path)
+        check_policy(settings.policy)
+        rule_files = (SHIPPED_CONF / "default.rules", path.with_name("site.rules"))
+        rules = tuple(
+            rule
+            for file in rule_files
+            if file.exists()
+            for rule in parse_rules(file.read_bytes(), file.name)
+        )
+        return Configuration(settings, rules, _site(settings, path, master))
+    except RuleError as error:
+        raise Refusal(str(error)) from None
+    except OSError as error:
+        raise Refusal(f"{error.filename}: {error.strerror}; let the spooler read it") from None
+
+
+def read_settings(path: Path) -> Settings:
+    if not path.exists():
+        return Settings()
+    try:
+        return msgspec.convert(_in_units(tomllib.loads(path.read_text("utf-8-sig"))), Settings)
+    except UnicodeDecodeError:
+        raise Refusal(f"{path}: not UTF-8 text; save the file as UTF-8") from None
+    except (msgspec.ValidationError, ValueError, Refusal, RecursionError) as error:
+        raise Refusal(f"{path}: {_with_cure(str(error))}") from None
+
+
+def _in_units(table: dict[str, Any]) -> dict[str, Any]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            _in_units(value)
+        elif isinstance(value, str) and key in _UNITS:
+            try:
+                table[key] = _UNITS[key](value)
+            except Refusal as error:
+                raise Refusal(f"{key}: {error}") from None
+    return table
+
+
+def _with_cure(complaint: str) -> str:
+    complaint = complaint.replace("`$.", "`")
+    if unknown := re.search(r"unknown field `([^`]*)`", complaint):
+        tables = (Settings, QueueTable, MasterTable, Policy)
+        keys = [key for table in tables for key in table.__struct_fields__]
+        for close in difflib.get_close_matches(unknown[1].lower(), keys, 1):
+            return f"{complaint}; did you mean `{close}`?"
+    return f"{complaint}; {SHIPPED_CONF / 'bpspool.toml'} shows every setting"
+
+
+def _site(settings: Settings, path: Path, master: str) -> Site:
+    folders = (SHIPPED_CONF / "pe", path.with_name("pe"))
+    environments = {
+        each.name: each
+        for folder in folders
+        for each in _read(folder, definitions.read_environment)
+    }
+    tables = {"all.q": QueueTable(), **settings.queues}
+    queues = {
+        name: _queue(name, table, tuple(environments), path) for name, table in tables.items()
+    }
+    queues |= {each.name: each for each in _read(path.with_name("queues"), definitions.read_queue)}
+    return Site(
+        master=master,
+        queues=queues,
+        environments=environments,
+        policy=settings.policy,
+        managers=settings.managers,
+        placement=settings.placement,
+        lease=settings.lease,
+        script_timeout=settings.script_timeout,
+        master_scripts=settings.master.scripts,
+        jobs_per_user=settings.jobs_per_user,
+    )
+
+
+def _queue(name: str, table: QueueTable, environments: tuple[str, ...], path: Path) -> Queue:
+    for script in filter(None, (table.prolog, table.epilog)):
+        try:
+            ScriptLine.parse(script)
+        except Refusal as error:
+            raise Refusal(f"{path}: queue {name}: {error}") from None
+    offered = environments if table.environments is None else table.environments
+    return Queue(name, **{**msgspec.structs.asdict(table), "environments": offered})
+
+
+def _read(folder: Path, reader: Callable[[bytes, str], T]) -> Iterator[T]:
+    for file in sorted(folder.glob("[!.]*[!~]")) + sorted(folder.glob("[!.~]")):
+        if file.is_file():
+            yield reader(file.read_bytes(), str(file))
+
+
+def with_groups(site: Site, groups: set[str]) -> Site:
+    """Adds the ids of these Unix groups, which the core cannot look up."""
+    ids = {}
+    for name in groups | site.policy.groups():
+        with suppress(KeyError, ValueError):
+            ids[name] = grp.getgrnam(name).gr_gid
+    return replace(site, group_ids=ids)

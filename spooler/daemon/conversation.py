@@ -1,0 +1,72 @@
+"""The frames of one call: output waits for the commit, and questions wait for their answers."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from typing import Protocol
+
+from spooler.daemon.engine import Engine
+from spooler.frames import NUMBER, Kind, frame
+
+PIECE = 1 << 20
+
+
+class Line(Protocol):
+    """A client's connection, direct or through a node's agent."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def close(self) -> None: ...
+
+    async def drain(self) -> None:
+        """Waits while the client is far behind with its reading."""
+
+
+class Conversation:
+    def __init__(self, line: Line, engine: Engine) -> None:
+        self.unsent = bytearray()
+        self.on_interrupt: Callable[[int], None] = lambda signal: None
+        self._line = line
+        self._engine = engine
+        self._answer: asyncio.Future[bytes] | None = None
+
+    def say(self, kind: Kind, payload: bytes = b"") -> None:
+        if kind in (Kind.OUT, Kind.ERR):
+            for start in range(0, len(payload), PIECE):
+                self.unsent += frame(kind, payload[start : start + PIECE])
+        else:
+            self.unsent += frame(kind, payload)
+
+    def send(self) -> None:
+        data, self.unsent = bytes(self.unsent), bytearray()
+        if data:
+            self._engine.after_commit(lambda: self._line.write(data))
+
+    async def flush(self) -> None:
+        self.send()
+        await self._engine.committed()
+        await self._line.drain()
+        await asyncio.sleep(0)
+
+    async def ask(self, kind: Kind, payload: bytes, path: bytes | None = None) -> tuple[int, bytes]:
+        """Gives the client's number and data, or raises its OSError."""
+        self._answer = asyncio.get_running_loop().create_future()
+        self.say(kind, payload)
+        self.send()
+        answer = await self._answer
+        (number,) = NUMBER.unpack_from(answer)
+        if number < 0:
+            raise OSError(-number, os.strerror(-number), path and os.fsdecode(path))
+        return number, answer[NUMBER.size :]
+
+    def hear(self, kind: int, payload: bytes) -> None:
+        if len(payload) < NUMBER.size:
+            self._line.close()
+        elif kind == Kind.INTERRUPT:
+            self.on_interrupt(NUMBER.unpack_from(payload)[0])
+        elif kind == Kind.ANSWER and self._answer and not self._answer.done():
+            self._answer.set_result(payload)
+
+    def end(self) -> None:
+        self.send()
+        self._engine.after_commit(self._line.close)

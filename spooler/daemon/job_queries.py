@@ -1,0 +1,3 @@
+"""Answers the requests about jobs."""
+
+ANSWERS: dict = {}

@@ -1,0 +1,78 @@
+"""Makes the Run message for a step, from the job's payload and the master's view of its owner."""
+
+import os
+from functools import lru_cache
+
+from nodeagent.protocol.attempt import Launch
+from nodeagent.protocol.messages import Run
+from spooler.core import steps
+from spooler.core.state import State
+from spooler.daemon.accounts import account_named, account_of
+from spooler.dialects import launch
+from spooler.dialects.dialect import Setting
+from spooler.dialects.registry import DIALECTS
+from spooler.model.attempt import Attempt, Stage
+from spooler.model.job import Job, Payload
+from spooler.model.script_line import ScriptLine
+
+
+class Launching:
+    def __init__(self, state: State, cluster: str) -> None:
+        self.scratch: str | None = None  # The configured place for attempts' directories.
+        self._state = state
+        self._cluster = cluster
+
+    def run(self, job: Job, attempt: Attempt, payload: Payload) -> Run:
+        last = attempt.step == len(attempt.steps) - 1
+        return Run(
+            permit=steps.permit(self._state, attempt),
+            step=attempt.step,
+            launch=self.launch(job, attempt, payload),
+            sweeps=last or attempt.current.stage is Stage.JOB,
+            last=last,
+        )
+
+    def launch(self, job: Job, attempt: Attempt, payload: Payload) -> Launch:
+        setting = self._setting(job, attempt, payload)
+        dressed = DIALECTS[job.spec.dialect].dress(setting, launch.plain(setting))
+        if attempt.current.stage is Stage.JOB:
+            return launch.for_job(setting, dressed)
+        line = ScriptLine.parse(attempt.current.command)
+        other = account_named(line.user) if line.user not in ("", job.owner.name) else None
+        if other is None:
+            return launch.for_script(setting, dressed, line)
+        scratch = self._scratch(other.user.uid, b"", f"{attempt.id}.{attempt.current.stage}")
+        return launch.for_other_user(setting, dressed, line, other.user, other.home, scratch)
+
+    def _setting(self, job: Job, attempt: Attempt, payload: Payload) -> Setting:
+        nodes = self._state.nodes
+        account = account_of(job.owner.uid, job.owner.gid)
+        host = nodes[attempt.current.host].hello if attempt.current.host in nodes else None
+        first = nodes[attempt.host].hello if attempt.host in nodes else host
+        return Setting(
+            job=job,
+            attempt=attempt,
+            payload=payload,
+            site=self._state.site,
+            home=account.home,
+            shell=account.shell,
+            agent_directory=os.fsencode(host.directory if host else ""),
+            scratch=self._scratch(job.owner.uid, account.home, str(attempt.id)),
+            architecture=first.machine.architecture if first else "",
+            node_numbers=tuple(nodes[name].number for name in attempt.grant.nodes if name in nodes),
+        )
+
+    def _scratch(self, uid: int, home: bytes, name: str) -> bytes:
+        """Without a setting it lies in the home directory, which is what most clusters share."""
+        if home and self.scratch is None and _owns(uid, home):
+            return os.path.join(home, os.fsencode(f".cache/bpspool/{self._cluster}-{name}"))
+        folder = self.scratch if home and self.scratch else "/var/tmp"
+        return os.fsencode(f"{folder}/bpspool-{self._cluster}-{name}")
+
+
+@lru_cache(maxsize=4096)
+def _owns(uid: int, folder: bytes) -> bool:
+    try:
+        return os.stat(folder).st_uid == uid
+    except OSError:
+        return False

@@ -1,0 +1,219 @@
+"""The Call that commands get: it checks their rights, and keeps the receipt for their changes."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from msgspec import msgpack
+
+from nodeagent.protocol.attempt import AttemptId
+from spooler.daemon import admission
+from spooler.daemon.accounts import account_of
+from spooler.daemon.conversation import Conversation
+from spooler.daemon.engine import ANY_JOB, Watcher
+from spooler.daemon.opening import Opening, Peer
+from spooler.daemon.spooler import Spooler
+from spooler.dialects.call import Call, Interrupted
+from spooler.frames import NUMBER, Kind
+from spooler.model import events
+from spooler.model.attempt import Attempt
+from spooler.model.job import Hold, Job, JobSpec, Payload
+from spooler.model.receipt import Receipt
+from spooler.model.refusal import NoSuchJob, NotPermitted
+from spooler.model.site import AccessList
+from spooler.store.history import StoredHistory
+
+LARGEST_RECEIPT = 1 << 20
+_OWN_UID = os.getuid()
+
+
+class LiveCall(Call):
+    history: StoredHistory
+
+    def __init__(self, spooler: Spooler, talk: Conversation, peer: Peer, opening: Opening) -> None:
+        account = account_of(peer.uid, peer.gid)
+        self.spooler, self._engine, self._talk = spooler, spooler.engine, talk
+        self.state, self.history = spooler.state, spooler.engine.history
+        self.command, self.dialect = opening.command, opening.dialect
+        self.arguments, self.environment = opening.arguments, opening.environment
+        self.directory, self.umask = opening.directory, opening.umask
+        self.terminal, self.host = opening.terminal, peer.host
+        self.user, self.group = account.user, account.group
+        self.home, self.shell = account.home, account.shell
+        manages = peer.uid in (0, _OWN_UID) or self.user.name in self.state.site.managers
+        self.is_manager = manages and peer.host == self.state.site.master  # A node's word is less.
+        self.inside = self._attempt_named(opening.attempt)
+        self.will_repeat = False
+
+        self._key = NUMBER.pack(peer.uid & 0x7FFFFFFF) + opening.id
+        self._receipt = self._engine.store.receipt(self._key) if opening.repeated else None
+        self._submitted_before = list(self._receipt.jobs) if self._receipt else []
+        self._output = bytearray()  # All of it, for the receipt.
+        self._exit: tuple[Kind, bytes] | None = None
+        self._interrupt = 0
+        self._wake: asyncio.Event | None = None
+
+    @property
+    def earlier_answer(self) -> bytes:
+        return self._receipt.answer if self._receipt else b""
+
+    def finish(self, status: int) -> None:
+        self._say(*self._exit or (Kind.EXIT, NUMBER.pack(status)))
+        batch = self._engine.store.batch
+        if self._key in batch.receipts and len(self._output) <= LARGEST_RECEIPT:
+            batch.receipts[self._key].answer = bytes(self._output)
+
+    def out(self, text: str | bytes) -> None:
+        self._say(Kind.OUT, os.fsencode(text))
+
+    def err(self, text: str | bytes) -> None:
+        self._say(Kind.ERR, os.fsencode(text))
+
+    def aside(self, text: str) -> None:
+        self._talk.say(Kind.ASIDE, os.fsencode(text))
+
+    def reply(self, value: object) -> None:
+        self._say(Kind.REPLY, msgpack.encode(value))
+
+    async def flush(self) -> None:
+        await self._talk.flush()
+
+    async def read_file(self, path: bytes | None) -> bytes:
+        return (await self._talk.ask(Kind.READ, b"" if path is None else path + b"\0", path))[1]
+
+    async def write_file(self, path: bytes, content: bytes, *, exclusive: bool = False) -> None:
+        await self._talk.ask(Kind.CREATE if exclusive else Kind.WRITE, path + b"\0" + content, path)
+
+    async def remove_file(self, path: bytes) -> None:
+        await self._talk.ask(Kind.REMOVE, path, path)
+
+    async def file_mode(self, path: bytes) -> int | None:
+        with suppress(OSError):
+            return (await self._talk.ask(Kind.STAT, path))[0]
+        return None
+
+    async def run(self, argv: Sequence[bytes], environment: Sequence[bytes] | None = None) -> int:
+        status, _ = await self._talk.ask(Kind.RUN, _program(argv, environment), argv[0])
+        return os.waitstatus_to_exitcode(status)
+
+    def become(self, argv: Sequence[bytes], environment: Sequence[bytes] | None = None) -> int:
+        self._exit = Kind.BECOME, _program(argv, environment)
+        return 0
+
+    def submit(self, spec: JobSpec, payload: Payload, *, held: bool = False) -> Job:
+        if self._submitted_before:
+            number = self._submitted_before.pop(0)
+            return self.find(number)
+        admission.check(self._engine.store, spec, payload)
+        parent = self.inside.id.job if self.inside else 0
+        past = admission.past(self.state, self.history, spec)
+        self._engine.apply(events.Submit(self.user, self.group, spec, held, parent, past))
+        job = self.state.jobs[self.state.last_job]
+        self._engine.store.put_payload(job.id, payload)
+        self._keep_receipt().jobs.append(job.id)
+        return job
+
+    def alter(self, job: Job, spec: JobSpec, payload: Payload | None = None) -> None:
+        admission.check(self._engine.store, spec, payload or self.payload(job))
+        past = admission.past(self.state, self.history, spec)
+        self.apply(events.Alter(job.id, spec, self.user.name, past))
+        if payload:
+            self._engine.store.put_payload(job.id, payload)
+
+    def apply(self, event: events.Event) -> None:
+        if not isinstance(event, events.TaskEvent | events.Alter):
+            self.require_manager()
+        elif event.job in self.state.jobs:
+            self.require_control(self.state.jobs[event.job])
+            if isinstance(event, events.SetHold | events.ReleaseHold) and event.hold != Hold.USER:
+                self.require_manager()
+        self._engine.apply(event)
+        self._keep_receipt()
+        lists = isinstance(event, events.Define) and isinstance(event.definition, AccessList)
+        if lists or isinstance(event, events.SetAccess):
+            self.spooler.look_up_groups()
+
+    def payload(self, job: Job) -> Payload:
+        self.require_control(job)
+        return self._engine.store.payload(job.id)
+
+    def request(self, job: Job) -> bytes:
+        return self._engine.store.payload(job.id).request if job.id in self.state.jobs else b""
+
+    async def changed(self, *jobs: int) -> None:
+        self._wake = wake = asyncio.Event()
+        with self.watching(jobs, lambda job: wake.set()):
+            self._talk.send()
+            if not self._interrupt and all(job in self.state.jobs for job in jobs):
+                await wake.wait()
+        if self._interrupt:
+            signal, self._interrupt = self._interrupt, 0
+            raise Interrupted(signal)
+
+    def catch_interrupts(self) -> None:
+        def note(signal: int) -> None:
+            self._interrupt = signal
+            if self._wake:
+                self._wake.set()
+
+        self._talk.on_interrupt = note
+        self._talk.say(Kind.CATCH)
+
+    @contextmanager
+    def watching(self, jobs: Sequence[int], watcher: Watcher) -> Iterator[None]:
+        watchers, keys = self._engine.watchers, set(jobs) or {ANY_JOB}
+        for key in keys:
+            watchers[key].add(watcher)
+        try:
+            yield
+        finally:
+            for key in keys:
+                watchers[key].discard(watcher)
+                if not watchers[key]:
+                    del watchers[key]
+
+    def find(self, number: int) -> Job:
+        """A live job, or one in the history."""
+        job = self.state.jobs.get(number) or self.history.job(number)
+        if job is None:
+            raise NoSuchJob(number)
+        return job
+
+    def require_manager(self) -> None:
+        if not self.is_manager:
+            raise NotPermitted(
+                f"{self.user.name} is not a manager; ask one, who must be on the master"
+            )
+
+    def require_control(self, job: Job) -> None:
+        if not self.may_control(job):
+            raise NotPermitted(f"job {job.id} is {job.owner.name}'s; ask them, or a manager")
+
+    def _say(self, kind: Kind, payload: bytes) -> None:
+        before = len(self._talk.unsent)
+        self._talk.say(kind, payload)
+        if len(self._output) <= LARGEST_RECEIPT:
+            self._output += self._talk.unsent[before:]
+
+    def _keep_receipt(self) -> Receipt:
+        self._receipt = self._receipt or Receipt(self.user.uid, time.time())
+        self._engine.store.batch.receipts[self._key] = self._receipt
+        return self._receipt
+
+    def _attempt_named(self, text: str) -> Attempt | None:
+        try:
+            attempt = self.state.attempt(AttemptId(*map(int, text.split("."))))
+        except (ValueError, TypeError):
+            return None
+        if attempt is None or self.may_control(self.state.jobs[attempt.id.job]):
+            return attempt
+        runs_as_caller = attempt.current.command.startswith(f"{self.user.name}@")
+        return attempt if runs_as_caller else None
+
+
+def _program(argv: Sequence[bytes], environment: Sequence[bytes] | None) -> bytes:
+    """A negative count tells the client to keep its own environment."""
+    count = -len(argv) if environment is None else len(argv)
+    return NUMBER.pack(count) + b"".join(text + b"\0" for text in (*argv, *(environment or ())))

@@ -1,0 +1,111 @@
+"""The port that agents dial: ZeroMQ with CURVE, open only to the keys of invited nodes."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+
+import zmq
+from zmq.utils import z85
+
+from nodeagent.protocol import wire
+from nodeagent.protocol.messages import FromAgent, Message
+from spooler.model.refusal import Refusal
+
+FRAMES_A_TURN = 256
+
+log = logging.getLogger(__name__)
+
+
+class NodePort:
+    def __init__(
+        self, listen: str, secret_key: str, deliver: Callable[[str, FromAgent], None]
+    ) -> None:
+        self.names: dict[str, str] = {}  # Of the invited nodes, by public key.
+        self._deliver = deliver
+        self._routes: dict[str, bytes] = {}
+        self._outboxes: defaultdict[str, list[Message]] = defaultdict(list)
+        self._loop = asyncio.get_running_loop()
+        self._context = zmq.Context()
+        self._gate = self._context.socket(zmq.REP)
+        self._gate.bind("inproc://zeromq.zap.01")
+        self._router = router = self._context.socket(zmq.ROUTER)
+        router.curve_server = True
+        router.curve_secretkey = secret_key.encode()
+        router.router_mandatory = True
+        router.maxmsgsize = wire.MAX_FRAME
+        router.sndhwm = 0  # The core sends a node only as much as the node has work.
+        router.rcvhwm = 64
+        router.backlog = 4096
+        router.ipv6 = listen.startswith("[")
+        router.tcp_keepalive = 1
+        try:
+            router.bind(f"tcp://{listen}")
+        except zmq.ZMQError as error:
+            self.close()
+            raise Refusal(
+                f"cannot listen on {listen}: {error.strerror}; give --listen ADDRESS:PORT "
+                "an address of this host and a free port"
+            ) from None
+        self.endpoint = router.getsockopt_string(zmq.LAST_ENDPOINT)
+        self._loop.add_reader(self._gate.fileno(), self._check_keys)
+        self._loop.add_reader(router.fileno(), self._receive)
+        self._loop.call_soon(self._check_keys)
+        self._loop.call_soon(self._receive)
+
+    def send(self, node: str, message: Message) -> None:
+        if not self._outboxes:
+            self._loop.call_soon(self.flush)
+        self._outboxes[node].append(message)
+
+    def flush(self) -> None:
+        if not self._outboxes:
+            return
+        outboxes, self._outboxes = self._outboxes, defaultdict(list)
+        for node, messages in outboxes.items():
+            try:
+                for frame in wire.encode(messages) if node in self._routes else ():
+                    self._router.send(self._routes[node], zmq.SNDMORE | zmq.NOBLOCK)
+                    self._router.send(frame, zmq.NOBLOCK)
+            except zmq.ZMQError:  # It has hung up, and will say Hello when it is back.
+                del self._routes[node]
+        self._loop.call_soon(self._receive)  # A send can swallow the wake-up for what has arrived.
+
+    def close(self) -> None:
+        for each in (self._gate, self._router):
+            self._loop.remove_reader(each.fileno())
+        self._context.destroy(linger=100)
+
+    def _check_keys(self) -> None:
+        while self._gate.getsockopt(zmq.EVENTS) == zmq.POLLIN:
+            version, request, _, address, _, _, raw_key = self._gate.recv_multipart()
+            key = z85.encode(raw_key)
+            known = key.decode() in self.names
+            if not known:
+                log.warning("refused an agent at %s: its key is not invited", address.decode())
+            self._gate.send_multipart(
+                [version, request, b"200" if known else b"400", b"", key, b""]
+            )
+
+    def _receive(self) -> None:
+        for _ in range(FRAMES_A_TURN):
+            try:
+                route = self._router.recv(zmq.NOBLOCK)
+            except zmq.Again:
+                return
+            frame = self._router.recv(copy=False)
+            while self._router.getsockopt(zmq.RCVMORE):
+                self._router.recv()
+            if node := self.names.get(str(frame.get("User-Id"))):
+                self._routes[node] = route
+                self._unpack(node, frame.bytes)
+        self._loop.call_soon(self._receive)
+
+    def _unpack(self, node: str, frame: bytes) -> None:
+        try:
+            messages = wire.decode_from_agent(frame)
+        except wire.WireError as error:
+            log.warning("%s: %s", node, error)
+            return
+        for message in messages:
+            self._deliver(node, message)

@@ -1,0 +1,184 @@
+"""The running spooler: it joins the engine to the agents' port and to the configuration."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import sqlite3
+import time
+from collections.abc import Callable
+
+import zmq
+from msgspec import Struct
+
+from nodeagent.protocol import messages, wire
+from nodeagent.protocol.attempt import Ending, Fault
+from nodeagent.protocol.invitation import Invitation
+from spooler.core import effects, machine
+from spooler.daemon import configuration
+from spooler.daemon.engine import Engine
+from spooler.daemon.launching import Launching
+from spooler.daemon.mail import Outbox
+from spooler.daemon.node_port import NodePort
+from spooler.dialects.registry import LINKS
+from spooler.home import Home
+from spooler.model import events
+from spooler.model.node import Node
+from spooler.model.refusal import Refusal
+from spooler.model.site import AccessList
+from spooler.store.history import PRUNED_AT_ONCE
+from spooler.store.store import Store
+
+TIDY_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+
+class Identity(Struct, frozen=True):
+    """Chosen at the first start, and kept."""
+
+    cluster: str
+    master: str
+    public_key: str
+    secret_key: str
+
+
+class Spooler:
+    def __init__(self, home: Home, listen: str | None) -> None:
+        self.home = home
+        store = Store(home.store)
+        self.identity = store.fact("identity", Identity) or _new_identity()
+        self.configuration = configuration.load(home.configuration, self.identity.master)
+        state = machine.restore(self.configuration.site, store.load(), time.time())
+        self.state = state
+        self.engine = Engine(state, store, self._act)
+        self.launching = Launching(state, self.identity.cluster)
+        self.outbox = Outbox()
+        self.master_joined = asyncio.Event()
+        self.on_forwarded: Callable[[str, messages.FromAgent], None] = lambda node, message: None
+        self.port = self._open_port(listen or self.configuration.settings.listen)
+        self.port.names = {node.public_key: node.name for node in state.nodes.values()}
+        store.batch.facts |= {"identity": self.identity, "endpoint": self.port.endpoint}
+        self.invite(self.identity.master)
+        self._configure()
+
+    def _open_port(self, listen: str | None) -> NodePort:
+        """With no word on where to listen: where it did last time, or else on loopback."""
+        key = self.identity.secret_key
+        if listen:
+            return NodePort(listen, key, self._hear)
+        last = (self.engine.store.fact("endpoint", str) or "").removeprefix("tcp://")
+        try:
+            return NodePort(last or "127.0.0.1:0", key, self._hear)
+        except Refusal:
+            if len(self.state.nodes) > 1:  # They would look for it in vain.
+                raise
+            return NodePort("127.0.0.1:0", key, self._hear)
+
+    def reload(self) -> None:
+        self.configuration = configuration.load(self.home.configuration, self.identity.master)
+        self._configure()
+
+    def _configure(self) -> None:
+        self.launching.scratch = self.configuration.settings.scratch
+        self.outbox.mailer = self.configuration.settings.mailer
+        self.look_up_groups()
+
+    def look_up_groups(self) -> None:
+        lists = (each for each in self.state.definitions.values() if isinstance(each, AccessList))
+        groups = {entry[1:] for each in lists for entry in each.entries if entry.startswith("@")}
+        groups |= {node.group for node in self.state.nodes.values()}
+        site = configuration.with_groups(self.configuration.site, groups)
+        self.engine.apply(events.Configure(site))
+
+    def invite(self, name: str) -> Invitation:
+        if name not in self.state.nodes:
+            public, secret = (key.decode() for key in zmq.curve_keypair())
+            number = max((node.number for node in self.state.nodes.values()), default=-2) + 1
+            self.engine.apply(events.Invite(Node(name, number, public, secret, os.urandom(24))))
+            self.port.names[public] = name
+        node, endpoint = self.state.nodes[name], self.port.endpoint
+        if name != self.identity.master:
+            for anywhere in ("//0.0.0.0:", "//[::]:"):
+                endpoint = endpoint.replace(anywhere, f"//{socket.gethostname()}:")
+        keys = self.identity.public_key, node.public_key, node.secret_key
+        return Invitation(wire.VERSION, name, endpoint, *keys)
+
+    async def tidy(self) -> None:
+        """Keeps the history within its limits, a little at a time."""
+        history = self.engine.history
+        while True:
+            settings, pruned = self.configuration.settings, []
+            try:
+                pruned = history.prune(
+                    time.time(), settings.history_days * 86_400, settings.history_jobs
+                )
+                if len(pruned) < PRUNED_AT_ONCE:
+                    history.prune_receipts(time.time())
+            except sqlite3.OperationalError as error:
+                log.warning("cannot prune the history: %s", error)
+            if pruned:
+                self.port.send(self.identity.master, messages.DropTraces(tuple(pruned)))
+            await asyncio.sleep(0.05 if len(pruned) == PRUNED_AT_ONCE else TIDY_SECONDS)
+
+    def _hear(self, node: str, message: messages.FromAgent) -> None:
+        match message:
+            case messages.ClientOpened() | messages.ClientData() | messages.ClientClosed():
+                self.on_forwarded(node, message)
+            case _:
+                if isinstance(message, messages.Hello):
+                    self.on_forwarded(node, message)
+                self.engine.apply(events.Heard(node, message))
+
+    def _act(self, acts: list[effects.Act]) -> None:
+        for act in acts:
+            match act:
+                case effects.Send(node, message):
+                    self.port.send(node, message)
+                case effects.StartStep():
+                    self._start(act)
+                case effects.Greet(node) if node in self.state.nodes:
+                    self._greet(self.state.nodes[node])
+                case effects.Mail():
+                    self.outbox.post(act)
+                case effects.Log(text):
+                    log.info("%s", text)
+        self.port.flush()
+
+    def _start(self, order: effects.StartStep) -> None:
+        attempt = self.state.attempt(order.attempt)
+        if attempt is None or attempt.step != order.step or attempt.sweeping:
+            return
+        job, host = self.state.jobs[attempt.id.job], attempt.current.host
+        try:
+            self.port.send(
+                host, self.launching.run(job, attempt, self.engine.store.payload(job.id))
+            )
+        except Exception as error:  # One job that cannot be launched must not stop the others.
+            if not isinstance(error, Refusal):
+                log.exception("cannot launch job %d", job.id)
+            ending = Ending(status=127, fault=Fault.PROGRAM, detail=str(error))
+            report = messages.StepEnded(attempt.id, attempt.step, ending)
+            self.engine.apply(events.Heard(host, report))
+
+    def _greet(self, node: Node) -> None:
+        master, settings = self.state.nodes[self.identity.master], self.configuration.settings
+        welcome = messages.Welcome(
+            lease=settings.lease,
+            master=master.name,
+            rules=self.configuration.rules if node is master else (),
+            commands=LINKS,
+            ticket=node.ticket,
+            hub=master.hello.hub if master.hello else None,
+            shared=settings.shared,
+            caps=settings.master.caps,
+        )
+        self.port.send(node.name, welcome)
+        if node is master:
+            self.master_joined.set()
+
+
+def _new_identity() -> Identity:
+    public, secret = (key.decode() for key in zmq.curve_keypair())
+    return Identity(secrets.token_hex(3), socket.gethostname().partition(".")[0], public, secret)

@@ -1,0 +1,151 @@
+"""A step's launch: `plain` makes it, the job's dialect dresses it, and a `for_` finishes it."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from nodeagent.protocol.attempt import Hooking, Launch, User
+from spooler.dialects import parallel
+from spooler.dialects.attach import remote_command
+from spooler.dialects.dialect import Setting
+from spooler.dialects.script_text import clean_script, interpreter
+from spooler.model.attempt import Stage
+from spooler.model.job import Placement
+from spooler.model.refusal import Refusal
+from spooler.model.script_line import ScriptLine
+
+SYSTEM_PATH = b"/usr/local/bin:/usr/bin:/bin"
+ADMIN_PATH = b"/usr/local/sbin:/usr/sbin:/sbin:" + SYSTEM_PATH
+_HOOKING = {Placement.AUTO: Hooking.MOVE, Placement.MASTER: Hooking.WATCH}
+
+# All that a script which runs as another user sees of the job's environment. Dialects set each.
+_DESCRIBE_THE_JOB = frozenset(
+    b"ARC JOB_ID JOB_NAME NHOSTS NODES NQUEUES NSLOTS PE QUEUE RESTARTED SGE_CELL SGE_ROOT "
+    b"SGE_TASK_ID".split()
+)
+
+
+def variables(launch: Launch) -> dict[bytes, bytes]:
+    return dict(entry.partition(b"=")[::2] for entry in launch.environment)
+
+
+def amend(launch: Launch, changes: Mapping[bytes, bytes | None]) -> Launch:
+    """Sets variables of its environment, or with None removes them."""
+    kept = [entry for entry in launch.environment if entry.partition(b"=")[0] not in changes]
+    kept += [name + b"=" + value for name, value in changes.items() if value is not None]
+    return replace(launch, environment=tuple(kept))
+
+
+def plain(setting: Setting) -> Launch:
+    payload, attempt = setting.payload, setting.attempt
+    argv, files = payload.argv, parallel.files(setting)
+    if payload.script is not None and attempt.current.stage is Stage.JOB:
+        files["script"] = script = clean_script(payload.script)
+        argv = (*interpreter(script), setting.scratch + b"/script", *argv)
+    launch = Launch(
+        program=argv[0] if argv else b"",
+        argv=argv,
+        environment=payload.environment,
+        directory=payload.directory,
+        scratch=setting.scratch,
+        files=files,
+        umask=payload.umask,
+        stdin=payload.stdin,
+        stdout=payload.stdout,
+        stderr=payload.stderr,
+    )
+    path = next((e[5:] for e in payload.environment if e.startswith(b"PATH=")), SYSTEM_PATH)
+    commands = _commands(setting)
+    temporary = setting.scratch + b"/tmp"
+    return amend(
+        launch,
+        {
+            b"PATH": b":".join([commands, *(d for d in path.split(b":") if d != commands)]),
+            b"TMPDIR": temporary,
+            b"TMP": temporary,
+            **parallel.variables(setting),
+        },
+    )
+
+
+def for_job(setting: Setting, launch: Launch) -> Launch:
+    attempt = setting.attempt
+    attached = bool(setting.job.spec.attached_to)
+    if attached and attempt.placement is Placement.NODE and attempt.host != attempt.current.host:
+        terminal = setting.payload.terminal
+        argv = remote_command(setting.agent_directory, attempt.host, launch.argv, terminal)
+        launch = replace(launch, program=argv[0], argv=tuple(argv))
+    return replace(
+        amend(launch, _exported(setting)) if attempt.exports else launch,
+        hooking=_HOOKING.get(attempt.placement, Hooking.NONE),
+        rules=setting.payload.rules,
+        timeout=attempt.grant.run_time,
+        warning=attempt.grant.warning_time,
+        attached=attached,
+    )
+
+
+def for_script(setting: Setting, launch: Launch, line: ScriptLine) -> Launch:
+    """An admin's script, run as the job's owner in the job's environment."""
+    if line.user not in ("", setting.job.owner.name):
+        raise Refusal(f"there is no user {line.user}; correct the script's user@ prefix")
+    return _script(setting, amend(launch, _exported(setting)), line)
+
+
+def for_other_user(
+    setting: Setting, launch: Launch, line: ScriptLine, user: User, home: bytes, scratch: bytes
+) -> Launch:
+    """An admin's script, which gets nothing that the job's owner could have chosen or can write."""
+    known = {name: value for name, value in variables(launch).items() if name in _DESCRIBE_THE_JOB}
+    fresh = replace(launch, environment=(), directory=b"/", scratch=scratch, user=user, umask=0o022)
+    own = {
+        b"HOME": home,
+        b"USER": os.fsencode(user.name),
+        b"LOGNAME": os.fsencode(user.name),
+        b"PATH": _commands(setting) + b":" + ADMIN_PATH,
+        b"TMPDIR": scratch + b"/tmp",
+        b"PE_HOSTFILE": scratch + b"/" + parallel.HOST_FILE.encode(),
+    }
+    return _script(setting, amend(fresh, known | own), line)
+
+
+def _script(setting: Setting, launch: Launch, line: ScriptLine) -> Launch:
+    job, attempt = setting.job, setting.attempt
+    values = {
+        "host": attempt.host,
+        "ja_task_id": attempt.id.task,
+        "job_id": job.id,
+        "job_name": job.spec.name,
+        "job_owner": job.owner.name,
+        "merge_stderr": int(launch.stderr is None),
+        "pe": attempt.grant.environment,
+        "pe_hostfile": f"{os.fsdecode(launch.scratch)}/{parallel.HOST_FILE}",
+        "pe_slots": attempt.grant.slots,
+        "queue": attempt.grant.queue,
+        "sge_root": os.fsdecode(variables(launch).get(b"SGE_ROOT", b"")),
+        "stdin_path": os.fsdecode(launch.stdin),
+        "stdout_path": os.fsdecode(launch.stdout),
+        "stderr_path": os.fsdecode(launch.stderr or launch.stdout),
+    }
+    argv = tuple(map(os.fsencode, line.expand({name: str(v) for name, v in values.items()})))
+    exports = launch.scratch + f"/exports.{attempt.current.stage}".encode()
+    return replace(
+        amend(launch, {b"BPSPOOL_EXPORTS": exports}),
+        program=argv[0],
+        argv=argv,
+        stdin=b"/dev/null",
+        limits={},
+        timeout=setting.site.script_timeout,
+        exports=b"" if attempt.current.stage.cleans_up else exports,
+    )
+
+
+def _exported(setting: Setting) -> dict[bytes, bytes]:
+    lines = setting.attempt.exports.replace(b"\0", b"").splitlines()
+    pairs = (line.removeprefix(b"export ").partition(b"=") for line in lines)
+    return {name.strip(): value for name, equals, value in pairs if name.strip() and equals}
+
+
+def _commands(setting: Setting) -> bytes:
+    return setting.agent_directory + b"/commands/" + setting.payload.commands.encode()

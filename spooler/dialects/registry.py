@@ -1,0 +1,25 @@
+"""The dialects that exist, and which command a name means."""
+
+from spooler.dialects import gridengine, native
+from spooler.dialects.call import Command
+
+DIALECTS = {each.DIALECT.name: each.DIALECT for each in (native, gridengine)}
+QSUB_DIALECTS = ("gridengine",)  # Those whose commands' names clash; the first is the default.
+
+
+def commands_of(dialect: str) -> dict[str, Command]:
+    """Its own commands, and those of the dialects that have no rival."""
+    rivals = set(QSUB_DIALECTS) - {dialect}
+    kept = (each for name, each in DIALECTS.items() if name not in rivals)
+    return {name: command for each in kept for name, command in each.commands.items()}
+
+
+def linked_names(dialect: str) -> list[str]:
+    return sorted(name for name in commands_of(dialect) if not name.startswith("bpspool-"))
+
+
+COMMANDS = {dialect: commands_of(dialect) for dialect in QSUB_DIALECTS}
+LINKS = (
+    *(f"commands/{dialect}/{name}" for dialect in QSUB_DIALECTS for name in linked_names(dialect)),
+    *(link for each in DIALECTS.values() for link in each.links),
+)

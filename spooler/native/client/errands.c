@@ -1,0 +1,107 @@
+/* Reads and writes the user's files, and runs programs. */
+#include "errands.h"
+
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static int slurp(int fd, struct bytes *content) {
+    for (;;) {
+        bytes_reserve(content, 65536);
+        ssize_t size = read(fd, content->data + content->size, 65536);
+        if (size == 0) return 0;
+        if (size > 0 && (content->size += size) > MAX_FILE) return -EFBIG;
+        if (size < 0 && errno == EAGAIN) poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1);
+        else if (size < 0 && errno != EINTR) return -errno;
+    }
+}
+
+int errand_read(const struct bytes *request, struct bytes *content) {
+    static struct bytes input;
+    static int input_result = 1;
+    if (request->size == 0) {
+        if (input_result > 0) input_result = slurp(0, &input);
+        bytes_add(content, input.data, input.size);
+        return input_result;
+    }
+    int fd = open(request->data, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return -errno;
+    int result = slurp(fd, content);
+    close(fd);
+    return result;
+}
+
+int errand_write(const struct bytes *request, int flags) {
+    size_t path = strlen(request->data) + 1;
+    if (path > request->size) return -EINVAL;
+    int fd = open(request->data, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
+    if (fd < 0) return -errno;
+    int result = write_all(fd, request->data + path, request->size - path) ? 0 : -errno;
+    return close(fd) < 0 && result == 0 ? -errno : result;
+}
+
+int errand_mode(const char *path) {
+    struct stat status;
+    return stat(path, &status) < 0 ? -errno : (int)status.st_mode;
+}
+
+void errand_become(const struct bytes *request) {
+    int count = frame_number(request);
+    char **strings = calloc(request->size + 2, sizeof *strings), **next = strings;
+    if (!strings || !count) errx(2, "the spooler asked for no program");
+    for (char *text = request->data + 4; text < request->data + request->size;) {
+        *next++ = text;
+        if (next - strings == abs(count)) next++; /* The NULL that ends argv. */
+        text += strlen(text) + 1;
+    }
+    if (count > 0) environ = strings + count + 1;
+    execvp(strings[0], strings);
+    err(errno == ENOENT ? 127 : 126, "%s", strings[0]);
+}
+
+/* The terminal's signals reach the child by themselves; those sent to us alone are passed on. */
+static int attend(pid_t child, const sigset_t *relayed) {
+    for (;;) {
+        int status;
+        siginfo_t info;
+        pid_t ended = waitpid(child, &status, WNOHANG);
+        if (ended) return ended < 0 ? -errno : status;
+        if (sigwaitinfo(relayed, &info) > 0 && info.si_signo != SIGCHLD && info.si_code <= 0)
+            kill(child, info.si_signo);
+    }
+}
+
+int errand_run(const struct bytes *request, bool repeated) {
+    static struct bytes last;
+    static int last_status;
+    if (repeated && last.size == request->size && !memcmp(last.data, request->data, last.size))
+        return last_status;
+
+    static const int signals[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT,
+                                  SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+    sigset_t relayed, before;
+    sigemptyset(&relayed);
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) sigaddset(&relayed, signals[i]);
+    sigprocmask(SIG_BLOCK, &relayed, &before);
+    sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
+    pid_t child = fork();
+    if (child == 0) {
+        signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &before, NULL);
+        errand_become(request);
+    }
+    last_status = child < 0 ? -errno : attend(child, &relayed);
+    while (sigtimedwait(&relayed, NULL, &(struct timespec){0}) > 0) {} /* Meant for the child. */
+    signal(SIGCHLD, on_child);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    last.size = 0;
+    bytes_add(&last, request->data, request->size);
+    return last_status;
+}

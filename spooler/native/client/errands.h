@@ -1,0 +1,13 @@
+/* What the client does with its user's rights when the spooler asks. Each gives minus an errno
+ * for a failure. */
+#pragma once
+#include "frames.h"
+
+/* An empty request means standard input, which is read once and kept for a repeated call. */
+int errand_read(const struct bytes *request, struct bytes *content);
+int errand_write(const struct bytes *request, int flags);
+int errand_mode(const char *path);
+
+/* Gives the wait status. The same request in a repeated call gets the status again. */
+int errand_run(const struct bytes *request, bool repeated);
+_Noreturn void errand_become(const struct bytes *request);
