@@ -94,7 +94,8 @@ def waiting_rows(state: State, job: Job, states: Collection[str]) -> list[Row]:
     tasks = job.waiting if "p" in states else _held_for(state, job, states)
     if not tasks.runs:
         return []
-    stamp, slots = _stamp(int(job.submitted)), spec.needs.min_slots
+    stamp = _stamp(int(job.submitted))
+    slots = state.scheduler.pending_slots(job) if spec.needs.environment else spec.needs.min_slots
     if not (spec.array or job.errors or job.attempts_made):  # Most jobs, so it is worth the speed.
         if job.holds or ((job.unmet or job.doomed.runs) and dependency.blocked(state, job)):
             return [Row(job, "hqw", 0, stamp, slots, tasks)]
