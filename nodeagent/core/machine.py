@@ -29,11 +29,12 @@ HANDLERS: dict[type, Callable[[State, Any, float], Iterator[Effect]]] = {
     events.Emptied: steps.on_emptied,
     events.Measured: steps.on_measured,
 }
+# These may have waited in a buffer until the lease ended, and wardens acted on that.
+MAY_BE_STALE = (messages.Run, messages.Renewed, messages.Welcome)
 
 
 def handle(state: State, event: events.Event, now: float) -> list[Effect]:
     """Applies the event to the state. `now` is on the agent's own monotonic clock."""
-    # A Run may have waited in a buffer for longer than the lease.
-    effects = list(lease.check(state, now)) if isinstance(event, messages.Run) else []
+    effects = list(lease.check(state, now)) if isinstance(event, MAY_BE_STALE) else []
     effects.extend(HANDLERS[type(event)](state, event, now))
     return effects

@@ -139,7 +139,7 @@ class StandIn:
                     self.inbox.remove(message)
                     return message
             left = max(deadline - time.monotonic(), 0)
-            assert self.socket.poll(left * 1000), f"no {kind.__name__} among {self.inbox}"
+            assert self.socket.poll(left * 1000), f"no {kind.__name__} after {self.inbox[-3:]}"
             self._peer, frame = self.socket.recv_multipart()
             for message in wire.decode_from_agent(frame):
                 self.inbox.append(message)
