@@ -1,6 +1,7 @@
 """One TLS connection between a node and the hub, which carries the frames of all their circuits."""
 
 import asyncio
+import socket
 import struct
 import time
 from collections.abc import Callable
@@ -81,6 +82,7 @@ class Link(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_CONGESTED_BYTES)
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.drop()

@@ -89,3 +89,16 @@ static void on_message(struct stream *stream, const struct message *message) {
 }
 
 const struct stream_class INPUT_CLASS = {pump, on_message};
+
+static void pump_both(struct stream *stream) {
+    OUTPUT_CLASS.pump(stream);
+    if (!stream->closed)
+        pump(stream);
+}
+
+static void on_either_message(struct stream *stream, const struct message *message) {
+    OUTPUT_CLASS.on_message(stream, message);
+    on_message(stream, message);
+}
+
+const struct stream_class DUPLEX_CLASS = {pump_both, on_either_message};

@@ -15,10 +15,12 @@
 
 /* `timeout` signals its child and then its group. A local program sees the two as one. */
 enum { SIGNALS_MERGE_MICROSECONDS = 5000 };
+static const double HEAD_START_SECONDS = 0.1;
 
 static const struct stream_class *const CLASSES[STREAM_KINDS] = {
     [STREAM_INPUT] = &INPUT_CLASS,
     [STREAM_OUTPUT] = &OUTPUT_CLASS,
+    [STREAM_DUPLEX] = &DUPLEX_CLASS,
     [STREAM_FILE] = &FILE_CLASS,
     [STREAM_TERMINAL] = &TERMINAL_CLASS,
 };
@@ -122,6 +124,18 @@ static void on_message(const struct message *message) {
     }
 }
 
+/* zsh's `> a > b` and bash's `> >(...)` read the output in a child of this pid, for which nobody
+   waits. A local program's last write has a head start on its exit; this gives that back. */
+static void let_own_children_finish(void) {
+    double deadline = monotonic_seconds() + HEAD_START_SECONDS;
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++)
+        if (!stream->closed && stream->descriptor.kind == STREAM_OUTPUT)
+            stream_close(stream);
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) >= 0 && monotonic_seconds() < deadline;)
+        if (!pid)
+            usleep(1000);
+}
+
 /* The parent learns of the program's end, and a child serves the descendants that outlive it. */
 static void finish(void) {
     if (lingering)
@@ -129,6 +143,8 @@ static void finish(void) {
     if (!emptied) {
         channel_notify(LETTER_ENDED);
         lingering = fork() == 0;
+    } else {
+        let_own_children_finish();
     }
     if (lingering) {
         errand.trace = "";

@@ -37,7 +37,9 @@ static int kind_of(int fd, const struct stat *status, int flags) {
             return STREAM_DEVICE;
         return isatty(fd) && ioctl(fd, TIOCGPTN, &pty) < 0 ? STREAM_TERMINAL : UNFIT;
     case S_IFIFO:
-        return access == O_RDONLY ? STREAM_INPUT : access == O_WRONLY ? STREAM_OUTPUT : by_custom;
+        if (access == O_RDWR)
+            return by_custom == UNFIT ? STREAM_DUPLEX : by_custom;
+        return access == O_RDONLY ? STREAM_INPUT : STREAM_OUTPUT;
     case S_IFSOCK:
         return is_stream_socket(fd) ? by_custom : UNFIT;
     case S_IFREG:
@@ -65,7 +67,7 @@ static bool belongs(int fd, const struct descriptor *new, const struct stream *s
         return errand.context.interactive || terminal_number(fd) == terminal_number(*stream->numbers);
     if (old->identity.inode != new->identity.inode || old->identity.device != new->identity.device)
         return false;
-    if (new->kind == STREAM_INPUT || new->kind == STREAM_OUTPUT)
+    if (new->kind != STREAM_FILE && new->kind != STREAM_DEVICE)
         return true;
     return old->flags == new->flags && same_description(getpid(), *stream->numbers, fd) != 0;
 }
@@ -122,7 +124,7 @@ static void describe(struct stream *stream) {
         describe_file(stream);
     if (descriptor->kind == STREAM_TERMINAL)
         terminal_describe(stream);
-    if (descriptor->kind == STREAM_OUTPUT) {
+    if (descriptor->kind == STREAM_OUTPUT || descriptor->kind == STREAM_DUPLEX) {
         struct pollfd output = {.fd = fd};
         descriptor->broken = poll(&output, 1, 0) > 0;
         output_open(stream, fd);

@@ -7,11 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "channel.h"
 #include "errand.h"
+#include "libraries.h"
 
 #define COUNT(array) (sizeof array / sizeof *array)
 
@@ -60,7 +60,8 @@ static void testify(const char *path, const struct stat *status, enum role role)
     size_t size = strlen(path) + 1;
     memcpy(channel_scratch, &witness, sizeof witness);
     memcpy(channel_scratch + sizeof witness, path, size);
-    channel_send(MESSAGE_WITNESS, 0, errand.context.by_hand, channel_scratch, sizeof witness + size);
+    bool any_copy = errand.context.by_hand || role == ROLE_INSTALLED_LIBRARY;
+    channel_send(MESSAGE_WITNESS, 0, any_copy, channel_scratch, sizeof witness + size);
 }
 
 /* Replaces a link by its target, and any other path by its parent. False at the top. */
@@ -133,11 +134,14 @@ static void consider_on_path(const char *name) {
     }
 }
 
-static void consider_interpreter(void) {
+static void consider_library(const char *path, bool installed) {
+    if (access(path, F_OK) == 0)
+        consider(path, strlen(path), installed ? ROLE_INSTALLED_LIBRARY : ROLE_LIBRARY);
+}
+
+static void consider_interpreter(int fd) {
     char line[256], *rest;
-    int fd = open(errand.path, O_RDONLY | O_CLOEXEC);
     ssize_t length = read(fd, line, sizeof line - 1);
-    close(fd);
     if (length < 3 || memcmp(line, "#!", 2) != 0)
         return;
     line[length] = 0;
@@ -176,7 +180,12 @@ const char *witnesses_send(void) {
     if (errand.context.by_hand)
         return NULL;
     consider(errand.path, strlen(errand.path), ROLE_PROGRAM);
-    consider_interpreter();
+    int program = open(errand.path, O_RDONLY | O_CLOEXEC);
+    if (program >= 0) {
+        consider_interpreter(program);
+        libraries_find(program, errand.path, consider_library);
+        close(program);
+    }
     consider_variables();
     for (char **argument = errand.argv + (*errand.argv != NULL); *argument; argument++)
         consider_argument(*argument);

@@ -160,7 +160,8 @@ static int spawn(const char *path, char **argv) {
 void launch_start(void) {
     const char *path = parts[MESSAGE_PROGRAM].bytes ? parts[MESSAGE_PROGRAM].bytes : "";
     environ = build_environment(); /* execvp searches the PATH that it finds there. */
-    launch.group = launch.context.leads_group ? 0 : found_group();
+    bool leads = launch.context.leads_group || launch.context.interactive;
+    launch.group = leads ? 0 : found_group();
     int error = spawn(path, split(&parts[MESSAGE_ARGUMENTS]));
     if (launch.group)
         waitpid(launch.group, NULL, 0);

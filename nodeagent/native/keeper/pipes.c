@@ -2,28 +2,29 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "stream.h"
 #include "waiting.h"
 
 enum { READ_END, WRITE_END };
-static const double REPORT_SECONDS = 0.01;
+static const double REPORT_SECONDS = 0.01, DUPLEX_LOOK_SECONDS = 0.1;
 
 static bool open_pipe(struct stream *stream, int their_end, int our_flags) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return false;
     stream->theirs = ends[their_end];
-    stream->ours = stream->sink.fd = ends[!their_end];
+    stream->ours = stream->sink.fd = stream->gauge = ends[!their_end];
     fcntl(stream->theirs, F_SETFL, stream->descriptor.flags & (O_NONBLOCK | O_APPEND));
     fcntl(stream->ours, F_SETFL, O_NONBLOCK | our_flags);
     return true;
 }
 
-static int unread(const struct stream *stream) {
+static int unread(int fd) {
     int count = 0;
-    ioctl(stream->ours, FIONREAD, &count);
+    ioctl(fd, FIONREAD, &count);
     return count;
 }
 
@@ -49,7 +50,7 @@ static void report(struct stream *stream, int64_t consumed) {
 static void pump_input(struct stream *stream) {
     struct sink *sink = &stream->sink;
     bool abandoned = stream->events & POLLERR || sink_write(sink);
-    int64_t consumed = sink->written - (sink->written > stream->reported ? unread(stream) : 0);
+    int64_t consumed = sink->written - (sink->written > stream->reported ? unread(stream->gauge) : 0);
     bool drained = consumed == sink->written && !sink_ready(sink);
     if (abandoned || drained || consumed - stream->reported >= CHUNK) {
         report(stream, consumed);
@@ -76,7 +77,7 @@ static void on_input_message(struct stream *stream, const struct message *messag
 
 static bool settle_input(struct stream *stream, bool first) {
     (void)first;
-    report(stream, stream->sink.written - unread(stream));
+    report(stream, stream->sink.written - unread(stream->gauge));
     return true;
 }
 
@@ -98,7 +99,7 @@ static void read_output(struct stream *stream) {
         if (length <= 0)
             return;
         /* A shorter read has emptied the pipe, so it ends where a write did. */
-        bool cut = length == CHUNK && unread(stream);
+        bool cut = length == CHUNK && unread(stream->ours);
         enlarge_when_busy(stream, stream->sent, stream->sent + length);
         stream_send(stream, MESSAGE_DATA, cut, channel_scratch, length);
         if (!cut && !(stream->events & POLLHUP))
@@ -115,11 +116,36 @@ static void pump_output(struct stream *stream) {
 
 static bool settle_output(struct stream *stream, bool first) {
     if (first)
-        stream->due = stream->sent + unread(stream);
+        stream->due = stream->sent + unread(stream->ours);
     if (stream->sent < stream->due)
         read_output(stream);
     return stream->sent >= stream->due;
 }
 
+/* A socket stands for the pipe, or the program's own writes would be counted as unread input. */
+static bool open_duplex(struct stream *stream) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return false;
+    stream->ours = stream->sink.fd = ends[0];
+    stream->gauge = ends[1];
+    stream->theirs = fcntl(stream->gauge, F_DUPFD_CLOEXEC, 0);
+    fcntl(stream->theirs, F_SETFL, stream->descriptor.flags & O_NONBLOCK);
+    return fcntl(stream->ours, F_SETFL, O_NONBLOCK) == 0;
+}
+
+static void pump_duplex(struct stream *stream) {
+    pump_input(stream);
+    if (!stream->closed)
+        pump_output(stream);
+    if (stream->sink.written > stream->reported)
+        wait_at_most(DUPLEX_LOOK_SECONDS);
+}
+
+static bool settle_duplex(struct stream *stream, bool first) {
+    return settle_input(stream, first) && settle_output(stream, first);
+}
+
+const struct stream_class DUPLEX_CLASS = {open_duplex, pump_duplex, on_input_message, settle_duplex};
 const struct stream_class INPUT_CLASS = {open_input, pump_input, on_input_message, settle_input};
 const struct stream_class OUTPUT_CLASS = {open_output, pump_output, NULL, settle_output};

@@ -15,6 +15,8 @@ static const char *const ROLE_NAMES[ROLES] = {
     [ROLE_DIRECTORY] = "its directory",
     [ROLE_PROGRAM] = "the program",
     [ROLE_INTERPRETER] = "its interpreter",
+    [ROLE_LIBRARY] = "a library that it needs",
+    [ROLE_INSTALLED_LIBRARY] = "a library that it needs",
     [ROLE_ARGUMENT] = "a path in its arguments",
     [ROLE_VARIABLE] = "a path in its environment",
 };

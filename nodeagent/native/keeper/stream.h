@@ -19,6 +19,7 @@ struct stream {
 
     struct sink sink; /* What the program may read. */
     int64_t reported; /* How much of that the ghost knows to be consumed. */
+    int gauge;        /* Its FIONREAD is what the program has yet to read. */
     double report_by;
     bool at_eof;
     bool awaited; /* The program cannot start until the EOF has come. */
@@ -39,8 +40,8 @@ struct stream_class {
     bool (*settle)(struct stream *, bool first);
 };
 
-extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, FILE_CLASS, REPLICA_CLASS,
-    TERMINAL_CLASS;
+extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, DUPLEX_CLASS, FILE_CLASS,
+    REPLICA_CLASS, TERMINAL_CLASS;
 extern struct stream *streams;
 extern size_t stream_count;
 

@@ -53,12 +53,22 @@ struct witness {
     uint32_t writable;
 };
 
-enum role { ROLE_DIRECTORY, ROLE_PROGRAM, ROLE_INTERPRETER, ROLE_ARGUMENT, ROLE_VARIABLE, ROLES };
+enum role {
+    ROLE_DIRECTORY,
+    ROLE_PROGRAM,
+    ROLE_INTERPRETER,
+    ROLE_LIBRARY,
+    ROLE_INSTALLED_LIBRARY, /* Any version will do. */
+    ROLE_ARGUMENT,
+    ROLE_VARIABLE,
+    ROLES,
+};
 
 enum stream_kind {
     STREAM_DEVICE, /* /dev/null and its kin: the node has its own. */
     STREAM_INPUT,
     STREAM_OUTPUT,
+    STREAM_DUPLEX, /* A named pipe that is open both ways, as scripts use for a semaphore. */
     STREAM_FILE,
     STREAM_TERMINAL,
     STREAM_KINDS,

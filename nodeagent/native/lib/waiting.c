@@ -30,6 +30,8 @@ void wait_at_most(double seconds) {
 static int poll_for(double seconds) { return poll(polls, count, (int)(seconds * 1000 + 0.999)); }
 
 void wait_now(void) {
+    for (size_t i = 0; i < count; i++)
+        *results[i] = 0;
     if (limit <= IDLE_SECONDS) {
         poll_for(limit);
     } else if (poll_for(IDLE_SECONDS) == 0) {
@@ -37,7 +39,7 @@ void wait_now(void) {
         poll_for(limit - IDLE_SECONDS);
     }
     for (size_t i = 0; i < count; i++)
-        *results[i] = polls[i].revents;
+        *results[i] |= polls[i].revents;
     count = 0;
     limit = FOR_EVER;
 }
