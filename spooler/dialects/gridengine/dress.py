@@ -21,6 +21,9 @@ LINKS = tuple(
     f"{ROOT}/bin/{grid_engine_arch(architecture)}/qrsh"
     for architecture in ("x86_64", "aarch64", "i686", "ppc64le", "riscv64", "s390x")
 )
+# Each goes in front of a command; the first with the directory between them.
+IN_DIRECTORY = (b"/bin/sh", b"-c", b'cd "$0" && exec "$@"')
+WITHOUT_INPUT = (b"/bin/sh", b"-c", b'exec "$@" </dev/null', b"qrsh")
 
 
 def dress(setting: Setting, launch: Launch) -> Launch:
@@ -28,6 +31,8 @@ def dress(setting: Setting, launch: Launch) -> Launch:
     launch = _with_files(setting, launch)
     if setting.attempt.current.stage is Stage.JOB:
         launch = _with_interpreter(setting, request, launch)
+        if setting.job.spec.attached_to:
+            launch = _apart_from_the_client(request, launch)
         if limits := process_limits(request.hard_resources):
             launch = replace(launch, limits=launch.limits | limits)
     return amend(launch, _variables(setting, request, launch))
@@ -58,6 +63,14 @@ def _with_interpreter(setting: Setting, request: Request, launch: Launch) -> Lau
     interpreter = [os.fsencode(word) for word in interpreter_words(request)]
     argv = (*interpreter, _script(setting), *setting.payload.argv)
     return replace(launch, program=interpreter[0], argv=argv)
+
+
+def _apart_from_the_client(request: Request, launch: Launch) -> Launch:
+    """An attached step starts with its client's directory and input, which it may not want."""
+    argv = (*WITHOUT_INPUT, *launch.argv) if request.no_input else launch.argv
+    if launch.directory != os.fsencode(request.submit_directory):
+        argv = (*IN_DIRECTORY, launch.directory, *argv)
+    return replace(launch, program=argv[0], argv=argv)
 
 
 def _script(setting: Setting) -> bytes:

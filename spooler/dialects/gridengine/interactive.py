@@ -18,8 +18,6 @@ from spooler.model.events import SetHold
 from spooler.model.job import Job, Placement
 from spooler.model.refusal import Refusal
 
-WITHOUT_INPUT = (b"/bin/sh", b"-c", b'exec "$@" </dev/null', b"qrsh")
-
 _LOGIN_NAMES = {"qrsh": "QRLOGIN", "qlogin": "QLOGIN"}
 
 
@@ -63,10 +61,6 @@ async def interact(reader: Reader, typed: list[Choice], operands: list[str]) -> 
         )
     if obstacle := why_never(call, spec, call.user, call.group):
         call.hint(f"the job cannot start on the cluster as it is: {obstacle}")
-    if order.no_input and script is not None:
-        raise Complaint("-nostdin does not go with -b n; redirect from /dev/null", 1)
-    if order.no_input:
-        payload = replace(payload, argv=(*WITHOUT_INPUT, *payload.argv))
     payload = replace(payload, stdout=b"/dev/null", stderr=None)  # For prep scripts.
     placement = spec.placement or Placement.NODE
     spec = replace(spec, placement=placement, requeue_status=None, error_status=None)

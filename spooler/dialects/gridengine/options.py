@@ -28,7 +28,6 @@ class Order:
     verify: bool = False
     verbose: bool = False
     inherit: bool = False
-    no_input: bool = False
     help: bool = False
 
 

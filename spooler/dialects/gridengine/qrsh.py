@@ -5,7 +5,8 @@ import os
 from spooler.dialects.attach import ghost_command
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine.complaint import Complaint
-from spooler.dialects.gridengine.interactive import WITHOUT_INPUT, interact, reporting_as_error
+from spooler.dialects.gridengine.dress import IN_DIRECTORY, WITHOUT_INPUT
+from spooler.dialects.gridengine.interactive import interact, reporting_as_error
 from spooler.dialects.gridengine.options import Choice, Order
 from spooler.dialects.gridengine.order import Reader, build
 from spooler.dialects.gridengine.request import Request
@@ -13,7 +14,6 @@ from spooler.model.attempt import Attempt
 from spooler.schedule.ads import named_by
 
 _WITH_INHERIT = {"-inherit", "-nostdin", "-noshell", "-V", "-v", "-cwd", "-wd", "-pty", "-verbose"}
-_IN_DIRECTORY = (b"/bin/sh", b"-c", b'cd "$0" && exec "$@"')
 
 
 @reporting_as_error
@@ -46,8 +46,8 @@ def _inherit(call: Call, typed: list[Choice], order: Order, operands: list[str])
     directory = os.fsencode(order.request.directory)
     directory = directory or call.payload(call.state.jobs[attempt.id.job]).directory
     if directory not in (b".", call.directory):
-        command = [*_IN_DIRECTORY, os.path.join(call.directory, directory), *command]
-    if order.no_input:
+        command = [*IN_DIRECTORY, os.path.join(call.directory, directory), *command]
+    if order.request.no_input:
         command = [*WITHOUT_INPUT, *command]
     given = {name: value for name, value in order.variables.items() if value is not None}
     variables = call.environment | {os.fsencode(n): os.fsencode(v) for n, v in given.items()}

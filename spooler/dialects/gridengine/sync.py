@@ -42,7 +42,7 @@ def _report(call: Call, job: Job, record: Record, terse: bool) -> int:
         status = ending.status
         if status or not terse:
             (call.err if status else call.out)(f"Job {label} exited with exit code {status}.\n")
-    if record.failure and record.detail:
+    if record.detail and record.failure not in (None, Failure.CANCELLED):
         call.hint(f"job {label}: {printable(record.detail)}")
     return status
 

@@ -59,6 +59,8 @@ def task_range(text: str) -> tuple[int, int, int]:
             cure = "submit each range as an array of its own"
             raise Complaint("-t option only allows one range specification", BAD_VALUE, cure)
         return listed[0], listed[-1], steps.pop()
+    if not _NUMBER.match(text):
+        raise _not_a_number(text)
     first, *rest = (_number(part) for part in re.split(r"(?<=.)[-:]", text, maxsplit=2))
     step = rest[1] if len(rest) == 2 else 1
     if step == 0:
