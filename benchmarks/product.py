@@ -80,9 +80,9 @@ class Bpspool(GridEngine):
 
     def stay_ms(self) -> float:
         def extra() -> float:
-            return exec_ms("/bin/true", RUN, rounds=501) - exec_ms("/bin/true", rounds=501)
+            return exec_ms("/bin/true", RUN, rounds=101) - exec_ms("/bin/true", rounds=101)
 
-        return median(extra, 5)
+        return median(extra, 25, least=9)  # Short turns, so that both sides meet the same noise.
 
     def stream_mb_s(self) -> float:
         expect_copies_to_move()
@@ -105,7 +105,9 @@ class Bpspool(GridEngine):
 
     def waiting_kb(self) -> float:
         """Every process that the job adds to the master, `bpspool run` too, but the shell."""
-        Path("wait.sh").write_text(f"#!/bin/sh\necho $$ >shell\n{heavy('sleep')} 60\nexit 0\n")
+        Path("wait.sh").write_text(
+            f"#!/bin/sh\nexec 2>/dev/null\necho $$ >shell\n{heavy('sleep')} 60\nexit 0\n"
+        )
         before = on_master()
 
         def moved() -> list[psutil.Process]:
