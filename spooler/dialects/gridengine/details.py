@@ -1,21 +1,27 @@
 """All that is known of one job, as `qstat -j` and `qsub -verify` print it."""
 
 import os
+import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
-from spooler.dialects.text import printable
 
 from nodeagent.protocol.attempt import User
 from spooler.core.state import State
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import waiting_reasons
 from spooler.dialects.gridengine.request import Request, decode
+from spooler.dialects.text import printable
 from spooler.model.job import Job, JobSpec
 
 COLUMN = 28
 MOST_TASKS = 1000  # Of one job, that get a line of their own.
+_IN_ITS_WORDS = {
+    r"cannot write (.*): ": r"""can't open output file "\1": """,
+    r"cannot read (.*): .*": r"can't open \1 as dummy input file",
+    r"cannot enter (.*): ": r"can't chdir to \1: ",
+}
 _NO_USAGE = "cpu=00:00:00, mem=0.00000 GB s, io=0.00000 GB, vmem=N/A, maxvmem=N/A"
 
 
@@ -91,6 +97,8 @@ def error_reasons(job: Job) -> Iterator[tuple[int, str]]:
     stamp = time.strftime("%m/%d/%Y %H:%M:%S", time.localtime(job.started or job.submitted))
     for task in sorted(job.errors)[:MOST_TASKS]:
         reason = job.errors[task]
+        for ours, theirs in _IN_ITS_WORDS.items():
+            reason = re.sub(f"^{ours}", theirs, reason)
         lead = "" if reason.startswith(("exit_status", "error:")) else "error: "
         yield task or 1, f"{stamp} [{job.owner.uid}:0]: {lead}{reason}"
 
@@ -115,11 +123,11 @@ def describe(
 ) -> str:
     """Without `job`, it has not been submitted. Pass `variables` only for their owner's eyes."""
     variables = variables or {}
-    passed = [f"{name}={text}" for name, text in passed_variables(request, variables).items()]
+    passed = {"TERM": "NONE"} | passed_variables(request, variables)
     array = spec.array
     fields: dict[str, object] = {
         "job_number": job.id if job else "unassigned",
-        "exec_file": job and not request.binary and f"job_scripts/{job.id}",
+        "exec_file": job and f"job_scripts/{job.id}",
         "submission_time": job and time.ctime(job.submitted),
         "owner": owner.name,
         "uid": str(owner.uid),
@@ -152,7 +160,7 @@ def describe(
         "restart": {True: "y", False: "n", None: ""}[spec.rerunnable],
         "shell_list": request.interpreter and f"NONE:{request.interpreter}",
         "verify": not job and "-verify",
-        "env_list": ",".join(passed if job else request.variables) or "TERM=NONE",
+        "env_list": _pairs(passed.items()) if job else ",".join(("TERM", *request.variables)),
         "job_args": ",".join(request.arguments),
         "script_file": request.program,
         "parallel environment": request.environment
@@ -179,7 +187,8 @@ def _progress(state: State, job: Job) -> Iterator[str]:
     running = sorted(state.running.get(job.id, ()))[:MOST_TASKS]
     yield from (_line(f"usage      {task or 1:4}", _NO_USAGE) for task in running)
     yield from (_line(f"binding    {task or 1:4}", "NONE") for task in running)
-    yield from (_line(f"error reason       {task:4}", text) for task, text in error_reasons(job))
+    for task, text in error_reasons(job):
+        yield f"error reason       {task:4}:      {printable(text)}\n"
     for at, reason in enumerate(waiting_reasons.of_job(state, job)):
         yield f"{'' if at else 'scheduling info:':{COLUMN}}{printable(reason.text)}\n"
 
@@ -198,7 +207,7 @@ def _path_list(path: str) -> str:
     return path and f"NONE:NONE:{path}"
 
 
-def _pairs(pairs: Sequence[tuple[str, str]]) -> str:
+def _pairs(pairs: Iterable[tuple[str, str]]) -> str:
     return ",".join(f"{name}={value}" for name, value in pairs)
 
 

@@ -1,14 +1,17 @@
 """All that is known of one job, as `qstat -j -xml` prints it."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from spooler.core.state import State
-from spooler.dialects.gridengine import details
+from spooler.dialects.gridengine import details, resources
+from spooler.dialects.gridengine.complaint import Rejection
 from spooler.dialects.gridengine.request import Pairs, Request
 from spooler.dialects.gridengine.xml_text import Element
 from spooler.model.job import Job
 
 _MAIL_BITS = {"a": 0x40000, "b": 0x80000, "e": 0x100000, "n": 0x200000, "s": 0x400000}
+_KIND_NUMBERS = {"INT": 1, "STRING": 2, "TIME": 3, "MEMORY": 4, "BOOL": 5, "HOST": 7, "DOUBLE": 8}
 _RUNNING, _ARRAY, _BINARY, _NO_SHELL = 128, 128, 64, 256
 
 
@@ -30,7 +33,7 @@ def job_element(state: State, job: Job, request: Request, variables: Mapping[str
     fields: list[Element] = [
         ("JB_job_number", job.id),
         ("JB_ar", 0),
-        ("JB_exec_file", None if request.binary else f"job_scripts/{job.id}"),
+        ("JB_exec_file", f"job_scripts/{job.id}"),
         ("JB_submission_time", int(job.submitted)),
         ("JB_owner", job.owner.name),
         ("JB_uid", job.owner.uid),
@@ -48,8 +51,8 @@ def job_element(state: State, job: Job, request: Request, variables: Mapping[str
         ("JB_job_name", spec.name),
         _path("JB_stdout_path_list", request.stdout),
         ("JB_jobshare", 0),
-        _resources("JB_hard_resource_list", request.hard_resources),
-        _resources("JB_soft_resource_list", request.soft_resources),
+        _resources(state, "JB_hard_resource_list", request.hard_resources),
+        _resources(state, "JB_soft_resource_list", request.soft_resources),
         _values("JB_hard_queue_list", "destin_ident_list", "QR_name", request.hard_queues),
         _values("JB_soft_queue_list", "destin_ident_list", "QR_name", request.soft_queues),
         _path("JB_shell_list", request.interpreter),
@@ -143,12 +146,23 @@ def _variables(name: str, member: str, pairs: Iterable[tuple[str, str]]) -> Elem
     return _list(name, member, ([("VA_variable", key), ("VA_value", text)] for key, text in pairs))
 
 
-def _resources(name: str, pairs: Pairs) -> Element:
-    return _list(
-        name,
-        "qstat_l_requests",
-        ([("CE_name", key), ("CE_stringval", text)] for key, text in pairs),
-    )
+def _resources(state: State, name: str, pairs: Pairs) -> Element:
+    return _list(name, "qstat_l_requests", (_resource(state, *pair) for pair in pairs))
+
+
+def _resource(state: State, name: str, text: str) -> list[Element]:
+    kind, amount = resources.Kind.STRING, 0.0
+    with suppress(Rejection):  # It has no amount, or the admin has since removed it.
+        resource = resources.find_complex(state.site, name)
+        kind = resource.kind
+        if kind not in (resources.Kind.STRING, resources.Kind.HOST):
+            amount = resources.amount(resource, text)
+    return [
+        ("CE_name", name),
+        ("CE_valtype", _KIND_NUMBERS[kind]),
+        ("CE_stringval", text),
+        ("CE_doubleval", f"{amount:f}"),
+    ]
 
 
 def _path(name: str, path: str) -> Element:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from spooler.dialects.call import Call, Command
-from spooler.dialects.gridengine.complaint import Complaint, reporting
+from spooler.dialects.gridengine.complaint import Complaint, Rejection, reporting
+from spooler.dialects.text import printable
 
 
 class Flag(NamedTuple):
@@ -72,7 +73,11 @@ def with_help(flags: Flags) -> Callable[[Command], Command]:
             if "-help" in call.arguments or "--help" in call.arguments:
                 call.out(usage(call.command, flags))
                 return 0
-            return await command(call)
+            try:
+                return await command(call)
+            except Rejection as rejection:  # Grid Engine takes it for a request that nothing meets.
+                call.hint(printable(f"{rejection}; {rejection.hint}".removesuffix("; ")))
+                return 1
 
         return reporting(run)
 

@@ -10,7 +10,6 @@ from nodeagent.protocol.attempt import User
 from spooler.core.state import State
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import resources, values
-from spooler.dialects.gridengine.complaint import Rejection
 from spooler.dialects.gridengine.definition_values import ALL_HOSTS
 from spooler.dialects.gridengine.flags import Flag, failure, listed
 from spooler.model.job import Job
@@ -188,17 +187,15 @@ def _applicant(call: Call, name: str) -> Applicant:
 
 
 def _offers(call: Call, text: str) -> Callable[[Instance], bool]:
+    """Raises a Rejection for a request that makes no sense."""
     site, others, free_slots = call.state.site, [], 0.0
-    try:
-        for name, value in values.resource_list(text):
-            resource = resources.find_complex(site, name)
-            if resource.use is resources.Use.SLOTS:
-                free_slots = resources.amount(resource, value)
-            else:
-                others.append((name, value))
-        needs = resources.needs_of(site, tuple(others))
-    except Rejection as rejection:
-        raise failure(f"error: {rejection}", rejection.hint) from None
+    for name, value in values.resource_list(text):
+        resource = resources.find_complex(site, name)
+        if resource.use is resources.Use.SLOTS:
+            free_slots = resources.amount(resource, value)
+        else:
+            others.append((name, value))
+    needs = resources.needs_of(site, tuple(others))
     places = set(call.state.scheduler.suitable(call.user, call.group, needs))
     return lambda each: (
         (each.queue.name, each.node.name) in places and max(0, each.slots - each.used) >= free_slots

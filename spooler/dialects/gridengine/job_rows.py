@@ -99,7 +99,11 @@ def waiting_rows(state: State, job: Job, states: Collection[str]) -> list[Row]:
     if not (spec.array or job.errors or job.attempts_made):  # Most jobs, so it is worth the speed.
         if job.holds or ((job.unmet or job.doomed.runs) and dependency.blocked(state, job)):
             return [Row(job, "hqw", 0, stamp, slots, tasks)]
-        return [Row(job, "qw", _priority(job), stamp, slots, tasks)]
+        return [
+            Row(
+                job, "qw", 0 if spec.not_before > state.now else _priority(job), stamp, slots, tasks
+            )
+        ]
     marks = {
         "E": TaskSet.of(job.errors, tasks.step),
         "h": job.held | dependency.blocked(state, job),

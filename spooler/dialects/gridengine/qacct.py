@@ -5,14 +5,13 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from spooler.dialects.text import printable
-
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import pacing, values
 from spooler.dialects.gridengine.complaint import Complaint
 from spooler.dialects.gridengine.flags import Flag, failure, misuse, parse, with_help
 from spooler.dialects.gridengine.job_rows import DEPARTMENT
 from spooler.dialects.gridengine.qacct_record import record_text
+from spooler.dialects.text import printable
 from spooler.model.attempt import Record
 from spooler.model.history import Heading, Search, Totals
 

@@ -92,7 +92,9 @@ def _failed(record: Record) -> str:
 
 
 def _exit_status(record: Record) -> str:
-    """Many clients read nothing else, so work that was cut off before its end never has 0."""
+    """Many clients read nothing else, so work that was cut off for good never has 0."""
+    if record.failure is Failure.REQUEUED and record.ending and record.ending.signal:
+        return _padded("0")
     cut_off = record.failure in (Failure.CANCELLED, Failure.NODE_LOST) and not record.status
     status = 128 + signal.SIGKILL if cut_off else record.status
     killed = 128 < status < 128 + signal.NSIG

@@ -2,14 +2,13 @@
 
 from fnmatch import fnmatchcase
 
-from spooler.dialects.text import printable
-
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import qconf_changes as changes
 from spooler.dialects.gridengine.definition_text import Line, read_lines
 from spooler.dialects.gridengine.definition_values import items, join_overrides, split_overrides
 from spooler.dialects.gridengine.flags import failure, listed
 from spooler.dialects.gridengine.qconf_changes import Subject
+from spooler.dialects.text import printable
 
 ADD, DELETE, MODIFY, REPLACE = "add", "delete", "modify", "replace"
 SUBJECTS = {
@@ -128,6 +127,8 @@ def _changed_list(act: str, call: Call, line: Line, old: str, name: str) -> str:
     if act == REPLACE:
         return line.value
     members = {item.partition("=")[0]: item for item in items(old)}
+    if act == MODIFY and not members:
+        call.out(f'"{line.name}" of "{name}" is empty - Adding new element(s).\n')
     for item in items(line.value):
         key = item.partition("=")[0]
         if act == DELETE:

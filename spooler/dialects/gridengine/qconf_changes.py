@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from spooler.dialects.text import printable
 
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import definitions
 from spooler.dialects.gridengine.complaint import shown
 from spooler.dialects.gridengine.definition_values import NAME
 from spooler.dialects.gridengine.flags import failure, listed
+from spooler.dialects.text import printable
 from spooler.model.events import Define
 from spooler.model.refusal import Refusal
 from spooler.model.site import SECTIONS, AccessList, Definition, ParallelEnvironment, Queue, Site
@@ -191,6 +191,8 @@ def _add(subject: Subject, call: Call, definition: Definition) -> int:
 
 
 def _replace(subject: Subject, call: Call, definition: Definition) -> int:
+    if subject is PROJECT and definition.name not in call.state.site.projects:
+        raise failure(subject.unknown.format(definition.name))
     subject.find(call.state.site, definition.name)
     define(subject, call, definition)
     call.err(done(call, f'modified "{definition.name}" in', subject))

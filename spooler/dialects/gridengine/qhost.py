@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import job_rows, pacing, readings
-from spooler.dialects.gridengine.flags import Flag, gather, listed, misuse, with_help
+from spooler.dialects.gridengine.complaint import Rejection
+from spooler.dialects.gridengine.flags import Flag, failure, gather, listed, misuse, with_help
 from spooler.dialects.gridengine.instances import (
     Instance,
     QueueFilter,
@@ -95,7 +96,10 @@ def _chosen(call: Call, given: dict[str, list[str]]) -> list[Node]:
                 raise misuse("qhost", FLAGS, f'error: can\'t resolve hostname "{name}"')
         nodes = [node for name, node in sorted(call.state.nodes.items()) if named_by(name, names)]
     if "-l" in given:
-        offering = {each.node.name for each in QueueFilter.of(given).select(call)}
+        try:
+            offering = {each.node.name for each in QueueFilter.of(given).select(call)}
+        except Rejection as rejection:
+            raise failure(f"error: {rejection}", rejection.hint) from None
         nodes = [node for node in nodes if node.name in offering]
     return nodes
 

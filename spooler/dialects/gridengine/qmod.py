@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from spooler.dialects.text import printable
 
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine.flags import Flag, failure, listed, misuse, parse, with_help
 from spooler.dialects.gridengine.instances import Instance, QueueFilter
 from spooler.dialects.gridengine.selection import BadJobList, find_jobs, parse_selector
+from spooler.dialects.text import printable
 from spooler.model import events
 from spooler.model.attempt import Attempt
 from spooler.model.job import Job

@@ -6,8 +6,6 @@ from fnmatch import fnmatchcase
 from functools import cache
 from operator import attrgetter
 
-from spooler.dialects.text import printable
-
 from spooler.core.dependency import never_met
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import job_rows, pacing, qstat_jobs, qstat_text, qstat_xml
@@ -16,6 +14,7 @@ from spooler.dialects.gridengine.instances import Instance, could_run
 from spooler.dialects.gridengine.job_rows import Listing, Row
 from spooler.dialects.gridengine.qstat_view import FLAGS, View, read_view
 from spooler.dialects.gridengine.queue_summary import summary_text, summary_xml
+from spooler.dialects.text import printable
 from spooler.model.job import Job
 
 MOST_ENDED = 100

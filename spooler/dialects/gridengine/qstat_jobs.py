@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from spooler.dialects.text import printable
-
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import details, pacing, waiting_reasons
 from spooler.dialects.gridengine.details_xml import job_element, message_element
@@ -17,6 +15,7 @@ from spooler.dialects.gridengine.selection import (
 )
 from spooler.dialects.gridengine.waiting_reasons import Reason
 from spooler.dialects.gridengine.xml_text import DECLARATION, Element, render, schema
+from spooler.dialects.text import printable
 from spooler.model.job import Job
 
 _RULE = "=" * 62 + "\n"

@@ -5,13 +5,12 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from spooler.dialects.text import printable
-
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import details, readings
 from spooler.dialects.gridengine.instances import Instance
 from spooler.dialects.gridengine.job_rows import DEPARTMENT, Listing, Row
 from spooler.dialects.gridengine.qstat_view import View
+from spooler.dialects.text import printable
 
 
 class Column(NamedTuple):
@@ -120,7 +119,7 @@ def lines(call: Call, view: View, listing: Listing) -> Iterator[str]:
     table = Table(call, view)
     if view.full:
         return _by_queue(call, table, view, listing)
-    rule = "-" * (len(table.heading) - ("-t" not in view))
+    rule = "-" * (len(table.heading) - 1 + 5 * ("-pri" in view))
     rows = chain(listing.running, listing.waiting, listing.ended)
     return _under(f"{table.heading}\n{rule}\n", table.lines(rows))
 
