@@ -33,7 +33,7 @@ from nodeagent.protocol.invitation import Invitation
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
-JOURNALLED = (effects.Remember, effects.Erase, effects.Configure)
+JOURNALLED = {effects.Remember, effects.Erase, effects.Configure}
 
 
 class AgentError(Exception):
@@ -236,7 +236,7 @@ class Agent:
             self._handle(events.Disconnected())
 
     def _write_journal(self, batch: list[effects.Effect]) -> None:
-        entries = [effect for effect in batch if isinstance(effect, JOURNALLED)]
+        entries: list[Any] = [effect for effect in batch if type(effect) in JOURNALLED]
         if not entries:
             return
         try:

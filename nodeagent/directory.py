@@ -34,7 +34,7 @@ class Directory:
         self._fd = os.open(path, os.O_PATH)
         self._lease = os.open(self.lease, os.O_RDWR | os.O_CREAT, 0o600)
         _make(self.records, 0o700)
-        _make(path / layout.TRACES, 0o711)
+        _make(path / layout.TRACES, 0o755)
         with suppress(FileExistsError):
             os.mkfifo(self.bell, 0o600)
         for name in PROGRAMS:

@@ -121,8 +121,8 @@ def impose(version: Version, controller: str, path: str, limits: Limits) -> None
 
 
 def lower_priority(version: Version, path: str) -> None:
-    """A tenth of the usual weight, as nice 10 has."""
-    name, weight = ("cpu.weight", 10) if version is V2 else ("cpu.shares", 102)
+    """Together they weigh half of one ordinary process: less would starve them on a busy host."""
+    name, weight = ("cpu.weight", 50) if version is V2 else ("cpu.shares", 512)
     write(f"{path}/{name}", weight)
 
 

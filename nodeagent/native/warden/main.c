@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "arming.h"
+#include "footprint.h"
 #include "launcher.h"
 #include "order.h"
 #include "trace.h"
@@ -19,11 +20,14 @@
 
 enum { CLIENT_DIED = TREE_CONTINUE - 1, MAX_EXPORTS = 64 << 10, NOT_ENDED = -1 };
 #define NEVER 1e18
+#define LONG_WAIT 0.05
 
 static struct client client;
 static pid_t program;
 static int status = NOT_ENDED;
 static int bell = -1;
+static struct arming arming;
+static bool is_traced;
 
 static double now(void) {
     struct timespec time;
@@ -44,12 +48,6 @@ static void signal_group(int number) {
         kill(program, number);
 }
 
-static void trace_program(const struct rusage *usage) {
-    struct arming arming;
-    if (arming_read(&arming, order_list("environment")))
-        trace_reaped(arming.trace, program, status, usage);
-}
-
 static bool reap(void) {
     for (;;) {
         int found;
@@ -57,21 +55,26 @@ static bool reap(void) {
         pid_t pid = wait4(-1, &found, WNOHANG | __WALL, &usage);
         if (pid <= 0)
             return pid == 0;
-        if (pid == program && status == NOT_ENDED) {
+        if (pid == program && status == NOT_ENDED)
             status = found;
-            trace_program(&usage);
-        }
+        if (is_traced)
+            trace_reaped(arming.trace, pid, found, &usage);
     }
 }
 
-/* Returns the signal, or 0 when the time has passed. */
+/* Returns the signal, or 0 when the time has passed or sooner. */
 static int await_signal(double seconds, pid_t *sender) {
+    static bool is_small;
     sigset_t all;
     sigfillset(&all);
-    seconds = seconds < 0 ? 0 : least(seconds, 86400);
+    seconds = seconds < 0 ? 0 : least(seconds, is_small ? 86400 : LONG_WAIT);
     struct timespec time = {seconds, (seconds - (time_t)seconds) * 1e9};
     siginfo_t info = {0};
     int number = sigtimedwait(&all, &info, &time);
+    if (number < 0 && !is_small) {
+        is_small = true;
+        footprint_shed();
+    }
     *sender = info.si_pid;
     return number < 0 ? 0 : number;
 }
@@ -160,6 +163,7 @@ static void run_step(void) {
        reach the warden. */
     if (client.pid)
         setsid();
+    is_traced = arming_read(&arming, order_list("environment"));
     watch_program();
     start_collect_fault();
     if (order_number("sweeps"))
