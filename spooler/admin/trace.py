@@ -15,7 +15,7 @@ from spooler.model.requests import TracePlace, TraceQuery
 
 
 def trace(
-    job: Annotated[int, typer.Argument(metavar="JOB", min=1, help="The job's id.")],
+    job: Annotated[int, typer.Argument(metavar="JOB", min=1, max=10**18, help="The job's id.")],
     json: Annotated[bool, typer.Option("--json", help="Print JSON, with nothing cut.")] = False,
     html: Annotated[bool, typer.Option("--html", help="Print a timeline as a web page.")] = False,
 ) -> None:
