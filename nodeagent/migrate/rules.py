@@ -19,6 +19,7 @@ INSTALLED_HOOK = Path(__file__).resolve().parents[1] / "native/bin/hook.so"
 
 OWN_PROGRAMS = ("*/nodeagent/native/bin/*", "*/spooler/native/bin/*")
 RANK_VARIABLES = (b"PMIX_RANK", b"PMI_RANK", b"PMI_ID")
+_TELLING = tuple(name + b"=" for name in (b"HOME", *RANK_VARIABLES))  # A table depends on these.
 
 # GNU parallel runs its plumbing as `perl -e CODE`, often through a shell, so only the code tells
 # it from a user's. These are its fingerprints.
@@ -64,31 +65,29 @@ def arm_hook(
     """
     if launch.hooking is Hooking.NONE:
         return ()
-    variables = dict(entry.partition(b"=")[::2] for entry in launch.environment)
-    rules = site_rules + launch.rules
-    needs_home = any("~/" in rule.pattern for rule in rules)
-    name, table = _compile(
-        directory,
-        rules,
-        os.fsdecode(variables.get(b"HOME", b"")) if needs_home else "",
-        # A job that was submitted by an MPI rank inherits its variables, but is not one.
-        tuple(variable for variable in RANK_VARIABLES if variable not in variables),
-    )
-    _store(directory / TABLES / name, table)
+    telling = tuple([each for each in launch.environment if each.startswith(_TELLING)])
+    path, table, places = _compile(directory, site_rules + launch.rules, telling)
+    if not os.access(path, os.F_OK):
+        _store(Path(path), table)
     moves = int(launch.hooking is Hooking.MOVE)
-    fields = f"0:{moves}:{slots}:{attempt}:{name}:{_preloadable_hook(directory)}:{directory}"
-    return (os.fsencode(f"BPSPOOL_HOOK={fields}"),)
+    return (os.fsencode(f"BPSPOOL_HOOK=0:{moves}:{slots}:{attempt}:{places}"),)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _compile(
-    directory: Path, rules: tuple[Rule, ...], home: str, rank_variables: tuple[bytes, ...]
-) -> tuple[str, bytes]:
-    entries = _entries(directory, rules, home, rank_variables)
+    directory: Path, rules: tuple[Rule, ...], environment: tuple[bytes, ...]
+) -> tuple[str, bytes, str]:
+    """Returns the table's path, its content, and the last fields of the hook's entry."""
+    variables = dict(entry.partition(b"=")[::2] for entry in environment)
+    # A job that was submitted by an MPI rank inherits its variables, but is not one.
+    rank_variables = [variable for variable in RANK_VARIABLES if variable not in variables]
+    entries = _entries(directory, rules, os.fsdecode(variables.get(b"HOME", b"")), rank_variables)
     table = b"".join(
         kind + os.fsencode(text).replace(b"\0", b"?") + b"\0" for kind, text in entries
     )
-    return hashlib.sha256(table).hexdigest()[:24], table
+    name = hashlib.sha256(table).hexdigest()[:24]
+    places = f"{name}:{_preloadable_hook(directory)}:{directory}"
+    return str(directory / TABLES / name), table, places
 
 
 def _entries(
@@ -104,14 +103,9 @@ def _entries(
     yield from ((Entry.PERL_CODE, code) for code in PARALLEL_PERL)
     for rule in reversed(rules):
         verb, verdict = ("move", Entry.MOVE) if rule.moves else ("stay", Entry.STAY)
-        yield verdict, f"{verb} rule ({_short(rule.source)})"
+        yield verdict, f"{verb} rule ({rule.source})"
         for pattern in alternatives(rule.pattern):
             yield _pattern(pattern, home)
-
-
-def _short(source: str) -> str:
-    """The shipped list's directory would fill most lines of a trace, and tell nothing."""
-    return re.sub(r"^.*/(?=default\.rules:)", "", source)
 
 
 def _pattern(pattern: str, home: str) -> tuple[Entry, str]:
@@ -126,8 +120,6 @@ def _pattern(pattern: str, home: str) -> tuple[Entry, str]:
 
 
 def _store(path: Path, table: bytes) -> None:
-    if path.exists():
-        return
     path.parent.mkdir(exist_ok=True)
     path.parent.chmod(0o711)  # Only a job that knows a table's name can read it.
     fresh = path.with_suffix(".new")
