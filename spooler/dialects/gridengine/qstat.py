@@ -7,6 +7,7 @@ from functools import cache
 from operator import attrgetter
 
 from spooler.core.dependency import never_met
+from spooler.core.state import State
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import job_rows, pacing, qstat_jobs, qstat_text, qstat_xml
 from spooler.dialects.gridengine.flags import with_help
@@ -54,17 +55,17 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
     may_run = could_run(call.state, instances) if view.queues.narrows_jobs else None
     running: list[Row] = []
     waiting: list[Row] = []
-    doomed: list[Job] = []
+    doomed: list[int] = []
     async for jobs in pacing.slices(call, list(state.jobs.values()), pacing.LINES):
         for job in jobs:
+            if job.doom and job.doomed & job.waiting:
+                doomed.append(job.id)
             if not wanted(job.owner.name, job.group):
                 continue
             if job.id in state.running:
                 running += job_rows.running_rows(state, job, states)
             if may_run is None or may_run(job):
                 waiting += job_rows.waiting_rows(state, job, states)
-            if job.doom and job.doomed & job.waiting:
-                doomed.append(job)
     waiting.sort(key=attrgetter("priority"), reverse=True)
     ended = [
         job_rows.ended_row(job)
@@ -80,7 +81,16 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
         shown = {each.name for each in instances}
         placed = [row for row in placed if row.queue not in shown]
     pending = job_rows.by_task(waiting) if "d" in view.groups else waiting
-    return Listing(queues if view.full else [], placed, pending, ended), doomed
+    stuck = [job for job in _with_dependents(state, doomed) if wanted(job.owner.name, job.group)]
+    return Listing(queues if view.full else [], placed, pending, ended), stuck
+
+
+def _with_dependents(state: State, jobs: list[int]) -> list[Job]:
+    found, fresh = set(jobs), set(jobs)
+    while fresh:
+        fresh = {other for job in fresh for other in state.dependents.get(job, ())} - found
+        found |= fresh
+    return [state.jobs[job] for job in sorted(found) if job in state.jobs]
 
 
 def _placed(view: View, running: Iterable[Row], instances: list[Instance]) -> Iterator[Row]:
