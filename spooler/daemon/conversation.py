@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from spooler.daemon.engine import Engine
@@ -28,7 +28,9 @@ class Conversation:
         self.on_interrupt: Callable[[int], None] = lambda signal: None
         self._line = line
         self._engine = engine
-        self._answer: asyncio.Future[bytes] | None = None
+        self._answers: list[bytes] = []
+        self._expected = 0
+        self._answered: asyncio.Future[list[bytes]] | None = None
 
     def say(self, kind: Kind, payload: bytes = b"") -> None:
         if kind in (Kind.OUT, Kind.ERR):
@@ -50,23 +52,35 @@ class Conversation:
 
     async def ask(self, kind: Kind, payload: bytes, path: bytes | None = None) -> tuple[int, bytes]:
         """Gives the client's number and data, or raises its OSError."""
-        self._answer = asyncio.get_running_loop().create_future()
-        self.say(kind, payload)
+        (answer,) = await self.ask_all(kind, [payload])
+        return understand(answer, path)
+
+    async def ask_all(self, kind: Kind, payloads: Sequence[bytes]) -> list[bytes]:
+        """Asks one or more questions in one round trip. Each answer is for `understand`."""
+        self._answers, self._expected = [], len(payloads)
+        self._answered = asyncio.get_running_loop().create_future()
+        for payload in payloads:
+            self.say(kind, payload)
         self.send()
-        answer = await self._answer
-        (number,) = NUMBER.unpack_from(answer)
-        if number < 0:
-            raise OSError(-number, os.strerror(-number), path and os.fsdecode(path))
-        return number, answer[NUMBER.size :]
+        return await self._answered
 
     def hear(self, kind: int, payload: bytes) -> None:
         if len(payload) < NUMBER.size:
             self._line.close()
         elif kind == Kind.INTERRUPT:
             self.on_interrupt(NUMBER.unpack_from(payload)[0])
-        elif kind == Kind.ANSWER and self._answer and not self._answer.done():
-            self._answer.set_result(payload)
+        elif kind == Kind.ANSWER and self._answered and not self._answered.done():
+            self._answers.append(payload)
+            if len(self._answers) == self._expected:
+                self._answered.set_result(self._answers)
 
     def end(self) -> None:
         self.send()
         self._engine.after_commit(self._line.close)
+
+
+def understand(answer: bytes, path: bytes | None) -> tuple[int, bytes]:
+    (number,) = NUMBER.unpack_from(answer)
+    if number < 0:
+        raise OSError(-number, os.strerror(-number), path and os.fsdecode(path))
+    return number, answer[NUMBER.size :]

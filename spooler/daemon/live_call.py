@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from msgspec import msgpack
 
 from nodeagent.protocol.attempt import AttemptId
-from spooler.daemon import admission
+from spooler.daemon import admission, lineage
 from spooler.daemon.accounts import account_of
-from spooler.daemon.conversation import Conversation
+from spooler.daemon.conversation import Conversation, understand
 from spooler.daemon.engine import ANY_JOB, Watcher
 from spooler.daemon.opening import Opening, Peer
 from spooler.daemon.spooler import Spooler
@@ -52,6 +52,7 @@ class LiveCall(Call):
         self._submitted_before = list(self._receipt.jobs) if self._receipt else []
         self._output = bytearray()  # All of it, for the receipt.
         self._exit: tuple[Kind, bytes] | None = None
+        self._read_ahead: dict[bytes, bytes] = {}
         self._interrupt = 0
         self._wake: asyncio.Event | None = None
 
@@ -61,6 +62,8 @@ class LiveCall(Call):
 
     def finish(self, status: int) -> None:
         self._say(*self._exit or (Kind.EXIT, NUMBER.pack(status)))
+        if self._receipt is None and self._exit is None:
+            self._waits(0)  # It changed nothing, so it was asking after something.
         batch = self._engine.store.batch
         if self._key in batch.receipts and len(self._output) <= LARGEST_RECEIPT:
             batch.receipts[self._key].answer = bytes(self._output)
@@ -80,7 +83,14 @@ class LiveCall(Call):
     async def flush(self) -> None:
         await self._talk.flush()
 
+    async def read_ahead(self, paths: Sequence[bytes]) -> None:
+        wanted = list(dict.fromkeys(paths))
+        answers = await self._talk.ask_all(Kind.READ, [path + b"\0" for path in wanted])
+        self._read_ahead = dict(zip(wanted, answers, strict=True))
+
     async def read_file(self, path: bytes | None) -> bytes:
+        if path in self._read_ahead:
+            return understand(self._read_ahead.pop(path), path)[1]
         return (await self._talk.ask(Kind.READ, b"" if path is None else path + b"\0", path))[1]
 
     async def write_file(self, path: bytes, content: bytes, *, exclusive: bool = False) -> None:
@@ -107,16 +117,27 @@ class LiveCall(Call):
             number = self._submitted_before.pop(0)
             return self.find(number)
         admission.check(self._engine.store, spec, payload)
-        parent = self.inside.id.job if self.inside else 0
-        past = admission.past(self.state, self.history, spec)
-        self._engine.apply(events.Submit(self.user, self.group, spec, held, parent, past))
-        job = self.state.jobs[self.state.last_job]
-        self._engine.store.put_payload(job.id, payload)
+        self._check_priority(spec)
+        parent = self.inside and self.state.attempt(self.inside.id)
+        origin = lineage.origin(parent, spec, payload) if parent else None
+        job = parent and origin and lineage.earlier_child(self.state, self.history, parent, origin)
+        if parent and job and not spec.attached_to:
+            self._engine.apply(events.Adopt(parent.id, job.id))
+        else:
+            past = admission.past(self.state, self.history, spec)
+            number = parent.id.job if parent else 0
+            self._engine.apply(
+                events.Submit(self.user, self.group, spec, held, number, past, origin)
+            )
+            job = self.state.jobs[self.state.last_job]
+            self._engine.store.put_payload(job.id, payload)
         self._keep_receipt().jobs.append(job.id)
         return job
 
     def alter(self, job: Job, spec: JobSpec, payload: Payload | None = None) -> None:
         admission.check(self._engine.store, spec, payload or self.payload(job))
+        if spec.priority > job.spec.priority:
+            self._check_priority(spec)
         past = admission.past(self.state, self.history, spec)
         self.apply(events.Alter(job.id, spec, self.user.name, past))
         if payload:
@@ -140,7 +161,7 @@ class LiveCall(Call):
         return self._engine.store.payload(job.id)
 
     def request(self, job: Job) -> bytes:
-        return self._engine.store.payload(job.id).request if job.id in self.state.jobs else b""
+        return self._engine.store.outline(job.id).request
 
     async def changed(self, *jobs: int) -> None:
         self._wake = wake = asyncio.Event()
@@ -166,9 +187,11 @@ class LiveCall(Call):
         watchers, keys = self._engine.watchers, set(jobs) or {ANY_JOB}
         for key in keys:
             watchers[key].add(watcher)
+        self._waits(1)
         try:
             yield
         finally:
+            self._waits(-1)
             for key in keys:
                 watchers[key].discard(watcher)
                 if not watchers[key]:
@@ -190,6 +213,16 @@ class LiveCall(Call):
     def require_control(self, job: Job) -> None:
         if not self.may_control(job):
             raise NotPermitted(f"job {job.id} is {job.owner.name}'s; ask them, or a manager")
+
+    def _check_priority(self, spec: JobSpec) -> None:
+        policy = self.state.site.policy
+        beats_others = policy.priority_first or "priority" in policy.preempt
+        if spec.priority > 0 and beats_others and not self.is_manager:
+            raise NotPermitted("here only managers set a priority above 0; ask one, or use 0")
+
+    def _waits(self, calls: int) -> None:
+        if self.inside:
+            self._engine.apply(events.Waits(self.inside.id, calls))
 
     def _say(self, kind: Kind, payload: bytes) -> None:
         before = len(self._talk.unsent)

@@ -24,8 +24,11 @@ def submit_attached(call: Call, spec: JobSpec, payload: Payload, terminal: bool 
     return call.submit(spec, replace(payload, terminal=terminal))
 
 
-async def attend(call: Call, job: Job) -> Record:
-    """Starts the job's program when its turn comes, and waits until nothing of it is left."""
+async def attend(call: Call, job: Job, through: Sequence[bytes] = ()) -> Record:
+    """Starts the job's program when its turn comes, and waits until nothing of it is left.
+
+    `through` is a command that readies the directory or the descriptors, and execs its arguments.
+    """
     try:
         while job.id in call.state.jobs and not _awaiting_client(call, job):
             await call.changed(job.id)
@@ -35,7 +38,8 @@ async def attend(call: Call, job: Job) -> Record:
         raise
     if attempt := _awaiting_client(call, job):
         directory = _agent_directory(call)
-        await call.run([_program(call, b"warden"), b"attach", directory, str(attempt.id).encode()])
+        warden = _program(call, b"warden")
+        await call.run([*through, warden, b"attach", directory, str(attempt.id).encode()])
     (record,) = [record async for record in final_records(call, job.id)]
     return record
 

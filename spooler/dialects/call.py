@@ -70,6 +70,10 @@ class Call(ABC):
         """Sends the output so far, and lets others run. Every other `await` here does so too."""
 
     @abstractmethod
+    async def read_ahead(self, paths: Sequence[bytes]) -> None:
+        """Fetches one or more files in one round trip, for the `read_file` of each that follows."""
+
+    @abstractmethod
     async def read_file(self, path: bytes | None) -> bytes:
         """None is standard input. Raises the client's OSError, and EFBIG past MAX_FILE."""
 
@@ -104,11 +108,11 @@ class Call(ABC):
 
     @abstractmethod
     def payload(self, job: Job) -> Payload:
-        """Of a live job. Raises NotPermitted unless `may_control`."""
+        """Raises NotPermitted unless `may_control`. An ended job's lacks environment and script."""
 
     @abstractmethod
     def request(self, job: Job) -> bytes:
-        """`Payload.request` of anyone's live job, so keep the environment and secrets out of it."""
+        """`Payload.request` of anyone's job, so keep the environment and secrets out of it."""
 
     @abstractmethod
     async def changed(self, *jobs: int) -> None:

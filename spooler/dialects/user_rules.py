@@ -12,12 +12,16 @@ from spooler.model.refusal import Refusal
 
 async def user_rules(call: Call) -> tuple[Rule, ...]:
     """Those of ~/.config/bpspool/rules, then those of the file that $BPSPOOL_RULES names."""
-    home = call.environment.get(b"HOME", call.home)
-    folder = call.environment.get(b"XDG_CONFIG_HOME") or os.path.join(home, b".config")
-    rules = await _read(call, os.path.join(folder, b"bpspool/rules"), optional=True)
+    rules = await _read(call, personal_rule_file(call), optional=True)
     if named := call.environment.get(b"BPSPOOL_RULES"):
         rules += await _read(call, named, optional=False)
     return rules
+
+
+def personal_rule_file(call: Call) -> bytes:
+    home = call.environment.get(b"HOME", call.home)
+    folder = call.environment.get(b"XDG_CONFIG_HOME") or os.path.join(home, b".config")
+    return os.path.join(folder, b"bpspool/rules")
 
 
 def requested_placement(call: Call) -> Placement | None:

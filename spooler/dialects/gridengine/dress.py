@@ -13,6 +13,7 @@ from spooler.dialects.gridengine.resources import process_limits
 from spooler.dialects.launch import amend
 from spooler.dialects.parallel import HOST_FILE
 from spooler.model.attempt import Stage
+from spooler.model.job import Placement
 from spooler.model.node import grid_engine_arch
 
 ROOT = "gridengine"  # SGE_ROOT, in an agent's directory.
@@ -21,9 +22,6 @@ LINKS = tuple(
     f"{ROOT}/bin/{grid_engine_arch(architecture)}/qrsh"
     for architecture in ("x86_64", "aarch64", "i686", "ppc64le", "riscv64", "s390x")
 )
-# Each goes in front of a command; the first with the directory between them.
-IN_DIRECTORY = (b"/bin/sh", b"-c", b'cd "$0" && exec "$@"')
-WITHOUT_INPUT = (b"/bin/sh", b"-c", b'exec "$@" </dev/null', b"qrsh")
 
 
 def dress(setting: Setting, launch: Launch) -> Launch:
@@ -31,8 +29,6 @@ def dress(setting: Setting, launch: Launch) -> Launch:
     launch = _with_files(setting, launch)
     if setting.attempt.current.stage is Stage.JOB:
         launch = _with_interpreter(setting, request, launch)
-        if setting.job.spec.attached_to:
-            launch = _apart_from_the_client(request, launch)
         if limits := process_limits(request.hard_resources):
             launch = replace(launch, limits=launch.limits | limits)
     return amend(launch, _variables(setting, request, launch))
@@ -44,7 +40,7 @@ def _with_files(setting: Setting, launch: Launch) -> Launch:
     lead = b"p" if stage is not Stage.JOB else b""
 
     def resolve(path: bytes) -> bytes:
-        return paths.resolve(path, payload.directory, job, task, attempt.host)
+        return paths.resolve(path, payload.directory, job, task, _host(setting))
 
     out, err = (paths.default_name(job, task, lead + stream) for stream in (b"o", b"e"))
     return replace(
@@ -65,12 +61,10 @@ def _with_interpreter(setting: Setting, request: Request, launch: Launch) -> Lau
     return replace(launch, program=interpreter[0], argv=argv)
 
 
-def _apart_from_the_client(request: Request, launch: Launch) -> Launch:
-    """An attached step starts with its client's directory and input, which it may not want."""
-    argv = (*WITHOUT_INPUT, *launch.argv) if request.no_input else launch.argv
-    if launch.directory != os.fsencode(request.submit_directory):
-        argv = (*IN_DIRECTORY, launch.directory, *argv)
-    return replace(launch, program=argv[0], argv=argv)
+def _host(setting: Setting) -> str:
+    """Where the job's own program runs."""
+    on_node = setting.attempt.placement is Placement.NODE
+    return setting.attempt.host if on_node else setting.site.master
 
 
 def _script(setting: Setting) -> bytes:
@@ -92,7 +86,7 @@ def _variables(setting: Setting, request: Request, launch: Launch) -> dict[bytes
     texts = {
         b"ARC": arch,
         b"ENVIRONMENT": "BATCH",
-        b"HOSTNAME": attempt.current.host,
+        b"HOSTNAME": _host(setting),
         b"JOB_ID": job.id,
         b"JOB_NAME": name,
         b"NHOSTS": len(grant.shares),

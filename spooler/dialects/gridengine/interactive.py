@@ -2,6 +2,7 @@
 
 import functools
 import os
+import stat
 
 from msgspec.structs import replace
 
@@ -18,6 +19,8 @@ from spooler.model.events import SetHold
 from spooler.model.job import Job, Placement
 from spooler.model.refusal import Refusal
 
+_IN_DIRECTORY = (b"/bin/sh", b"-c", b'cd "$0" && exec "$@"')
+_WITHOUT_INPUT = (b"/bin/sh", b"-c", b'exec "$@" </dev/null', b"qrsh")
 _LOGIN_NAMES = {"qrsh": "QRLOGIN", "qlogin": "QLOGIN"}
 
 
@@ -60,21 +63,33 @@ async def interact(reader: Reader, typed: list[Choice], operands: list[str]) -> 
             f"{call.command} writes to your own streams; redirect them, not with -o, -e or -j"
         )
     if obstacle := why_never(call, spec, call.user, call.group):
-        call.hint(f"the job cannot start on the cluster as it is: {obstacle}")
+        call.hint(f"no known node can run it: {obstacle}")
     payload = replace(payload, stdout=b"/dev/null", stderr=None)  # For prep scripts.
     placement = spec.placement or Placement.NODE
     spec = replace(spec, placement=placement, requeue_status=None, error_status=None)
     terminal = logs_in if order.terminal is None else order.terminal
-    return await _attend(call, order, submit_attached(call, spec, payload, terminal))
+    if not stat.S_ISDIR(await call.file_mode(payload.directory) or 0):
+        place = os.fsdecode(payload.directory)
+        raise Complaint(f"there is no directory {place} to run in; choose one with -wd or -cwd", 1)
+    job = submit_attached(call, spec, payload, terminal)
+    return await _attend(call, order, job, preamble(call, order, payload.directory))
 
 
-async def _attend(call: Call, order: Order, job: Job) -> int:
+def preamble(call: Call, order: Order, directory: bytes) -> list[bytes]:
+    """Goes before a command that would otherwise get its client's directory and input."""
+    words = [*_WITHOUT_INPUT] if order.no_input else []
+    if directory not in (b".", call.directory):
+        words += [*_IN_DIRECTORY, os.path.join(call.directory, directory)]
+    return words
+
+
+async def _attend(call: Call, order: Order, job: Job, through: list[bytes]) -> int:
     if order.held and job.id in call.state.jobs:
         call.apply(SetHold(job.id, None, call.user.name))
     if order.verbose or call.command == "qlogin":
         call.out(announcement(job, None))
         call.err("waiting for interactive job to be scheduled ...\n")
-    record = await attend(call, job)
+    record = await attend(call, job, through)
     if job.spec.immediate and not record.started:
         call.err(f'Your "{call.command}" request could not be scheduled, try again later.\n')
         call.hint("with -now n it waits for its turn")

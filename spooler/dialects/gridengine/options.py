@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spooler.dialects.gridengine import values
-from spooler.dialects.gridengine.complaint import BAD_VALUE, Complaint
+from spooler.dialects.gridengine.complaint import BAD_VALUE, Complaint, Rejection
 from spooler.dialects.gridengine.request import Request
 
 
@@ -28,6 +28,7 @@ class Order:
     verify: bool = False
     verbose: bool = False
     inherit: bool = False
+    no_input: bool = False
     help: bool = False
 
 
@@ -94,6 +95,15 @@ def _refused(cure: str, harmless: Callable[[str], bool] = lambda text: False) ->
     return effect
 
 
+def _rejected(problem: str, cure: str) -> Effect:
+    """For an option that names something of which this cluster never has any."""
+
+    def effect(order: Order, option: str, text: str) -> None:
+        raise Rejection(problem.format(text), f"{option} is not supported: {cure}")
+
+    return effect
+
+
 def _says_no(text: str) -> bool:
     return text in ("n", "no", "0")
 
@@ -104,8 +114,7 @@ def _is_linear(text: str) -> bool:
 
 def _name(order: Order, option: str, text: str) -> None:
     if not text:
-        problem = "Unable to run job: job rejected cause there is no job_name in the request"
-        raise Complaint(f"{problem}\nExiting.", 1, named=False)
+        raise Rejection("job rejected cause there is no job_name in the request")
     order.request.name = text
 
 
@@ -257,9 +266,12 @@ _OPTIONS = (
            "if no node could run it: e refuse, w warn; p and v only check"),
     Option("-wd", ("DIRECTORY",), _ALL, _filled("directory", "directory"), "run there"),
 
-    Option("-ar", ("ID",), _ALL, _refused("there are no advance reservations; use -a")),
+    Option("-ar", ("ID",), _ALL,
+           _rejected("the advance reservation id {} is invalid", "set a start time with -a")),
     Option("-c", ("WHEN",), _BATCH, _refused("jobs are not checkpointed; use -r y", _says_no)),
-    Option("-ckpt", ("NAME",), _BATCH, _refused("jobs are not checkpointed; use -r y")),
+    Option("-ckpt", ("NAME",), _BATCH,
+           _rejected('job rejected: the requested checkpointing environment "{}" does not exist',
+                     "jobs are not checkpointed; use -r y")),
     Option("-display", ("DISPLAY",), ("qrsh", "qlogin"), _refused("use -v DISPLAY=...")),
     Option("-dl", ("TIME",), _BATCH, _refused("there are no deadlines; order jobs with -p")),
     Option("-he", _YN, _ALL, _refused("it belongs to advance reservations", _says_no)),

@@ -21,6 +21,7 @@ from spooler.dialects.gridengine.options import ANY_COMMAND, OPTIONS, Choice, Or
 from spooler.dialects.gridengine.request import Request
 from spooler.dialects.script_text import clean_script
 from spooler.dialects.text import printable
+from spooler.dialects.user_rules import personal_rule_file
 
 REQUEST_FILE = b".sge_request"
 MAX_OPTION_FILES = 32
@@ -45,12 +46,13 @@ class Reader:
         while mixed and words and words[0] != "--":
             operands.append(words.popleft())
             choices += await self._options(words, mixed=mixed)
+        if words and words[0] == "--" and not mixed:
+            words.popleft()
         return choices, [*operands, *words]
 
     async def request_files(self) -> list[Choice]:
         choices: list[Choice] = []
-        for directory in dict.fromkeys((self.call.home, self.call.directory)):
-            path = os.path.join(directory, REQUEST_FILE)
+        for path in _request_paths(self.call):
             try:
                 content = await self.call.read_file(path)
             except OSError as error:
@@ -109,7 +111,8 @@ class Reader:
         count = len(known.takes) + (name == "-binding" and _has_binding_kind(words))
         given = tuple(words.popleft() for _ in range(min(count, len(words))))
         if option is None and foreign is None:
-            raise Complaint(f"Unknown option {' '.join((name, *given))}\n", OUT_OF_PLACE)
+            problem = f"Unknown option {' '.join((name, *given))}\n"
+            raise Complaint(problem, OUT_OF_PLACE, named=command == "qsub")
         if len(given) < count:
             raise Complaint(f"{name} option must have argument", SYNTAX)
         if place and name == "-help":
@@ -148,6 +151,8 @@ async def gather(
 ) -> tuple[Order, bytes | None]:
     """The whole order and its script, if it has one. Later sources beat earlier ones."""
     call = reader.call
+    scripts = [] if build(typed, start).request.binary else map(os.fsencode, operands[:1])
+    await call.read_ahead([*_request_paths(call), personal_rule_file(call), *scripts])
     defaults = await reader.request_files()
     order = build([*defaults, *typed], start)
     script = None
@@ -164,6 +169,11 @@ async def gather(
     order.request.program = operands[0] if operands else "STDIN" if script else ""
     order.request.arguments = tuple(operands[1:])
     return order, script
+
+
+def _request_paths(call: Call) -> list[bytes]:
+    directories = dict.fromkeys((call.home, call.directory))
+    return [os.path.join(directory, REQUEST_FILE) for directory in directories]
 
 
 def _embeddable(call: Call, written: list[Choice]) -> Iterator[Choice]:

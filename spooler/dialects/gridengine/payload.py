@@ -73,7 +73,10 @@ def _argv(request: Request) -> tuple[str, ...]:
     if not request.binary:
         return request.arguments
     words = (request.program, *request.arguments)
-    return (*interpreter_words(request), "-c", " ".join(words)) if request.through_shell else words
+    if not request.through_shell:
+        return words
+    shell = interpreter_words(request)
+    return (*shell, "-c", " ".join(words))
 
 
 def _for_this_cluster(call: Call, text: str) -> str:

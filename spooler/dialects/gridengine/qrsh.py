@@ -5,8 +5,7 @@ import os
 from spooler.dialects.attach import ghost_command
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine.complaint import Complaint
-from spooler.dialects.gridengine.dress import IN_DIRECTORY, WITHOUT_INPUT
-from spooler.dialects.gridengine.interactive import interact, reporting_as_error
+from spooler.dialects.gridengine.interactive import interact, preamble, reporting_as_error
 from spooler.dialects.gridengine.options import Choice, Order
 from spooler.dialects.gridengine.order import Reader, build
 from spooler.dialects.gridengine.request import Request
@@ -42,13 +41,10 @@ def _inherit(call: Call, typed: list[Choice], order: Order, operands: list[str])
     argv = [os.fsencode(word) for word in operands[1:]]
     if order.request.through_shell:
         argv = [b"/bin/sh", b"-c", b" ".join(argv)]
-    command = [*ghost_command(call, node, argv, terminal=bool(order.terminal))]
     directory = os.fsencode(order.request.directory)
     directory = directory or call.payload(call.state.jobs[attempt.id.job]).directory
-    if directory not in (b".", call.directory):
-        command = [*IN_DIRECTORY, os.path.join(call.directory, directory), *command]
-    if order.request.no_input:
-        command = [*WITHOUT_INPUT, *command]
+    ghost = ghost_command(call, node, argv, terminal=bool(order.terminal))
+    command = [*preamble(call, order, directory), *ghost]
     given = {name: value for name, value in order.variables.items() if value is not None}
     variables = call.environment | {os.fsencode(n): os.fsencode(v) for n, v in given.items()}
     return call.become(command, list(map(b"=".join, variables.items())))

@@ -5,6 +5,7 @@ from spooler.dialects.gridengine import options, submission, sync
 from spooler.dialects.gridengine.complaint import SYNTAX, Complaint, advise, reporting, shown
 from spooler.dialects.gridengine.order import Reader, build, gather
 from spooler.dialects.gridengine.payload import origin
+from spooler.dialects.gridengine.request import Request
 from spooler.dialects.gridengine.suitability import why_never
 from spooler.model.events import Cancel
 from spooler.model.job import Job
@@ -14,11 +15,11 @@ from spooler.model.refusal import Refusal
 @reporting
 async def qsub(call: Call) -> int:
     reader = Reader(call)
-    typed, operands = await reader.command_line()
-    if build(typed, origin(call)).help:
-        call.out(options.usage("qsub", "[SCRIPT [ARGUMENT...]]"))
-        return 0
     try:
+        typed, operands = await reader.command_line()
+        if build(typed, Request()).help:
+            call.out(options.usage("qsub", "[SCRIPT [ARGUMENT...]]"))
+            return 0
         order, script = await gather(reader, typed, operands, origin(call))
         if order.request.binary and not order.request.program:
             raise Complaint("command required for a binary job", SYNTAX)
@@ -37,7 +38,7 @@ async def qsub(call: Call) -> int:
         call.catch_interrupts()
     call.out(announcement(job, order.request.tasks, terse=order.terse))
     if obstacle := why_never(call, spec, call.user, call.group):
-        advice.append(f"job {job.id} cannot start on the cluster as it is: {obstacle}")
+        advice.append(f"job {job.id} waits, since no known node can run it: {obstacle}")
     for line in advice:
         call.hint(line)
     try:

@@ -32,7 +32,6 @@ class Request(Struct, omit_defaults=True):
     stdin: str = ""  # -i
     stdout: str = ""  # -o
     stderr: str = ""  # -e
-    no_input: bool = False  # -nostdin
     merge: bool = False  # -j
     variables: tuple[str, ...] = ()  # The names that -v gave.
     all_variables: bool = False  # -V

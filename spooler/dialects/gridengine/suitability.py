@@ -2,6 +2,7 @@
 
 from nodeagent.protocol.attempt import User
 from spooler.dialects.call import Call
+from spooler.dialects.text import printable
 from spooler.model.job import Job, JobSpec
 
 
@@ -11,4 +12,5 @@ def why_never(call: Call, spec: JobSpec, owner: User, group: str) -> str:
     if scheduler.could_ever_run(owner, group, spec.needs):
         return ""
     draft = Job(0, owner, group, now, spec, waiting=spec.tasks)
-    return "; ".join(scheduler.explain(draft, now).lines())
+    summary, *causes = scheduler.explain(draft, now).lines()
+    return printable("; ".join(causes) or summary)

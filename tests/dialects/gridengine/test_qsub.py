@@ -115,7 +115,7 @@ def test_terse_id_of_an_array_serves_as_a_dependency(cluster, held):
     [
         (["-o", "absent/out"], "true", "/absent; make it"),
         (["-l", "gpu=99"], "true", "99 GPUs"),
-        (["-pe", "smp", "99"], "true", "cannot start"),
+        (["-pe", "smp", "99"], "true", "no known node"),
         ([], "#!/bin/sh\n#PBS -N x\ntrue", "STDIN:2: this is Grid Engine's qsub"),
     ],
 )
@@ -128,7 +128,7 @@ def test_doubtful_job_is_taken_with_a_hint(held, arguments, script, advice):
     ("arguments", "script", "cause"),
     [
         (["-@", "absent"], "true", "absent: No such file"),
-        (["-ckpt", "blcr"], "true", '"-ckpt blcr" is not supported'),
+        (["-ckpt", "blcr"], "true", "-ckpt is not supported"),
         ([], "true\n#$ -l mem_free=4 G", 'STDIN:2: "G" is no option'),
         (["-l", "mem_free=4 G"], "true", "a size has no space in it"),
     ],

@@ -48,6 +48,8 @@ def test_any_value_is_taken_or_gets_a_complaint(option, text):
         Choice(option, (text,) * len(option.takes)).apply(Order())
     except Complaint as complaint:
         assert complaint.text and complaint.status
+    except Rejection as rejection:
+        assert str(rejection)
 
 
 @given(st.sampled_from(resources.complexes(SITE)), punctuated)
