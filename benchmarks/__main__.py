@@ -114,6 +114,8 @@ def print_tables(chosen: dict[str, list[str]], results: Results, verdicts: list[
 def main() -> int:
     arguments = read_arguments()
     chosen = plan(arguments.words)
+    if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) / 2:
+        print(f"bench: the load is {load:.1f}; only an idle machine is fair", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="bench-", dir="/var/tmp") as scratch:
         prepare_environment(Path(scratch))
         peers = Path(scratch, HERE.name, "peers")
