@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,10 +43,8 @@ class Connection:
         while True:
             body = msgpack.encode(Envelope(identity, repeated, attempt, request))
             with self._dial(deadline) as line, line.makefile("rb") as reader:
-                try:
+                with suppress(ConnectionError):  # A refusal may still wait to be read.
                     line.sendall(frames.frame(Kind.QUERY, bytes([frames.VERSION]) + body))
-                except ConnectionError:
-                    pass  # A refusal may still wait to be read.
                 complaint = ""
                 while received := _receive(line, reader, deadline):
                     kind, payload = received

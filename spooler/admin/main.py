@@ -6,13 +6,15 @@ from importlib import import_module
 
 import typer
 
+from spooler.api import Error
 from spooler.dialects.text import printable
 from spooler.model.refusal import Refusal
 
 # Each is the function, or the group, of that name in the module of that name.
 VERBS = (
     *("run", "trace", "advise", "link", "shell"),
-    *("jobs", "why", "wait", "logs", "top"),
+    *("jobs", "why", "wait", "logs", "top", "cancel", "hold", "release", "usage"),
+    *("claim", "share"),
     *("up", "down", "status", "agent", "node", "reload", "backup"),
 )
 TAKE_A_COMMAND = ("run", "shell")  # Their options end at the first argument.
@@ -55,7 +57,7 @@ def main() -> None:
     asked = tuple(verb for verb in sys.argv[1:2] if verb in VERBS)  # One loads sooner than all.
     try:
         sys.exit(application(asked or VERBS)(prog_name="bpspool", standalone_mode=False))
-    except Refusal as refusal:
+    except (Refusal, Error) as refusal:
         _fail(str(refusal), 1)
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)

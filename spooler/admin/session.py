@@ -3,25 +3,25 @@
 import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Annotated, TypeVar
 
 import msgspec
+import typer
 
 from spooler.connection import Connection
 from spooler.model.requests import AnyRequest
 
 T = TypeVar("T")
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, with nothing cut.")]
+Tree = Annotated[bool, typer.Option("--tree", help="Include all jobs that they submitted.")]
+JobId = Annotated[int, typer.Argument(metavar="JOB", min=1, max=2**62)]
+JobIds = Annotated[list[int], typer.Argument(metavar="JOB...", min=1, max=2**62)]
 
 
 def ask(request: AnyRequest, reply: type[T], connection: Connection | None = None) -> T:
     *_, last = (connection or Connection()).replies(request)
     return msgspec.msgpack.decode(last, type=reply)
-
-
-def follow(request: AnyRequest, reply: type[T], deadline: float | None = None) -> Iterator[T]:
-    for each in Connection().replies(request, deadline):
-        yield msgspec.msgpack.decode(each, type=reply)
 
 
 def print_json(value: object) -> None:

@@ -1,16 +1,10 @@
 """`bpspool status`: the spooler and its nodes."""
 
-from typing import Annotated
-
-import typer
-
-from spooler.admin.session import ask, print_json, table
+from spooler.admin.session import Json, ask, print_json, table
 from spooler.connection import Connection
 from spooler.dialects.text import format_size, printable
 from spooler.home import Home
 from spooler.model.requests import NodeStatus, Status, StatusQuery
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, with nothing cut.")]
 
 
 def status(json: Json = False) -> None:

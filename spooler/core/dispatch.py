@@ -38,8 +38,10 @@ def _start(state: State, job: Job, grant: Grant) -> Effects:
         rerunnable=bool(queue and queue.rerunnable) if rerunnable is None else rerunnable,
         started=state.now,
         steps=_steps(state, job, grant, placement),
+        resumes=task in job.interrupted,
         note=note,
     )
+    job.interrupted -= {task}
     job.waiting -= job.waiting.one(task)
     job.started = job.started or state.now
     steps.enter(state, job, attempt)
@@ -50,7 +52,7 @@ def _start(state: State, job: Job, grant: Grant) -> Effects:
 
 
 def _placement(state: State, job: Job, grant: Grant) -> tuple[Placement, str]:
-    if not grant.shares:
+    if not grant.shares or job.spec.lease:
         return Placement.MASTER, ""
     placement = job.spec.placement or state.site.placement
     if placement is Placement.AUTO and (why := _why_master_is_full(state)):
@@ -69,6 +71,8 @@ def _why_master_is_full(state: State) -> str:
 
 def _steps(state: State, job: Job, grant: Grant, placement: Placement) -> tuple[Step, ...]:
     master = state.site.master
+    if job.spec.lease:
+        return (Step(Stage.CLAIM, master),)
     host = job.spec.attached_to or (grant.nodes[0] if placement is Placement.NODE else master)
     queue = state.site.queues.get(grant.queue) if grant.shares else None
     environment = state.site.environments.get(grant.environment)

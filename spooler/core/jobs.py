@@ -1,7 +1,7 @@
 """What people ask of jobs: submit, alter, cancel, hold, suspend and the rest."""
 
 from spooler.core import dependency, records, signals, steps, tasks
-from spooler.core.effects import Account, Effects
+from spooler.core.effects import Account, Effects, SaveAttempt
 from spooler.core.state import State
 from spooler.model import events
 from spooler.model.attempt import Failure, Fate
@@ -20,6 +20,7 @@ def on_submit(state: State, event: events.Submit) -> Effects:
     if parent := state.jobs.get(event.parent):
         # A chain of jobs that each submit the next may go on for ever; its root is kept.
         job.ancestors = (*parent.ancestors[:1], *parent.ancestors[1:][2 - MAX_DEPTH :], parent.id)
+    job.origin = event.origin
     if event.held:
         job.holds[Hold.USER] = spec.tasks
     dependency.check(state, job, spec, event.past)
@@ -29,6 +30,12 @@ def on_submit(state: State, event: events.Submit) -> Effects:
     if spec.immediate:
         state.immediate.add(job.id)
     yield from tasks.changed(state, job)
+
+
+def on_adopt(state: State, event: events.Adopt) -> Effects:
+    if attempt := state.attempt(event.attempt):
+        attempt.adopted |= {event.child}
+        yield SaveAttempt(attempt)
 
 
 def on_alter(state: State, event: events.Alter) -> Effects:
@@ -57,7 +64,8 @@ def on_cancel(state: State, event: events.Cancel) -> Effects:
         grace = 0 if event.force else signals.notice(state, attempt)
         yield from signals.end(state, attempt, Failure.CANCELLED, why, Fate.END, grace)
         host = state.nodes.get(attempt.current.host)
-        if event.force and not attempt.sweeping and not (host and host.connected):
+        silent = not (attempt.sweeping or (host and host.connected))
+        if event.force and silent and state.attempt(attempt.id):
             yield from steps.lose(state, attempt)
 
 

@@ -4,11 +4,12 @@ import heapq
 from collections.abc import Callable
 from typing import Any
 
-from spooler.core import dependency, jobs, nodes, signals, site, steps, tasks
+from spooler.core import claims, dependency, jobs, lending, nodes, signals, site, steps, tasks
 from spooler.core.dispatch import dispatch
 from spooler.core.effects import Act, Effects, Write
 from spooler.core.state import State
 from spooler.model import events
+from spooler.model.attempt import Stage
 from spooler.model.site import Site
 from spooler.model.snapshot import Snapshot
 from spooler.schedule.scheduler import Scheduler
@@ -27,7 +28,9 @@ def restore(configured: Site, snapshot: Snapshot, now: float) -> State:
         dependency.index(state, job)
     for attempt in snapshot.attempts:
         steps.enter(state, state.jobs[attempt.id.job], attempt)
-        if attempt.signal_at:
+        if attempt.current.stage is Stage.CLAIM:  # Its holder could not renew it meanwhile.
+            steps.renew(state, attempt)
+        elif attempt.signal_at:
             heapq.heappush(state.alarms, (attempt.signal_at, attempt.id.job))
     for job in snapshot.jobs:
         tasks.offer(state, job)
@@ -56,6 +59,10 @@ def on_tick(state: State, event: events.Tick) -> Effects:
 
 _HANDLERS: dict[type[events.Event], Callable[[State, Any], Effects]] = {
     events.Submit: jobs.on_submit,
+    events.Adopt: jobs.on_adopt,
+    events.Waits: lending.on_waits,
+    events.RenewClaim: claims.on_renew,
+    events.ReleaseClaim: claims.on_release,
     events.Alter: jobs.on_alter,
     events.Cancel: jobs.on_cancel,
     events.SetHold: jobs.on_set_hold,

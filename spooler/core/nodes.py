@@ -11,14 +11,14 @@ from spooler.core.effects import DropNode, Effects, Greet, Log, SaveAttempt, Sav
 from spooler.core.outcome import node_changed
 from spooler.core.state import State
 from spooler.model import events
-from spooler.model.attempt import Attempt, Failure, Fate
+from spooler.model.attempt import Attempt, Failure, Fate, Stage
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 
 
 def patience(lease: float) -> float:
-    """A node's own lease may start a heartbeat after we last heard it, and it needs time to kill."""
-    return lease * 7 / 6 + 1
+    """A node's lease may start a heartbeat after we last heard it, and killing takes time."""
+    return lease * 7 / 6 + 2
 
 
 def on_heard(state: State, event: events.Heard) -> Effects:
@@ -82,7 +82,7 @@ def _reconcile(
     """Says again whatever the node may have missed about an attempt."""
     if node.name in attempt.sweeping:
         yield Send(node.name, messages.Sweep(attempt.id, attempt.step))
-    if attempt.sweeping:
+    if attempt.sweeping or attempt.current.stage is Stage.CLAIM:
         return
     cleans_up = attempt.current.stage.cleans_up
     if attempt.current.host != node.name or step == attempt.step:

@@ -2,8 +2,9 @@
 
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2
 
+from nodeagent.protocol.attempt import Ending
 from nodeagent.protocol.messages import Signal
-from spooler.core import outcome, tasks
+from spooler.core import outcome, steps, tasks
 from spooler.core.effects import Effects, Mail, SaveAttempt, Send
 from spooler.core.state import State
 from spooler.model.attempt import Attempt, Failure, Fate, Stage
@@ -20,6 +21,10 @@ def end(
     state: State, attempt: Attempt, failure: Failure, why: str, fate: Fate, grace: float = 0
 ) -> Effects:
     """Kills the step after `grace` seconds. Clean-up still runs, and is never cut short."""
+    if attempt.current.stage is Stage.CLAIM:
+        outcome.fail(attempt, failure, why, Fate.END)
+        yield from steps.ended(state, attempt, Ending())
+        return
     if not _can_be_signalled(attempt):
         if failure is Failure.CANCELLED and attempt.fate is not Fate.END:
             outcome.fail(attempt, failure, why, fate)
@@ -59,7 +64,11 @@ def resume(state: State, attempt: Attempt) -> Effects:
 
 
 def on_alarm(state: State, attempt: Attempt) -> Effects:
-    if 0 < attempt.signal_at <= state.now:
+    if not 0 < attempt.signal_at <= state.now:
+        return
+    if attempt.current.stage is Stage.CLAIM:
+        yield from end(state, attempt, Failure.TIMEOUT, "its lease ran out", Fate.END)
+    else:
         attempt.signal_at = 0
         yield from enforce(attempt)
         yield SaveAttempt(attempt)
@@ -76,7 +85,8 @@ def enforce(attempt: Attempt) -> Effects:
 
 
 def _can_be_signalled(attempt: Attempt) -> bool:
-    return not attempt.sweeping and not attempt.current.stage.cleans_up
+    stage = attempt.current.stage
+    return not (attempt.sweeping or stage.cleans_up or stage is Stage.CLAIM)
 
 
 def _warn(state: State, attempt: Attempt, signal: int, grace: float) -> Effects:

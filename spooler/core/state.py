@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nodeagent.protocol.attempt import AttemptId
 from spooler.model.attempt import Attempt
@@ -10,6 +11,11 @@ from spooler.model.node import Node
 from spooler.model.site import Definition, Site
 from spooler.model.task_set import TaskSet
 from spooler.schedule.scheduler import Scheduler
+
+
+class Lender(NamedTuple):
+    calls: int = 0  # Those that are waiting now.
+    polls: bool = False  # It has asked after its children, and some still live.
 
 
 @dataclass(slots=True)
@@ -31,6 +37,7 @@ class State:
     descendants: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     jobs_of: Counter[int] = field(default_factory=Counter)  # By uid.
     hosted: defaultdict[str, set[AttemptId]] = field(default_factory=lambda: defaultdict(set))
+    lenders: dict[AttemptId, Lender] = field(default_factory=dict)
     immediate: set[int] = field(default_factory=set)  # Jobs that must start at the next Tick.
     alarms: list[tuple[float, int]] = field(default_factory=list)  # A heap of (time, job).
     next_roll_call: float = 0

@@ -7,7 +7,7 @@ from nodeagent.protocol.messages import Admit, Forget, OutOfMemory, Signal, Step
 from spooler.core import outcome, records, tasks
 from spooler.core.effects import Account, DropAttempt, Effects, Mail, SaveAttempt, Send, StartStep
 from spooler.core.state import State
-from spooler.model.attempt import Attempt, Fate, Stage
+from spooler.model.attempt import Attempt, Failure, Fate, Stage
 from spooler.model.job import Job, Occasion
 
 
@@ -25,6 +25,10 @@ def permit(state: State, attempt: Attempt) -> Permit:
 
 def begin(state: State, attempt: Attempt) -> Effects:
     """Starts the current step, or leaves that to its host's next Hello."""
+    if attempt.current.stage is Stage.CLAIM:
+        renew(state, attempt)
+        yield SaveAttempt(attempt)
+        return
     host = state.nodes.get(attempt.current.host)
     if host is None or not (host.up or host.name == state.site.master):
         yield from lose(state, attempt)
@@ -37,6 +41,13 @@ def begin(state: State, attempt: Attempt) -> Effects:
         if attempt.suspended and attempt.current.stage is Stage.JOB:
             yield Send(host.name, Signal(attempt.id, attempt.step, SIGSTOP))
     yield SaveAttempt(attempt)
+
+
+def renew(state: State, claim: Attempt) -> None:
+    claim.signal_at = state.now + state.jobs[claim.id.job].spec.lease
+    if claim.grant.run_time:
+        claim.signal_at = min(claim.signal_at, claim.started + claim.grant.run_time)
+    tasks.set_alarm(state, claim.id.job, max(claim.signal_at, state.now + 0.001))
 
 
 def on_step_ended(state: State, node: str, report: StepEnded) -> Effects:
@@ -132,6 +143,8 @@ def _conclude(state: State, attempt: Attempt) -> Effects:
     else:
         job.waiting |= record.tasks
         job.attempts_made[task] = attempt.id.number
+        if attempt.failure in (Failure.NODE_LOST, Failure.PREEMPTED, Failure.HOST):
+            job.interrupted |= {task}
         if attempt.fate is Fate.AWAIT_REPAIR:
             job.errors[task] = attempt.detail
         yield from tasks.progressed(state, job)
@@ -146,6 +159,7 @@ def _leave(state: State, job: Job, attempt: Attempt) -> None:
         del state.running[job.id]
     for host in _hosts(attempt):
         state.hosted[host].remove(attempt.id)
+    state.lenders.pop(attempt.id, None)
     state.scheduler.release(job, attempt, state.now)
 
 

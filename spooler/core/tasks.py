@@ -2,7 +2,7 @@
 
 import heapq
 
-from spooler.core import dependency
+from spooler.core import dependency, lending
 from spooler.core.effects import Effects, RetireJob, SaveJob
 from spooler.core.state import State
 from spooler.model.job import Job
@@ -86,5 +86,6 @@ def _retire(state: State, job: Job) -> Effects:
         state.descendants[ancestor].remove(job.id)
         if not state.descendants[ancestor]:
             del state.descendants[ancestor]
+            lending.on_childless(state, ancestor)
     del state.jobs[job.id]
     yield RetireJob(job)

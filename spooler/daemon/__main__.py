@@ -36,6 +36,7 @@ async def serve(home: Home, listen: str | None) -> None:
     await stop.wait()
     for chore in chores:
         chore.cancel()
+    spooler.save_usage()
     spooler.engine.settle()
     logging.info("stopped")
     os._exit(0)  # Like a crash, so that waiting clients call again and their jobs are left alone.

@@ -8,6 +8,7 @@ from spooler import classad
 from spooler.core.state import State
 from spooler.model.events import Past
 from spooler.model.job import Condition, JobSpec, Payload
+from spooler.model.needs import Needs
 from spooler.model.refusal import Refusal
 from spooler.store.history import StoredHistory
 from spooler.store.store import Store
@@ -16,6 +17,7 @@ MAX_PAYLOAD = 20 << 20
 MAX_NAME = 1024
 MAX_SLOTS = 10_000_000
 MAX_TASK = 2**31 - 1
+_PLAIN_NAME = re.compile(r"[\w.-]+")
 _ADDRESS = re.compile(r"\w[\w.+=%-]*(@[\w.-]+)?")
 
 
@@ -46,9 +48,11 @@ def _check_spec(spec: JobSpec) -> None:
     if not 0 <= needs.min_slots <= min(needs.max_slots, MAX_SLOTS):
         raise Refusal(f"a job asks for at most {MAX_SLOTS:,} slots; ask for fewer")
     amounts = (needs.per_node, needs.whole_nodes, needs.memory, needs.memory_limit, needs.gpus)
-    times = (needs.run_time, needs.warning_time, spec.not_before, spec.max_running)
+    times = (needs.run_time, needs.warning_time, spec.not_before, spec.max_running, spec.lease)
     if not all(0 <= n < 2**62 for n in (*amounts, *times, *dict(needs.consumables).values())):
         raise Refusal("an amount or a time is negative or too large; correct it")
+    if spec.lease and (spec.array or not needs.whole_nodes):
+        raise Refusal("a claim is for one or more whole nodes; correct its count")
     if (array := spec.array) is not None and not (array.sound and array.last <= MAX_TASK):
         raise Refusal(f"an array has at least one task, numbered up to {MAX_TASK:,}")
     for address in spec.mail_to:
@@ -59,6 +63,19 @@ def _check_spec(spec: JobSpec) -> None:
             classad.parse(text)
         except classad.ClassAdError as error:
             raise Refusal(f"{text[:80]!r}: {error}") from None
+
+
+def check_names(state: State, needs: Needs) -> None:
+    """A dialect says these things in its own words first; this serves `spooler.api`."""
+    queues = [
+        alias for queue in state.site.queues.values() for alias in (queue.name, *queue.aliases)
+    ]
+    for name in needs.queues:
+        if _PLAIN_NAME.fullmatch(name) and name not in queues:
+            raise Refusal(f"there is no queue {name!r}; choose among {', '.join(queues)}")
+    for name, _ in needs.consumables:
+        if name not in state.site.policy.consumables:
+            raise Refusal(f"there is no consumable {name!r}; an admin defines them in [policy]")
 
 
 def past(state: State, history: StoredHistory, spec: JobSpec) -> dict[int, Past]:

@@ -1,3 +1,172 @@
-"""Answers the requests about jobs."""
+"""Answers the requests of `bpspool` and `spooler.api` that concern jobs."""
 
-ANSWERS: dict = {}
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from nodeagent.protocol.attempt import AttemptId, Launch
+from spooler.daemon import admission
+from spooler.daemon.explanation import explain
+from spooler.daemon.live_call import LiveCall
+from spooler.daemon.summaries import summary
+from spooler.dialects.registry import DIALECTS, QSUB_DIALECTS
+from spooler.model import events, requests
+from spooler.model.attempt import Attempt, Grant, Stage, Step
+from spooler.model.job import Job, Placement
+from spooler.model.refusal import Refusal
+from spooler.model.summary import JobInfo
+
+SLICE = 1000  # Jobs in one reply; other callers get a turn between replies.
+MAX_ENDED = 100_000
+_ACTIONS: dict[str, type[events.TaskEvent]] = {
+    "cancel": events.Cancel,
+    "hold": events.SetHold,
+    "release": events.ReleaseHold,
+    "renew claim": events.RenewClaim,
+    "release claim": events.ReleaseClaim,
+}
+
+
+async def submit(call: LiveCall, request: requests.SubmitJobs) -> None:
+    if len(request.jobs) > requests.MAX_BATCH:
+        raise Refusal(f"a batch has at most {requests.MAX_BATCH} jobs; send several")
+    ids = []
+    try:
+        for new in request.jobs:
+            if new.spec.dialect not in DIALECTS or new.payload.commands not in QSUB_DIALECTS:
+                raise Refusal(f"there is no such dialect; choose among {', '.join(DIALECTS)}")
+            admission.check_names(call.state, new.spec.needs)
+            spec = replace(new.spec, attached_to="")
+            payload = new.payload
+            if new.inherits:
+                payload = replace(payload, environment=request.environment)
+            ids.append(call.submit(spec, payload, held=new.held).id)
+    finally:
+        call.reply(ids)
+
+
+async def act(call: LiveCall, request: requests.ActOnJobs) -> None:
+    jobs = _named(call, request.jobs, request.tree, ended=False)
+    for job in jobs:
+        call.require_control(job)
+    for job in reversed(jobs):  # A job before those that it waits for, lest it start.
+        if job.id in call.state.jobs or request.action == "renew claim":
+            call.apply(_ACTIONS[request.action](job.id, None, call.user.name))
+
+
+async def list_jobs(call: LiveCall, request: requests.JobsQuery) -> None:
+    if request.jobs is None:
+        jobs = [job for job in call.state.jobs.values() if request.owner in (None, job.owner.name)]
+        jobs += call.history.jobs(request.owner, max(0, min(request.ended, MAX_ENDED)))
+    else:
+        jobs = _named(call, request.jobs, request.tree)
+    await _tell(call, sorted(jobs, key=lambda job: job.id))
+
+
+async def follow(call: LiveCall, request: requests.Follow) -> None:
+    roots = set(request.jobs or ())
+    news: dict[tuple[int, str], JobInfo] = {}  # A slow reader misses counts, but never a state.
+    arrived = asyncio.Event()
+
+    def note(job: Job) -> None:
+        mine = job.id in roots or (request.tree and not roots.isdisjoint(job.ancestors))
+        if mine or request.jobs is None:
+            info = summary(call.state, call.history, job)
+            news.pop((info.id, info.state), None)
+            news[info.id, info.state] = info
+            arrived.set()
+
+    def alive(root: int) -> bool:
+        return root in call.state.jobs or (request.tree and root in call.state.descendants)
+
+    if request.jobs is None:
+        past = reversed(call.history.jobs(None, MAX_ENDED, since=request.since))
+        first = [*past, *call.state.jobs.values()]
+    else:
+        first = _named(call, request.jobs, request.tree)
+    awaited = list(roots)
+    with call.watching(() if request.tree else awaited, note):
+        await _tell(call, first)
+        while True:
+            while awaited and not alive(awaited[-1]):
+                awaited.pop()
+            await call.flush()  # Whatever has ended is committed by now, and so in the news.
+            if news:
+                call.reply(list(news.values()))
+                news.clear()
+                arrived.clear()
+            elif awaited or request.jobs is None:
+                await arrived.wait()
+            else:
+                return
+
+
+async def why(call: LiveCall, request: requests.WhyQuery) -> None:
+    call.reply(explain(call.state, call.history, call.find(request.job)))
+
+
+async def accounts(call: LiveCall, request: requests.UsageQuery) -> None:
+    for job in _named(call, [request.job], request.tree):
+        position = 0
+        while records := call.history.records(job.id, position, SLICE):
+            position = records[-1][0]
+            call.reply([record for _, record in records])
+            await call.flush()
+
+
+async def outputs(call: LiveCall, request: requests.OutputsQuery) -> None:
+    job = call.find(request.job)
+    call.require_control(job)
+    task = job.spec.tasks.first if request.task is None else request.task
+    if task not in job.spec.tasks:
+        raise Refusal(f"job {job.id} has no task {task}; it has {job.spec.array or 'no tasks'}")
+    if job.spec.attached_to or job.spec.lease:
+        raise Refusal(f"job {job.id} has no output files: it printed where it was started")
+    launch = call.spooler.launching.launch(job, _attempt(call, job, task), call.payload(job))
+    call.reply(_outputs(launch))
+
+
+def _attempt(call: LiveCall, job: Job, task: int) -> Attempt:
+    """Enough of the task's last attempt, or of one to come, to name its output files."""
+    running = call.state.running.get(job.id, {}).get(task)
+    past = (r.grant for _, r in reversed(call.history.records(job.id)) if task in r.tasks)
+    grant = running.grant if running else next(past, None) or Grant("", ())
+    steps = (Step(Stage.JOB, call.state.site.master),)
+    return Attempt(AttemptId(job.id, task, 1), grant, Placement.MASTER, False, 0, steps)
+
+
+def _outputs(launch: Launch) -> list[requests.Output]:
+    streams = (launch.stdout, launch.stdout_name), (launch.stderr, launch.stderr_name)
+    return [
+        requests.Output(os.path.join(launch.directory, path), name)
+        for path, name in streams
+        if path is not None
+    ]
+
+
+def _named(call: LiveCall, numbers: Iterable[int], tree: bool, ended: bool = True) -> list[Job]:
+    found = {job.id: job for job in map(call.find, numbers)}
+    for root in list(found.values()) if tree else ():
+        found |= {each: call.state.jobs[each] for each in call.state.descendants.get(root.id, ())}
+        found |= {job.id: job for job in call.history.descendants(root)} if ended else {}
+    return [found[number] for number in sorted(found)]
+
+
+async def _tell(call: LiveCall, jobs: list[Job]) -> None:
+    for start in range(0, len(jobs), SLICE):
+        call.reply([summary(call.state, call.history, job) for job in jobs[start : start + SLICE]])
+        await call.flush()
+
+
+ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]] = {
+    requests.SubmitJobs: submit,
+    requests.ActOnJobs: act,
+    requests.JobsQuery: list_jobs,
+    requests.Follow: follow,
+    requests.WhyQuery: why,
+    requests.UsageQuery: accounts,
+    requests.OutputsQuery: outputs,
+}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
@@ -84,6 +85,10 @@ async def trace(call: LiveCall, request: requests.TraceQuery) -> None:
     call.reply(requests.TracePlace(str(folder / str(job.id)), job.spec.name, master, said))
 
 
+async def shares(call: LiveCall, request: requests.SharesQuery) -> None:
+    call.reply(call.state.scheduler.shares(time.time()))
+
+
 async def reload(call: LiveCall, request: requests.Reload) -> None:
     call.require_manager()
     call.spooler.reload()
@@ -94,6 +99,7 @@ _ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]
     requests.StatusQuery: status,
     requests.InviteNode: invite,
     requests.TraceQuery: trace,
+    requests.SharesQuery: shares,
     requests.Reload: reload,
     **job_queries.ANSWERS,
 }

@@ -27,6 +27,7 @@ from spooler.model import events
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 from spooler.model.site import AccessList
+from spooler.schedule.fair_share import UsageSnapshot
 from spooler.store.history import PRUNED_AT_ONCE
 from spooler.store.store import Store
 
@@ -51,6 +52,8 @@ class Spooler:
         self.identity = store.fact("identity", Identity) or _new_identity()
         self.configuration = configuration.load(home.configuration, self.identity.master)
         state = machine.restore(self.configuration.site, store.load(), time.time())
+        if usage := store.fact("usage", UsageSnapshot):
+            state.scheduler.restore_usage(usage)
         self.state = state
         self.engine = Engine(state, store, self._act)
         self.launching = Launching(state, self.identity.cluster)
@@ -118,9 +121,15 @@ class Spooler:
                     history.prune_receipts(time.time())
             except sqlite3.OperationalError as error:
                 log.warning("cannot prune the history: %s", error)
+            self.save_usage()
             if pruned:
                 self.port.send(self.identity.master, messages.DropTraces(tuple(pruned)))
             await asyncio.sleep(0.05 if len(pruned) == PRUNED_AT_ONCE else TIDY_SECONDS)
+
+    def save_usage(self) -> None:
+        """Fair share's memory. A crash forgets at most TIDY_SECONDS of it."""
+        self.engine.store.batch.facts["usage"] = self.state.scheduler.usage_snapshot()
+        self.engine.settle_soon()
 
     def _hear(self, node: str, message: messages.FromAgent) -> None:
         match message:

@@ -32,6 +32,7 @@ class Stage(StrEnum):
     JOB = "job"
     PE_STOP = "pe_stop"
     EPILOG = "epilog"
+    CLAIM = "claim"  # A claim's only step, which no agent hears of.
 
     @property
     def cleans_up(self) -> bool:
@@ -86,7 +87,7 @@ class Attempt(Struct, omit_defaults=True):
     sweeping: frozenset[str] = frozenset()  # The step has ended; these nodes have yet to be clear.
     suspended: bool = False
     was_suspended: bool = False  # So a node that was away may have missed the CONT.
-    signal_at: float = 0  # When a warning runs out, and the kill or the suspension follows.
+    signal_at: float = 0  # When a warning or a claim's lease runs out.
     ending: Ending | None = None  # Of the job's own step.
     failure: Failure | None = None
     detail: str = ""
@@ -95,6 +96,8 @@ class Attempt(Struct, omit_defaults=True):
     moved_usage: dict[str, Usage] = {}
     peak_programs: int = 0
     exports: bytes = b""  # NAME=VALUE lines from the prep scripts.
+    resumes: bool = False  # The last attempt was cut off, so this one may find its children.
+    adopted: frozenset[int] = frozenset()  # Those that it has found.
     note: str = ""  # Why its placement is not the one asked for.
 
     @property

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from nodeagent.protocol.attempt import User
+from nodeagent.protocol.attempt import AttemptId, User
 from nodeagent.protocol.messages import Heartbeat, Hello, OutOfMemory, StepEnded, Swept
-from spooler.model.job import Hold, JobSpec
+from spooler.model.job import Hold, JobSpec, Origin
 from spooler.model.node import Node
 from spooler.model.site import Definition, Site
 from spooler.model.task_set import NO_TASKS, TaskSet
@@ -29,6 +29,21 @@ class Submit(Event, frozen=True):
     held: bool = False
     parent: int = 0
     past: dict[int, Past] = {}
+    origin: Origin | None = None
+
+
+class Adopt(Event, frozen=True):
+    """An attempt has submitted a child again, and gets the earlier one."""
+
+    attempt: AttemptId
+    child: int
+
+
+class Waits(Event, frozen=True):
+    """An attempt has begun (1) or ended (-1) a call that waits for jobs, or has looked once (0)."""
+
+    attempt: AttemptId
+    calls: int
 
 
 class Alter(Event, frozen=True):
@@ -73,6 +88,14 @@ class Requeue(TaskEvent, frozen=True):
 
 
 class ClearError(TaskEvent, frozen=True):
+    pass
+
+
+class RenewClaim(TaskEvent, frozen=True):
+    pass
+
+
+class ReleaseClaim(TaskEvent, frozen=True):
     pass
 
 

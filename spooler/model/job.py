@@ -62,6 +62,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     notify: bool = False  # USR2 comes before a kill, and USR1 before a suspension.
     requeue_status: int | None = None  # An exit status that means "run me again".
     error_status: int | None = None  # One that means "keep me until someone has looked".
+    lease: float = 0  # Makes it a claim, which runs nothing and ends unless renewed in time.
     account: str = ""
     mail_on: tuple[Occasion, ...] = ()
     mail_to: tuple[str, ...] = ()
@@ -88,6 +89,14 @@ class Payload(Struct, frozen=True, omit_defaults=True):
     request: bytes = b""  # Whatever else the dialect must remember, in its own encoding.
 
 
+class Origin(Struct, frozen=True, array_like=True):
+    """Which attempt of its parent submitted a job, and a digest of the work."""
+
+    task: int
+    attempt: int
+    work: bytes
+
+
 class Job(Struct, omit_defaults=True):
     id: int
     owner: User
@@ -105,6 +114,8 @@ class Job(Struct, omit_defaults=True):
     ended: float = 0
     failed: int = 0  # Tasks that ended other than with status 0, cancelled ones included.
     ancestors: tuple[int, ...] = ()  # The job that submitted it comes last.
+    origin: Origin | None = None
+    interrupted: frozenset[int] = frozenset()  # Waiting tasks whose last attempt was cut off.
     closed_a_queue: bool = False  # One of its prep or clean-up scripts has; no other will.
     story: tuple[tuple[float, str], ...] = ()  # What befell it, apart from its attempts.
 

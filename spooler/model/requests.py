@@ -1,11 +1,16 @@
 """What `bpspool` and `spooler.api` ask of the spooler, and its replies."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from nodeagent.protocol.attempt import Rule
 from nodeagent.protocol.messages import Machine
-from spooler.model.attempt import Record
 from spooler.model.job import JobSpec, Payload, Placement
+from spooler.model.summary import JobInfo
+
+MAX_BATCH = 500
+Action = Literal["cancel", "hold", "release", "renew claim", "release claim"]
 
 
 class Request(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -62,22 +67,24 @@ class NewJob(Struct, frozen=True):
     spec: JobSpec
     payload: Payload
     held: bool = False
+    inherits: bool = False  # Its environment is the batch's.
 
 
 class SubmitJobs(Request, frozen=True):
-    """Answered with the ids. A dependency on job -N means the Nth of this batch."""
+    """Answered with the ids, also when a job is refused and the rest are not tried."""
 
     jobs: list[NewJob]
-    environment: tuple[bytes, ...]  # For every payload that has none.
+    environment: tuple[bytes, ...]
 
 
-class CancelJobs(Request, frozen=True):
+class ActOnJobs(Request, frozen=True):
+    action: Action
     jobs: list[int]
     tree: bool = False
 
 
 class JobsQuery(Request, frozen=True):
-    """Answered with lists of JobSummary."""
+    """Answered with lists of JobInfo."""
 
     jobs: list[int] | None = None  # Live or ended.
     owner: str | None = None
@@ -85,27 +92,8 @@ class JobsQuery(Request, frozen=True):
     tree: bool = False  # With the descendants of `jobs`.
 
 
-class JobSummary(Struct, frozen=True):
-    id: int
-    name: str
-    owner: str
-    state: str
-    tasks: int
-    waiting: int
-    running: int
-    succeeded: int
-    failed: int
-    slots: int
-    nodes: tuple[str, ...]
-    submitted: float
-    started: float | None
-    ended: float | None
-    status: int | None
-    parent: int | None
-
-
 class Follow(Request, frozen=True):
-    """Answered with lists of JobSummary: now, and at each change, until all have ended."""
+    """Answered with lists of JobInfo: now, and at each change, until all have ended."""
 
     jobs: list[int] | None  # None follows every job, for ever.
     tree: bool = False
@@ -116,24 +104,38 @@ class WhyQuery(Request, frozen=True):
     job: int
 
 
+class Reason(Struct, frozen=True):
+    cause: str
+    cure: str
+
+
 class Explanation(Struct, frozen=True):
-    job: JobSummary
+    job: JobInfo
     story: list[tuple[float, str]]
-    causes: list[str]
-    cures: list[str]
+    reasons: list[Reason]
 
 
-class RecordsQuery(Request, frozen=True):
+class UsageQuery(Request, frozen=True):
     """Answered with lists of Record."""
 
     job: int
+    tree: bool = False
 
 
 class OutputsQuery(Request, frozen=True):
-    """Answered with the paths of a task's standard output and error."""
+    """Answered with a task's standard output and, unless they are joined, its standard error."""
 
     job: int
     task: int | None
+
+
+class Output(Struct, frozen=True):
+    path: bytes
+    name: bytes  # Of the file, if the path is a directory.
+
+
+class SharesQuery(Request, frozen=True):
+    """Answered with the scheduler's rows."""
 
 
 class Reload(Request, frozen=True):
@@ -154,15 +156,15 @@ AnyRequest = (
     | InviteNode
     | TraceQuery
     | SubmitJobs
-    | CancelJobs
+    | ActOnJobs
+    | SharesQuery
     | JobsQuery
     | Follow
     | WhyQuery
-    | RecordsQuery
+    | UsageQuery
     | OutputsQuery
     | Reload
 )
-Records = list[Record]
 
 
 class Envelope(Struct, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec.msgpack import encode
+from msgspec.structs import replace
 
 from spooler.model.attempt import Attempt, Fate, Record
 from spooler.model.job import Job, Payload
@@ -45,14 +46,19 @@ class Batch:
         drop("nodes WHERE name = ?", ((name,) for name, node in self.nodes.items() if not node))
         put("definitions", ((*key, encode(each)) for key, each in self.definitions.items()))
         put("jobs", ((number, encode(job)) for number, job in self.jobs.items()))
-        put("payloads", ((job, encode(payload)) for job, payload in self.payloads.items()))
+        put("payloads", ((job, encode(_outline(each))) for job, each in self.payloads.items()))
+        put("bulk", ((job, encode((p.environment, p.script))) for job, p in self.payloads.items()))
         put("attempts", ((*key, encode(each)) for key, each in self.attempts.items() if each))
         drop("attempts WHERE job = ? AND task = ?", (k for k, a in self.attempts.items() if not a))
         put("receipts", (_receipt_row(*item) for item in self.receipts.items()))
         put("records", (_record_row(*item) for item in self.records.items()))
         put("ended_jobs", map(_ended_job_row, self.ended_jobs.values()))
         drop("jobs WHERE id = ?", ((job,) for job in self.ended_jobs))
-        drop("payloads WHERE job = ?", ((job,) for job in self.ended_jobs))
+        drop("bulk WHERE job = ?", ((job,) for job in self.ended_jobs))
+
+
+def _outline(payload: Payload) -> Payload:
+    return replace(payload, environment=(), script=None)
 
 
 def _receipt_row(request: bytes, receipt: Receipt) -> tuple[object, ...]:

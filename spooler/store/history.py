@@ -1,7 +1,7 @@
 """Reads and prunes the history of ended work."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
 from typing import Any
@@ -35,7 +35,9 @@ class StoredHistory:
         body = self._store.body("ended_jobs WHERE id = ?", job) if 0 < job < 2**63 else b""
         return JOB.decode(body) if body else None
 
-    def jobs(self, owner: str | None, limit: int, name: str | None = None) -> list[Job]:
+    def jobs(
+        self, owner: str | None, limit: int, name: str | None = None, since: float = 0
+    ) -> list[Job]:
         fresh = [
             job
             for job in reversed(self._store.batch.ended_jobs.values())
@@ -43,8 +45,8 @@ class StoredHistory:
         ]
         rows = self._rows(
             "SELECT body FROM ended_jobs WHERE (?1 IS NULL OR owner = ?1) AND name GLOB ?2 "
-            "ORDER BY ended DESC LIMIT ?3",
-            (owner, _glob(name or "*"), limit),
+            "AND ended >= ?4 ORDER BY ended DESC LIMIT ?3",
+            (owner, _glob(name or "*"), limit, since),
         )
         return (fresh + [JOB.decode(body) for (body,) in rows])[:limit]
 
@@ -66,13 +68,21 @@ class StoredHistory:
         return (stored + [(at, r) for at, r in batch if r.job == job and at > after])[:limit]
 
     def failed_tasks(self, job: Job) -> TaskSet:
-        if not job.failed:
-            return NO_TASKS
-        rows = self._rows("SELECT body FROM records WHERE job = ? AND failed", (job.id,))
-        records = [*(_RECORD.decode(body) for (body,) in rows), *self._store.batch.records.values()]
-        failed = (r for r in records if r.job == job.id and r.fate is Fate.END and not r.succeeded)
-        runs = tuple(run for record in failed for run in record.tasks.runs)
+        runs = tuple(run for record in self._failures(job) for run in record.tasks.runs)
         return TaskSet(runs, job.spec.tasks.step) | NO_TASKS  # The union puts the runs in order.
+
+    def first_failure(self, job: Job) -> Record | None:
+        return next(self._failures(job, limit=1), None)
+
+    def _failures(self, job: Job, limit: int = -1) -> Iterator[Record]:
+        if not job.failed:
+            return
+        query = "SELECT body FROM records WHERE job = ? AND failed ORDER BY position LIMIT ?"
+        for (body,) in self._rows(query, (job.id, limit)).fetchall():
+            yield _RECORD.decode(body)
+        for record in self._store.batch.records.values():
+            if record.job == job.id and record.fate is Fate.END and not record.succeeded:
+                yield record
 
     async def search(
         self, search: Search, after: int = 0, limit: int = 10_000
@@ -109,8 +119,8 @@ class StoredHistory:
         ]
         with self._store.database as database:
             database.execute("BEGIN")
-            database.executemany("DELETE FROM records WHERE job = ?", [(job,) for job in jobs])
-            database.executemany("DELETE FROM ended_jobs WHERE id = ?", [(job,) for job in jobs])
+            for where in ("records WHERE job", "payloads WHERE job", "ended_jobs WHERE id"):
+                database.executemany(f"DELETE FROM {where} = ?", [(job,) for job in jobs])
         return jobs
 
     def prune_receipts(self, now: float) -> None:

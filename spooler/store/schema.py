@@ -1,7 +1,8 @@
 """The tables, and the steps that bring any released store up to date.
 
 A `body` is a model struct in MessagePack, by field name: a new field needs a default and no
-migration. Other columns repeat what searches need. A released step is never edited.
+migration. Other columns repeat what searches need. A released step is never edited. `bulk` holds a
+payload's environment and script, which go when the job ends; the rest stays with the history.
 """
 
 import sqlite3
@@ -15,6 +16,7 @@ MIGRATIONS = (
         PRIMARY KEY (section, name));
     CREATE TABLE jobs (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE payloads (job INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE bulk (job INTEGER PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE attempts (job INTEGER, task INTEGER, body BLOB NOT NULL,
         PRIMARY KEY (job, task)) WITHOUT ROWID;
     CREATE TABLE receipts (request BLOB PRIMARY KEY, time REAL, job INTEGER, body BLOB NOT NULL)

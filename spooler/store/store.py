@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from msgspec.msgpack import Decoder, decode
+from msgspec.structs import replace
 
 from spooler.model.attempt import Attempt, Record
 from spooler.model.job import Job, Payload
@@ -21,6 +22,7 @@ CACHED_PAYLOADS = 64
 
 JOB = Decoder(Job)
 _PAYLOAD = Decoder(Payload)
+_BULK = Decoder(tuple[tuple[bytes, ...], bytes | None])
 
 
 class Store:
@@ -54,9 +56,16 @@ class Store:
     def payload(self, job: int) -> Payload:
         payload = self.batch.payloads.get(job) or self._payloads.get(job)
         if payload is None:
-            payload = _PAYLOAD.decode(self.body("payloads WHERE job = ?", job))
+            bulk = self.body("bulk WHERE job = ?", job)
+            environment, script = _BULK.decode(bulk) if bulk else ((), None)
+            payload = replace(self.outline(job), environment=environment, script=script)
             self._cache(job, payload)
         return payload
+
+    def outline(self, job: int) -> Payload:
+        """The payload, perhaps without its environment and script."""
+        pending = self.batch.payloads.get(job)
+        return pending or _PAYLOAD.decode(self.body("payloads WHERE job = ?", job))
 
     def put_payload(self, job: int, payload: Payload) -> None:
         self.batch.payloads[job] = payload
@@ -70,10 +79,6 @@ class Store:
         self._last_position += 1
         self.batch.records[self._last_position] = record
         self.batch.facts["last_position"] = self._last_position
-
-    @property
-    def last_position(self) -> int:
-        return self._last_position
 
     def body(self, table_where: str, key: object) -> bytes:
         row = self.database.execute(f"SELECT body FROM {table_where}", (key,)).fetchone()

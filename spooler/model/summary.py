@@ -1,0 +1,39 @@
+"""What `spooler.api` and `--json` say of a job. These names and fields are public."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"  # For resources, or for its start time.
+    HELD = "held"
+    BLOCKED = "blocked"  # By a dependency.
+    STUCK = "stuck"  # By a dependency that can never be met.
+    ERROR = "error"  # Until a person repairs it.
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class JobInfo(Struct, frozen=True):
+    """The counts are of tasks, and times are in seconds since 1970."""
+
+    id: int
+    name: str
+    owner: str
+    state: JobState
+    tasks: int
+    waiting: int
+    running: int
+    succeeded: int
+    failed: int
+    slots: int
+    nodes: tuple[str, ...]
+    submitted: float
+    started: float | None
+    ended: float | None
+    status: int | None  # Once it has ended: 0, or that of its first task to fail, which is never 0.
+    parent: int | None

@@ -1,0 +1,92 @@
+import json
+import subprocess
+
+import pytest
+
+
+@pytest.fixture
+def qsub(cluster, tmp_path):
+    def submit(*words):
+        done = cluster.run("qsub", "-terse", "-cwd", *words, cwd=tmp_path, check=True)
+        return int(done.stdout.partition(".")[0])
+
+    return submit
+
+
+def test_wait_shows_an_arrays_progress_and_exits_as_its_failed_task(cluster, qsub):
+    job = qsub("-t", "1-4", "-b", "y", "test $SGE_TASK_ID != 3 || exit 5")
+    done = cluster.bpspool("wait", job, "--json")
+    assert done.returncode == 5
+    assert "4/4 ended, 1 failed" in done.stderr
+    assert json.loads(done.stdout)[0]["succeeded"] == 3
+
+
+def test_logs_follow_a_job_to_its_end(cluster, qsub, tmp_path):
+    text = "echo one; until [ -e go ]; do sleep 0.02; done; echo two; echo bad >&2"
+    job = qsub("-N", "talk", "-b", "y", text)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with cluster.start("bpspool", "logs", "-f", job, **pipes) as logs:
+        assert logs.stdout.readline() == "one\n"
+        (tmp_path / "go").touch()
+        assert logs.communicate() == ("two\n", "bad\n")
+    assert cluster.bpspool("logs", job).stdout == "one\ntwo\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause", "cure"),
+    [
+        (("-h",), "user hold", "qrls"),
+        (("-a", "209901010000"), "not to start before 2099", "qalter"),
+        (("-l", "arch=nosuch"), "rules out 3 of 3", ""),
+        (("-o", "absent/out"), "absent/out", "qmod -cj"),
+    ],
+)
+def test_why_gives_the_cause_and_the_cure(cluster, qsub, options, cause, cure):
+    job = qsub(*options, "-b", "y", "true")
+    cluster.bpspool("wait", job, "--timeout", "0")
+    while (found := cluster.ask("why", job))["job"]["state"] == "running":
+        pass
+    assert any(cause in reason["cause"] for reason in found["reasons"]), found
+    assert any(cure in reason["cure"] for reason in found["reasons"]), found
+    cluster.bpspool("cancel", job, check=True)
+
+
+def test_jobs_and_top_list_a_job_with_its_whole_name(cluster, qsub):
+    job = qsub("-h", "-N", "n" * 200, "-b", "y", "true")
+    for verb in (("jobs",), ("jobs", "--tree"), ("top",)):
+        assert "n" * 200 in cluster.bpspool(*verb, check=True).stdout
+    assert job in [each["id"] for each in cluster.ask("top")["jobs"]]
+    cluster.bpspool("cancel", job, check=True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("why", "999999"),
+        ("wait", "999999"),
+        ("logs", "x"),
+        ("jobs", "--nosuch"),
+        ("run", "--slots", "0", "x"),
+        ("nosuch",),
+        ("up", "--listen", "nowhere"),
+        ("agent", "--join", "/dev/null"),
+        ("node", "invite", "../x"),
+        ("link", "/proc/x"),
+        ("backup", "/proc/x"),
+    ],
+)
+def test_bad_input_gets_one_line_and_a_failure(cluster, words):
+    done = cluster.bpspool(*words)
+    assert done.returncode
+    assert done.stderr.startswith("bpspool: ") and len(done.stderr.splitlines()) == 1
+
+
+def test_the_shell_can_complete_verbs(cluster):
+    asking = {"_BPSPOOL_COMPLETE": "complete_bash", "COMP_WORDS": "bpspool wh", "COMP_CWORD": "1"}
+    assert cluster.bpspool(env=asking).stdout.split() == ["why"]
+
+
+def test_link_never_replaces_another_qsub(cluster, tmp_path):
+    (tmp_path / "qsub").write_text("the site's own")
+    assert "another program" in cluster.bpspool("link", tmp_path).stderr
+    assert (tmp_path / "qsub").read_text() == "the site's own"
