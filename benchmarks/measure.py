@@ -18,7 +18,7 @@ from benchmarks.product import Bpspool
 from benchmarks.rows import LOADED, ROWS, Row
 from benchmarks.timing import Failure
 
-GIVE_UP_SECONDS = 180
+GIVE_UP_SECONDS = 300
 DRIVERS: dict[str, type] = {
     "bpspool": Bpspool,
     "gridengine": systems.GridEngine,
