@@ -44,7 +44,6 @@ class Journal:
             self._entries = []  # Another spooler's attempts have ids that this one will use.
         elif old.boot == boot and whole:
             self._origin = old
-        self.is_new = not self._entries
         self.is_continuous = self._origin is old
 
     @property

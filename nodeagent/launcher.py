@@ -58,7 +58,7 @@ class Launcher:
         self, argv: Sequence[str | bytes], record_fd: int, descriptors: Mapping[int, int]
     ) -> int:
         """Starts one of the agent's own programs. Raises OSError."""
-        wanted = {0: self._null, 1: self._null, **descriptors, record.DESCRIPTOR: record_fd}
+        wanted = dict.fromkeys(range(3), self._null) | {**descriptors, record.DESCRIPTOR: record_fd}
         copies: dict[int, int] = {}
         try:
             for fd in set(wanted.values()) & wanted.keys():  # One move would undo another.

@@ -39,6 +39,8 @@ COMPLAINTS: dict[int, tuple[str, int]] = {  # And how many times in a row make i
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: (NO_HANDSHAKE, 3),
     zmq.EVENT_CLOSED: ("does not answer; still trying (is `bpspool up --listen` running?)", 12),
 }
+KEY_UNKNOWN = 400  # ZAP's other refusals are passing troubles.
+SILENCE_SECONDS = 15
 FRAMES_A_TURN = 16
 
 _EVENTS, _READABLE, _NO_WAIT = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
@@ -58,6 +60,7 @@ class Link:
         self._connected = False
         self._failures: dict[int, int] = {}
         self._last_error = ""
+        self._ever_heard = False
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.DEALER)
         for option, value in OPTIONS.items():
@@ -97,6 +100,7 @@ class Link:
         for _ in range(FRAMES_A_TURN):
             if self._socket.closed or not self._has_input():
                 return
+            self._ever_heard = True
             try:
                 messages = wire.decode_to_agent(self._socket.recv(_NO_WAIT))
             except wire.WireError as error:
@@ -110,10 +114,14 @@ class Link:
 
     def _observe(self) -> None:
         while not self._monitor.closed and int(self._monitor.get(_EVENTS)) & _READABLE:
-            event = int(parse_monitor_message(self._monitor.recv_multipart())["event"])
+            report = parse_monitor_message(self._monitor.recv_multipart())
+            event = int(report["event"])
+            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH and report["value"] != KEY_UNKNOWN:
+                event = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 self._connected = True
                 self._failures.clear()
+                self._loop.call_later(SILENCE_SECONDS, self._check_heard)
                 self._socket.poll(100, zmq.POLLOUT)  # The event comes just before the pipe.
                 self._loop.call_soon(self._receive)
                 self._deliver(Connected())
@@ -123,6 +131,14 @@ class Link:
                 self._connected = False
                 log.warning("lost the spooler at %s; jobs run on", self._invitation.endpoint)
                 self._deliver(Disconnected())
+
+    def _check_heard(self) -> None:
+        if self._connected and not self._ever_heard:
+            log.error(
+                "the spooler at %s takes the key but does not answer; it may be another version "
+                "of bpspool: see its log, and install the same version here",
+                self._invitation.endpoint,
+            )
 
     def _complain(self, event: int) -> None:
         text, patience = COMPLAINTS[event]

@@ -101,6 +101,9 @@ def make(version: Version, controller: str, path: str) -> None:
         write(f"{parent}/cgroup.subtree_control", f"+{controller}")
     with suppress(FileExistsError):
         os.mkdir(path)
+    if version is V1 and controller == "memory":
+        with suppress(OSError):  # Always on since Linux 5.11, and fixed once a parent has it.
+            write(f"{path}/memory.use_hierarchy", 1)
     if version is V1 and controller == "cpuset":
         # Otherwise each new set makes the kernel rebuild its scheduling domains.
         write(f"{path}/cpuset.sched_load_balance", 0)

@@ -70,8 +70,7 @@ class Cgroups:
         self.version, homes = files.own_cgroups()
         name = PREFIX + secrets.token_hex(6)
         self._roots = _noted_roots(note) or {key: f"{home}/{name}" for key, home in homes.items()}
-        self._idle: dict[Limits, list[Cell]] = {}
-        self._idle_count = 0
+        self._idle: list[Cell] = []  # The longest idle comes first.
         self._serial = (f"{name[-6:]}-{number}" for number in itertools.count())
         self._locks: dict[str, int] = {}
         for controller, root in list(self._roots.items()):
@@ -86,6 +85,8 @@ class Cgroups:
             _remove_abandoned(home)
 
     def cap_total(self, limits: Limits) -> None:
+        while self._idle:  # In v1, a parent's quota may not be below a child's.
+            _remove(self._idle.pop())
         for controller in self._controllers(limits):
             files.impose(self.version, controller, self._path(controller, STAYING), limits)
 
@@ -93,9 +94,10 @@ class Cgroups:
         return _resident(self.version, self._path("memory", STAYING))
 
     def take(self, limits: Limits) -> Cell:
-        if idle := self._idle.get(limits):
-            self._idle_count -= 1
-            return idle.pop() if len(idle) > 1 else self._idle.pop(limits)[0]
+        for cell in reversed(self._idle):
+            if cell.limits == limits:
+                self._idle.remove(cell)
+                return cell
         name = (f"{STAYING}+" if limits.staying else "") + next(self._serial)
         paths = {key: self._path(key, name) for key in self._controllers(limits)}
         cell = Cell(name, self.version, paths, limits)
@@ -115,10 +117,11 @@ class Cgroups:
 
     def give_back(self, cell: Cell) -> None:
         with suppress(OSError):
-            if cell.limits and self._idle_count < MAX_IDLE and cell.charged() <= MAX_LEFTOVER:
-                self._idle.setdefault(cell.limits, []).append(cell)
-                self._idle_count += 1
-                return
+            if cell.limits and cell.charged() <= MAX_LEFTOVER:
+                self._idle.append(cell)
+                if len(self._idle) <= MAX_IDLE:
+                    return
+                cell = self._idle.pop(0)
         _remove(cell)
 
     def close(self) -> None:

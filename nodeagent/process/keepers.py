@@ -17,7 +17,7 @@ class Keepers(Protocol):
         """Starts `keeper ARGUMENTS...` for the permit, and returns its pid, or raises StartRefused.
 
         `descriptors` maps the keeper's numbers to the agent's, which stay open. Number 3 is taken
-        by the record; 0 and 1 are /dev/null and 2 is the agent's log unless they are given.
+        by the record; 0, 1 and 2 are /dev/null unless they are given.
         """
 
     def share_variables(self, permit: Permit) -> dict[bytes, bytes]:

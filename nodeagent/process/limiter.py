@@ -15,7 +15,7 @@ from nodeagent.protocol.messages import Caps
 
 log = logging.getLogger(__name__)
 
-SAMPLES_A_TICK = 64  # Of those that stay, of which a master may have thousands.
+SAMPLES_A_TICK = 32  # A master may have thousands of attempts, so they take turns.
 
 
 class Limiter:
@@ -31,10 +31,6 @@ class Limiter:
             place = f"{error.filename}: " if error.filename else ""
             self.method = f"sampling ({place}{error.strerror})"
             census.adopt_orphans()
-
-    @property
-    def has_cgroups(self) -> bool:
-        return self._cgroups is not None
 
     def set_caps(self, caps: Caps) -> None:
         self._hardware.caps = caps
@@ -59,6 +55,7 @@ class Limiter:
     def retire(self, tree: Tree) -> None:
         if self._cgroups and tree.cell:
             self._cgroups.give_back(tree.cell)
+        tree.cell = None
 
     def overdraft(self, tree: Tree, usage: Usage) -> Measured | None:
         """Whether a branch that has just ended passed the limit since the last sample."""
@@ -71,15 +68,15 @@ class Limiter:
         return Measured(tree.attempt, peak, True) if peak else None
 
     def sample(self, trees: list[Tree]) -> Iterator[Measured]:
-        staying = [tree for tree in trees if tree.limits.staying]
-        self._turn = (
-            self._turn + SAMPLES_A_TICK if self._turn + SAMPLES_A_TICK < len(staying) else 0
-        )
-        due = [tree for tree in trees if not tree.limits.staying]
-        for tree in due + staying[self._turn : self._turn + SAMPLES_A_TICK]:
-            if tree.guardians and tree.killed_at is None:
+        live = [tree for tree in trees if tree.guardians and tree.killed_at is None]
+        self._turn += SAMPLES_A_TICK
+        if self._turn >= len(live):
+            self._turn = 0
+        for position, tree in enumerate(live):
+            urgent = not tree.cell and tree.limits.memory and not tree.limits.staying
+            if urgent or 0 <= position - self._turn < SAMPLES_A_TICK:
                 yield self._measure(tree)
-        uncapped = [tree for tree in staying if not tree.cell and tree.killed_at is None]
+        uncapped = [tree for tree in live if tree.limits.staying and not tree.cell]
         self._sampled_total = sum(tree.memory for tree in uncapped)
         if self._sampled_total > self._hardware.total_limits().memory:
             yield from self._relieve(uncapped)

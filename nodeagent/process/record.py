@@ -1,6 +1,7 @@
 """The files through which wardens and keepers report; native/lib/record.h is the other side."""
 
 import fcntl
+import itertools
 import os
 import struct
 from contextlib import suppress
@@ -12,6 +13,8 @@ from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Usage
 DESCRIPTOR = 3
 SIZE = 1024
 MAX_EXPORTS = 64 << 10
+SPARE = "spare-"
+MAX_SPARES = 64
 
 _HEADER = struct.Struct("=6i4q964si")
 _FAULTS = (
@@ -79,21 +82,30 @@ class Report(NamedTuple):
 class Records:
     def __init__(self, directory: str) -> None:
         self._directory = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        self._spares: list[str] = []
+        for name in os.listdir(self._directory):
+            if name.startswith(SPARE):
+                os.unlink(name, dir_fd=self._directory)
+        self._spare_names = (f"{SPARE}{number}" for number in itertools.count())
 
     def labels(self) -> list[Label]:
         return [Label.parse(name) for name in os.listdir(self._directory) if name.count(",") == 4]
 
     def create(self, label: Label, order: bytes) -> int:
         """Returns a descriptor that holds the lock, for as long as any process has it."""
-        fd = self._open(label, os.O_RDWR | os.O_CREAT | os.O_TRUNC)
+        name = self._spares.pop() if self._spares else next(self._spare_names)
+        fd = os.open(name, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self._directory)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             rest = memoryview(bytes(SIZE) + order)
             while rest:
                 rest = rest[os.write(fd, rest) :]
+            if os.lseek(fd, 0, os.SEEK_END) > SIZE + len(order):
+                os.ftruncate(fd, SIZE + len(order))
+            self._rename(name, str(label))
         except OSError:
             os.close(fd)
-            self.remove(label)
+            os.unlink(name, dir_fd=self._directory)
             raise
         return fd
 
@@ -133,8 +145,20 @@ class Records:
         with suppress(FileNotFoundError):
             os.unlink(str(label), dir_fd=self._directory)
 
+    def recycle(self, label: Label) -> None:
+        """For a record that no process has open. A new file would cost up to half a millisecond."""
+        if len(self._spares) >= MAX_SPARES:
+            self.remove(label)
+            return
+        with suppress(OSError):
+            self._rename(str(label), name := next(self._spare_names))
+            self._spares.append(name)
+
+    def _rename(self, old: str, new: str) -> None:
+        os.rename(old, new, src_dir_fd=self._directory, dst_dir_fd=self._directory)
+
     def _open(self, label: Label, flags: int) -> int:
-        return os.open(str(label), flags, 0o600, dir_fd=self._directory)
+        return os.open(str(label), flags, dir_fd=self._directory)
 
 
 def _ending(wait_status: int, number: int, text: bytes) -> Ending:

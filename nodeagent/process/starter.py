@@ -142,14 +142,18 @@ class Starter:
     def _attach(self, attempt: str) -> None:
         tree = self._awaited.get(attempt)
         for caller in self.desk.callers(attempt):
-            if not tree:
+            if not tree and not self._is_forgotten(attempt):
                 return
-            if not tree.awaited:
+            if not tree or not tree.awaited:
                 self.desk.refuse(caller, "it has begun or ended already")
             elif caller.uid != tree.awaited.permit.owner.uid:
                 self.desk.refuse(caller, "it is another user's")
             else:
                 self._hand_over(tree, tree.awaited, caller)
+
+    def _is_forgotten(self, attempt: str) -> bool:
+        numbers = tuple(int(word) if word.isdecimal() else 0 for word in attempt.split("."))
+        return numbers in self._state.forgotten
 
     def _hand_over(self, tree: Tree, run: Run, caller: Caller) -> None:
         tree.awaited = None
@@ -183,11 +187,11 @@ class Starter:
         try:
             if tree.cell:
                 tree.cell.admit(pid)
+        except ProcessLookupError:
+            raise
         except OSError as error:  # An agent that is not root cannot reach into a login session.
-            if isinstance(error, ProcessLookupError):
-                raise
             log.info("attempt %s runs without a cgroup: %s", tree.attempt, error)
-            tree.cell = None
+            self._supervisor.limiter.retire(tree)
 
 
 def _cell_name(tree: Tree) -> str:

@@ -32,10 +32,10 @@ class Supervisor:
         self.records = Records(str(directory.records))
         self.trees: dict[AttemptId, Tree] = {}
         self._directory = directory
-        self._limiter = limiter
+        self.limiter = limiter
         self._emit = emit
         self._watched: dict[int, Guardian] = {}
-        self._spent: list[Label] = []
+        self._spent: list[tuple[Label, Report]] = []
         self._loop = asyncio.get_running_loop()
         # One reader for all: asyncio's own bookkeeping would cost more than a trivial task's spawn.
         self._exits = select.epoll()
@@ -45,7 +45,7 @@ class Supervisor:
 
     def tree(self, permit: Permit) -> Tree:
         if permit.id not in self.trees:
-            self.trees[permit.id] = self._limiter.new_tree(permit)
+            self.trees[permit.id] = self.limiter.new_tree(permit)
         return self.trees[permit.id]
 
     def watch(self, label: Label, pid: int, pidfd: int, is_child: bool) -> Guardian:
@@ -65,9 +65,7 @@ class Supervisor:
                 continue
             permit = permits.get(label.attempt)
             if label.attempt not in self.trees:
-                self.trees[label.attempt] = self._limiter.old_tree(
-                    label.attempt, permit, label.cell
-                )
+                self.trees[label.attempt] = self.limiter.old_tree(label.attempt, permit, label.cell)
             with suppress(ProcessLookupError, psutil.Error):
                 self._adopt_if_alive(label, pid, permit)
             begun.append(label)
@@ -116,13 +114,17 @@ class Supervisor:
                 overdue = now > tree.killed_at + LAST_RESORT_SECONDS
                 for guardian in tree.guardians:
                     guardian.send(signal.SIGKILL if overdue else signal.SIGCONT)
-        for event in self._limiter.sample(list(self.trees.values())):
+        for event in self.limiter.sample(list(self.trees.values())):
             self._emit(event)
 
     def discard_spent(self) -> None:
         """Call once the journal holds what their records said."""
         while self._spent:
-            self.records.remove(self._spent.pop())
+            label, report = self._spent.pop()
+            if report.emptied and label.role is not Role.ATTACHED:
+                self.records.recycle(label)
+            else:
+                self.records.remove(label)
 
     def _began_as(self, label: Label) -> int:
         """The pid, or 0. A process that was spawned a moment ago has yet to write it."""
@@ -172,9 +174,9 @@ class Supervisor:
 
     def _account(self, tree: Tree, label: Label, reported: bool) -> None:
         report = self.records.read(label)
-        self._spent.append(label)
+        self._spent.append((label, report))
         tree.has_strays |= not report.emptied
-        if overdraft := self._limiter.overdraft(tree, report.usage):
+        if overdraft := self.limiter.overdraft(tree, report.usage):
             self._emit(overdraft)
         if label.role is Role.KEEPER:
             self._emit(KeeperEnded(label.attempt, report.usage))
@@ -205,7 +207,7 @@ class Supervisor:
             self._loop.call_later(1 if patient else HUNT_SECONDS, self._finish_kill, tree)
             return
         del self.trees[tree.attempt]
-        self._limiter.retire(tree)
+        self.limiter.retire(tree)
         self._emit(Emptied(tree.attempt))
 
     def _hunt(self, tree: Tree) -> bool:

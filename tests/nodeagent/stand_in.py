@@ -125,7 +125,7 @@ class StandIn:
         self.context.destroy()
 
     def records(self) -> list[str]:
-        return os.listdir(self.directory / "records")
+        return [name for name in os.listdir(self.directory / "records") if "," in name]
 
     def send(self, *batch: messages.Message) -> None:
         for frame in wire.encode(batch):

@@ -42,19 +42,27 @@ static bool write_file(int directory, struct field file) {
     return close(fd) == 0;
 }
 
+/* In a place like /var/tmp, someone else may have made it first, to swap the script. */
+static bool is_ours(int directory) {
+    struct stat own, probe = {.st_uid = geteuid()};
+    if (fstat(directory, &own) < 0)
+        return false;
+    if (own.st_uid != probe.st_uid) { /* Some file systems show all of our files as another's. */
+        int fd = openat(directory, ".probe", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (fd >= 0 && fstat(fd, &probe) == 0)
+            unlinkat(directory, ".probe", 0);
+        close(fd);
+    }
+    errno = EPERM;
+    return own.st_uid == probe.st_uid;
+}
+
 bool scratch_make(const char *path) {
     char copy[PATH_MAX];
     snprintf(copy, sizeof copy, "%s", path);
     int directory = make_directories(copy) ? open(path, DIRECTORY_FLAGS) : -1;
-    struct stat found;
-    if (directory < 0 || fstat(directory, &found) < 0)
+    if (directory < 0 || !is_ours(directory))
         return false;
-    /* Someone else may have made it first, in a place like /tmp, to swap the script. A root that
-       NFS maps to nobody never owns what it makes. */
-    if (found.st_uid != geteuid() && (geteuid() != 0 || found.st_uid != 65534)) {
-        errno = EPERM;
-        return false;
-    }
     if (mkdirat(directory, "tmp", 0700) < 0 && errno != EEXIST)
         return false;
     for (struct field file = {0}; order_next("file", &file);)

@@ -12,6 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "footprint.h"
+
 static int slurp(int fd, struct bytes *content) {
     for (;;) {
         bytes_reserve(content, 65536);
@@ -73,8 +75,11 @@ static int attend(pid_t child, const sigset_t *relayed) {
         siginfo_t info;
         pid_t ended = waitpid(child, &status, WNOHANG);
         if (ended) return ended < 0 ? -errno : status;
-        if (sigwaitinfo(relayed, &info) > 0 && info.si_signo != SIGCHLD && info.si_code <= 0)
-            kill(child, info.si_signo);
+        if (sigtimedwait(relayed, &info, &(struct timespec){0, 50000000}) < 0) {
+            footprint_shed();
+            if (sigwaitinfo(relayed, &info) < 0) continue;
+        }
+        if (info.si_signo != SIGCHLD && info.si_code <= 0) kill(child, info.si_signo);
     }
 }
 
