@@ -16,7 +16,8 @@ static void send_content(struct stream *stream) {
                      *stream->numbers, errand.node, strerror(errno));
             errand_stay(channel_scratch, STATUS_LOST);
         }
-        channel_send(length ? MESSAGE_DATA : MESSAGE_EOF, stream->index, 0, channel_scratch, length);
+        channel_send(length ? MESSAGE_DATA : MESSAGE_EOF, stream->index, 0, channel_scratch,
+                     length);
         stream->sent += length;
         stream->sending = length > 0;
     }
@@ -30,7 +31,8 @@ static void pump(struct stream *stream) {
 
 static int patch(struct stream *stream, const struct message *message) {
     for (ssize_t at = 0, done; at < message->length; at += done) {
-        done = pwrite(stream->sink.fd, message->data + at, message->length - at, message->value + at);
+        done =
+            pwrite(stream->sink.fd, message->data + at, message->length - at, message->value + at);
         if (done < 0)
             return errno;
     }

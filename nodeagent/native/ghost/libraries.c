@@ -54,7 +54,7 @@ static void list_directories(char *list, const char *program, on_found found) {
     }
 }
 
-static off_t offset_of(ElfW(Addr) address, const ElfW(Phdr) *segments, ssize_t count) {
+static off_t offset_of(ElfW(Addr) address, const ElfW(Phdr) * segments, ssize_t count) {
     for (const ElfW(Phdr) *segment = segments; segment < segments + count; segment++)
         if (segment->p_type == PT_LOAD && address - segment->p_vaddr < segment->p_filesz)
             return segment->p_offset + (address - segment->p_vaddr);
@@ -69,7 +69,8 @@ void libraries_find(int fd, const char *path, on_found found) {
     if (pread(fd, &header, sizeof header, 0) != sizeof header ||
         memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_phentsize != sizeof *segments)
         return;
-    ssize_t count = pread(fd, segments, sizeof segments, header.e_phoff) / (ssize_t)sizeof *segments;
+    ssize_t count =
+        pread(fd, segments, sizeof segments, header.e_phoff) / (ssize_t)sizeof *segments;
     count = header.e_phnum < count ? header.e_phnum : count;
     ssize_t bytes = 0, used = 0;
     for (ssize_t i = 0; i < count; i++) {

@@ -42,7 +42,7 @@ static void pump(struct stream *stream) {
         return output_fail(stream, error);
     if (stream->at_eof && sink->start == sink->end)
         return stream_close(stream);
-    if (sink->written - stream->credited >= STREAM_WINDOW / 4) {
+    if (sink->written - stream->credited >= output_window(stream->credited) / 4) {
         channel_tell(MESSAGE_TAKEN, stream->index, sink->written - stream->credited);
         if (sink->style == SINK_PIPE && stream->credited < BUSY_STREAM &&
             sink->written >= BUSY_STREAM && fcntl(sink->fd, F_GETPIPE_SZ) < BUSY_PIPE)

@@ -18,10 +18,8 @@ enum { SIGNALS_MERGE_MICROSECONDS = 5000 };
 static const double HEAD_START_SECONDS = 0.1;
 
 static const struct stream_class *const CLASSES[STREAM_KINDS] = {
-    [STREAM_INPUT] = &INPUT_CLASS,
-    [STREAM_OUTPUT] = &OUTPUT_CLASS,
-    [STREAM_DUPLEX] = &DUPLEX_CLASS,
-    [STREAM_FILE] = &FILE_CLASS,
+    [STREAM_INPUT] = &INPUT_CLASS,       [STREAM_OUTPUT] = &OUTPUT_CLASS,
+    [STREAM_DUPLEX] = &DUPLEX_CLASS,     [STREAM_FILE] = &FILE_CLASS,
     [STREAM_TERMINAL] = &TERMINAL_CLASS,
 };
 
@@ -44,11 +42,15 @@ static void catch_signals(void) {
 }
 
 /* The program has ended, but here it would still be waiting to write, and open to signals. */
-static void suffer(int signal) {
-    bool harmless = signal == SIGCHLD || signal == SIGCONT || signal == SIGURG || signal == SIGWINCH;
-    if (!harmless && !((errand.context.ignored | errand.context.blocked) & signal_bit(signal))) {
-        ending.wait_status = signal;
-        errand_end(&ending);
+static void suffer_signals(void) {
+    uint64_t harmless = errand.context.ignored | errand.context.blocked | ending.survived |
+                        signal_bit(SIGCHLD) | signal_bit(SIGCONT) | signal_bit(SIGURG) |
+                        signal_bit(SIGWINCH);
+    for (int signal = 1; signal <= 64; signal++) {
+        if (sigismember(&errand.forwarded, signal) == 1 && !(harmless & signal_bit(signal))) {
+            ending.wait_status = signal;
+            errand_end(&ending);
+        }
     }
 }
 
@@ -59,8 +61,6 @@ static void forward_signals(void) {
                    (signal == SIGCHLD && info.ssi_code > 0);
         if (own)
             continue;
-        if (errand.ended && !lingering)
-            suffer(signal);
         if (signal == SIGWINCH)
             terminal_resize();
         continues += signal == SIGCONT;
@@ -166,6 +166,8 @@ void relay(void) {
                 CLASSES[stream->descriptor.kind]->pump(stream);
         if (errand.ended && (emptied || !lingering) && output_complete())
             finish();
+        if (errand.ended && !lingering)
+            suffer_signals();
         if (!channel_attached() && !emptied)
             circuit_open();
         channel_flush();

@@ -28,7 +28,8 @@ struct stream_class {
     void (*on_message)(struct stream *, const struct message *);
 };
 
-extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, DUPLEX_CLASS, FILE_CLASS, TERMINAL_CLASS;
+extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, DUPLEX_CLASS, FILE_CLASS,
+    TERMINAL_CLASS;
 extern struct stream *streams;
 extern size_t stream_count;
 

@@ -64,7 +64,8 @@ static bool belongs(int fd, const struct descriptor *new, const struct stream *s
     if (old->kind != new->kind)
         return false;
     if (new->kind == STREAM_TERMINAL)
-        return errand.context.interactive || terminal_number(fd) == terminal_number(*stream->numbers);
+        return errand.context.interactive ||
+               terminal_number(fd) == terminal_number(*stream->numbers);
     if (old->identity.inode != new->identity.inode || old->identity.device != new->identity.device)
         return false;
     if (new->kind != STREAM_FILE && new->kind != STREAM_DEVICE)
@@ -144,7 +145,8 @@ static const char *cannot_carry(int fd) {
     char target[PATH_MAX] = "";
     ssize_t length = readlink(proc_fd_path(fd), target, sizeof target - 1);
     target[length < 0 ? 0 : length] = 0;
-    snprintf(reason, sizeof reason, "its descriptor %d (%s) cannot be carried to a node", fd, target);
+    snprintf(reason, sizeof reason, "its descriptor %d (%s) cannot be carried to a node", fd,
+             target);
     return reason;
 }
 

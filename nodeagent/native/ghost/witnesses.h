@@ -1,4 +1,5 @@
-/* Finds the paths that a program is likely to use, so that the keeper can check that it sees them. */
+/* Finds the paths that a program is likely to use, so that the keeper can check that it sees them.
+ */
 #pragma once
 
 /* Queues a witness for each. Returns why the program cannot move, or NULL. */

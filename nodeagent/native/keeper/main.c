@@ -82,6 +82,7 @@ static void on_notice(const char *packet, size_t length) {
 static void on_program_end(int status, const struct rusage *usage) {
     ending = (struct ending){
         .wait_status = status,
+        .survived = forwarded & ~(WIFSIGNALED(status) ? signal_bit(WTERMSIG(status)) : 0),
         .user_microseconds = usage->ru_utime.tv_sec * 1000000LL + usage->ru_utime.tv_usec,
         .system_microseconds = usage->ru_stime.tv_sec * 1000000LL + usage->ru_stime.tv_usec,
         .peak_kilobytes = usage->ru_maxrss,

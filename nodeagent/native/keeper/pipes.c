@@ -50,7 +50,8 @@ static void report(struct stream *stream, int64_t consumed) {
 static void pump_input(struct stream *stream) {
     struct sink *sink = &stream->sink;
     bool abandoned = stream->events & POLLERR || sink_write(sink);
-    int64_t consumed = sink->written - (sink->written > stream->reported ? unread(stream->gauge) : 0);
+    int64_t consumed =
+        sink->written - (sink->written > stream->reported ? unread(stream->gauge) : 0);
     bool drained = consumed == sink->written && !sink_ready(sink);
     if (abandoned || drained || consumed - stream->reported >= CHUNK) {
         report(stream, consumed);
@@ -90,8 +91,8 @@ static bool open_output(struct stream *stream) {
 }
 
 static void read_output(struct stream *stream) {
-    while (stream_has_credit(stream)) {
-        ssize_t length = read(stream->ours, channel_scratch, CHUNK);
+    for (ssize_t credit; (credit = stream_credit(stream));) {
+        ssize_t length = read(stream->ours, channel_scratch, credit);
         if (length == 0) {
             channel_tell(MESSAGE_EOF, stream->index, 0);
             stream_close(stream);
@@ -99,7 +100,7 @@ static void read_output(struct stream *stream) {
         if (length <= 0)
             return;
         /* A shorter read has emptied the pipe, so it ends where a write did. */
-        bool cut = length == CHUNK && unread(stream->ours);
+        bool cut = length == credit && unread(stream->ours);
         enlarge_when_busy(stream, stream->sent, stream->sent + length);
         stream_send(stream, MESSAGE_DATA, cut, channel_scratch, length);
         if (!cut && !(stream->events & POLLHUP))
@@ -110,16 +111,19 @@ static void read_output(struct stream *stream) {
 static void pump_output(struct stream *stream) {
     if (stream->events)
         read_output(stream);
-    if (!stream->closed && stream_has_credit(stream))
+    if (!stream->closed && stream_credit(stream))
         wait_for(stream->ours, POLLIN, &stream->events);
 }
 
+/* The rest goes without credit: the ghost must learn of the end even if its reader is stuck. */
 static bool settle_output(struct stream *stream, bool first) {
-    if (first)
-        stream->due = stream->sent + unread(stream->ours);
-    if (stream->sent < stream->due)
-        read_output(stream);
-    return stream->sent >= stream->due;
+    for (ssize_t left = first ? unread(stream->ours) : 0, length; left > 0; left -= length) {
+        length = read(stream->ours, channel_scratch, left < CHUNK ? left : CHUNK);
+        if (length <= 0)
+            break;
+        stream_send(stream, MESSAGE_DATA, length < left, channel_scratch, length);
+    }
+    return true;
 }
 
 /* A socket stands for the pipe, or the program's own writes would be counted as unread input. */
@@ -146,6 +150,7 @@ static bool settle_duplex(struct stream *stream, bool first) {
     return settle_input(stream, first) && settle_output(stream, first);
 }
 
-const struct stream_class DUPLEX_CLASS = {open_duplex, pump_duplex, on_input_message, settle_duplex};
+const struct stream_class DUPLEX_CLASS = {open_duplex, pump_duplex, on_input_message,
+                                          settle_duplex};
 const struct stream_class INPUT_CLASS = {open_input, pump_input, on_input_message, settle_input};
 const struct stream_class OUTPUT_CLASS = {open_output, pump_output, NULL, settle_output};

@@ -18,11 +18,11 @@ enum { BLOCK = 64 << 10, PAGE = 4096, COPY_MAX = 1 << 30 };
 static const double QUICKEST_LOOK = 0.005, SLOWEST_LOOK = 0.1;
 
 struct replica {
-    int fd;            /* The keeper's own description, open both ways. */
-    off_t base, known; /* The ghost has the bytes between these. Before `base` is a hole. */
-    uint64_t *prints;  /* Of each whole block from `base` on. */
-    char *tail;        /* The bytes after the last whole block. */
-    off_t offset;      /* Where the ghost's offset is, as far as this program moved it. */
+    int fd;                 /* The keeper's own description, open both ways. */
+    off_t base, known;      /* The ghost has the bytes between these. Before `base` is a hole. */
+    uint64_t *prints;       /* Of each whole block from `base` on. */
+    char *tail;             /* The bytes after the last whole block. */
+    off_t offset;           /* Where the ghost's offset is, as far as this program moved it. */
     off_t compared, length; /* The progress and the goal of settling. */
     bool cut;
     double grew;
@@ -110,9 +110,10 @@ static off_t length_now(const struct replica *replica) {
 
 static void send_growth(struct stream *stream, off_t length) {
     struct replica *replica = stream->replica;
-    while (replica->known < length && stream_has_credit(stream)) {
+    while (replica->known < length && stream_credit(stream)) {
         off_t left = length - replica->known;
-        ssize_t got = pread(replica->fd, channel_scratch, left < CHUNK ? left : CHUNK, replica->known);
+        ssize_t got =
+            pread(replica->fd, channel_scratch, left < CHUNK ? left : CHUNK, replica->known);
         if (got <= 0) {
             replica->length = replica->known;
             return;
@@ -137,7 +138,7 @@ static void pump(struct stream *stream) {
         return;
     send_growth(stream, length_now(replica));
     double quiet = monotonic_seconds() - replica->grew;
-    if (!stream_has_credit(stream))
+    if (!stream_credit(stream))
         return;
     if (replica->cut && quiet > SLOWEST_LOOK) {
         channel_tell(MESSAGE_DATA, stream->index, replica->cut = false);
@@ -154,7 +155,8 @@ static void compare_hole(struct stream *stream, off_t end) {
         replica->compared = end;
         return;
     }
-    ssize_t last = pread(replica->fd, channel_scratch, end - data < BLOCK ? end - data : BLOCK, data);
+    ssize_t last =
+        pread(replica->fd, channel_scratch, end - data < BLOCK ? end - data : BLOCK, data);
     ssize_t first = 0;
     replica->compared = last > 0 ? data + last : end;
     while (last > 0 && !channel_scratch[last - 1])
@@ -189,9 +191,10 @@ static void compare_block(struct stream *stream, off_t end) {
 static bool send_changes(struct stream *stream) {
     struct replica *replica = stream->replica;
     send_growth(stream, replica->length);
-    while (replica->compared < replica->length && stream_has_credit(stream)) {
+    while (replica->compared < replica->length && stream_credit(stream)) {
         if (replica->compared >= replica->base)
-            compare_block(stream, replica->length > replica->known ? replica->length : replica->known);
+            compare_block(stream,
+                          replica->length > replica->known ? replica->length : replica->known);
         else
             compare_hole(stream, replica->base < replica->length ? replica->base : replica->length);
     }

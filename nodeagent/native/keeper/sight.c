@@ -36,7 +36,8 @@ bool sight_same(const char *path, const struct stat *status, const struct identi
 }
 
 /* The node's own copy will do for what is installed, or what the program cannot change. */
-static bool is_good_copy(const char *path, const struct stat *status, const struct witness *witness) {
+static bool is_good_copy(const char *path, const struct stat *status,
+                         const struct witness *witness) {
     const struct identity *theirs = &witness->identity;
     bool same_size = (uint64_t)status->st_size == theirs->size;
     if ((status->st_mode & S_IFMT) != (theirs->mode & S_IFMT))

@@ -6,8 +6,6 @@
 
 #include "launch.h"
 
-#define EACH(stream) (struct stream *stream = streams; stream < streams + stream_count; stream++)
-
 static const struct stream_class *const CLASSES[STREAM_KINDS] = {
     [STREAM_DEVICE] = &FILE_CLASS,   [STREAM_INPUT] = &INPUT_CLASS,
     [STREAM_OUTPUT] = &OUTPUT_CLASS, [STREAM_DUPLEX] = &DUPLEX_CLASS,
@@ -50,7 +48,7 @@ void streams_on_message(const struct message *message) {
 
 void streams_open(void) {
     opened = true;
-    for EACH(stream) {
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
         if (launch.refused)
             return;
         stream->closed = false;
@@ -63,35 +61,35 @@ void streams_open(void) {
 }
 
 bool streams_awaited(void) {
-    for EACH(stream)
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++)
         if (stream->awaited)
             return true;
     return false;
 }
 
 void streams_hand_over(void) {
-    for EACH(stream) {
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
         close(stream->theirs);
         stream->theirs = -1;
     }
 }
 
 void streams_pump(void) {
-    for EACH(stream)
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++)
         if (!stream->closed && stream->class->pump)
             stream->class->pump(stream);
 }
 
 bool streams_settle(bool first) {
     bool settled = true;
-    for EACH(stream)
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++)
         if (!stream->closed)
             settled &= stream->class->settle(stream, first);
     return settled;
 }
 
 void streams_close(void) {
-    for EACH(stream)
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++)
         stream_close(stream);
 }
 

@@ -1,6 +1,8 @@
 /* The keeper's end of each thing that the program inherits through one or more descriptors. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "channel.h"
 #include "conversation.h"
 #include "sink.h"
@@ -40,8 +42,8 @@ struct stream_class {
     bool (*settle)(struct stream *, bool first);
 };
 
-extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, DUPLEX_CLASS, FILE_CLASS,
-    REPLICA_CLASS, TERMINAL_CLASS;
+extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, DUPLEX_CLASS, FILE_CLASS, REPLICA_CLASS,
+    TERMINAL_CLASS;
 extern struct stream *streams;
 extern size_t stream_count;
 
@@ -60,8 +62,10 @@ bool streams_settle(bool first);
 void streams_close(void);
 void stream_close(struct stream *stream);
 
-static inline bool stream_has_credit(const struct stream *stream) {
-    return stream->sent - stream->taken < STREAM_WINDOW;
+/* The bytes that the next message may carry. */
+static inline ssize_t stream_credit(const struct stream *stream) {
+    int64_t credit = output_window(stream->taken) - (stream->sent - stream->taken);
+    return credit < 0 ? 0 : credit < CHUNK ? credit : CHUNK;
 }
 
 /* Sends bytes that the program wrote. */

@@ -76,9 +76,10 @@ static void mirror_modes(const struct stream *stream) {
     wait_at_most(MODES_SECONDS);
 }
 
-/* Returns whether all has been read. The modes go first: a prompt must not show before echo is off. */
+/* Returns whether all has been read. The modes go first: a prompt must not show before echo is off.
+ */
 static bool read_screen(struct stream *stream) {
-    while (stream_has_credit(stream)) {
+    while (stream_credit(stream)) {
         ssize_t length = read(stream->ours, channel_scratch, CHUNK);
         if (length <= 0)
             return true;
@@ -110,7 +111,7 @@ static void pump(struct stream *stream) {
         channel_tell(MESSAGE_TAKEN, stream->index, sink->written - stream->reported);
         stream->reported = sink->written;
     }
-    short events = (stream_has_credit(stream) ? POLLIN : 0) | (sink_ready(sink) ? POLLOUT : 0);
+    short events = (stream_credit(stream) ? POLLIN : 0) | (sink_ready(sink) ? POLLOUT : 0);
     wait_for(stream->ours, events, &stream->events);
 }
 
@@ -121,7 +122,8 @@ static void on_message(struct stream *stream, const struct message *message) {
         stream->at_eof = true;
     if (message->type == MESSAGE_RESIZE && message->length == sizeof(struct winsize))
         ioctl(slave, TIOCSWINSZ, message->data);
-    /* A decoy for a program that polls before it reads. Its read stops it, and then this is flushed. */
+    /* A decoy for a program that polls before it reads. Its read stops it, and then this is
+     * flushed. */
     if (message->type == MESSAGE_TYPED && !foreground) {
         sink_add(&stream->sink, "\n", 1, false);
         sink_write(&stream->sink);

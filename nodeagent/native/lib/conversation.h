@@ -9,7 +9,8 @@
 #include "identity.h"
 
 enum message_type {
-    /* From the ghost, before the program starts. The first four are bytes, in any number of parts. */
+    /* From the ghost, before the program starts. The first four are bytes, in any number of parts.
+     */
     MESSAGE_PROGRAM,
     MESSAGE_ARGUMENTS,
     MESSAGE_ENVIRONMENT,
@@ -45,6 +46,13 @@ enum message_type {
 };
 
 enum { STREAM_WINDOW = 1 << 20, STREAMS_MAX = 4096 };
+
+/* How much output may be under way. It starts small, so that a program whose reader leaves early
+   is still writing then, and gets its SIGPIPE as it would through one pipe. */
+static inline int64_t output_window(int64_t taken) {
+    int64_t window = (16 << 10) + taken / 4;
+    return window < STREAM_WINDOW ? window : STREAM_WINDOW;
+}
 
 /* A path that the program is likely to use, and what the ghost finds there. */
 struct witness {
@@ -100,6 +108,7 @@ struct context {
 struct ending {
     int32_t wait_status;
     int32_t descendants; /* Some live on, and may use the streams. */
+    uint64_t survived;   /* The signals from the ghost that reached it and did not kill it. */
     int64_t user_microseconds, system_microseconds, peak_kilobytes;
 };
 

@@ -33,7 +33,8 @@ size_t sink_ready(const struct sink *sink) {
     if (!sink->cut || !kept)
         return kept;
     size_t tail = kept < PIPE_BUF ? kept : PIPE_BUF;
-    const char *first = sink->bytes + sink->start, *newline = memrchr(first + kept - tail, '\n', tail);
+    const char *first = sink->bytes + sink->start,
+               *newline = memrchr(first + kept - tail, '\n', tail);
     if (newline)
         return newline + 1 - first;
     return kept < PIPE_BUF ? 0 : kept;

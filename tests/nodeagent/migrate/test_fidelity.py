@@ -37,12 +37,14 @@ SCRIPTS = {
         ./heavy bytes 9000000 | { ./heavy take 5000001 | cksum; cksum; }""",
     "closed input breaks the writer's pipe at once": """
         { yes; touch broken; } | ./heavy close 0 await broken say seen""",
+    "short reader breaks a modest output": """
+        ./heavy bytes 300000 | (sleep 0.2; head -c 1 | wc -c); echo ${PIPESTATUS[0]}""",
     "reader has gone before the start": """
         { until [ -e gone ]; do sleep 0.01; done; ./heavy say x; echo $? > status; } |
             { exec <&-; touch gone; }
         cat status""",
     "file size limit": """
-        (ulimit -f 99999 -c 0; exec ./heavy seek 1 102390000 bytes 90000 > $private/f) 2> /dev/null &
+        (ulimit -f 99999 -c 0; exec ./heavy seek 1 102390000 bytes 90000 > $private/f) 2>&- &
         wait $! 2> /dev/null; echo $?; stat -c %s $private/f""",
     "program stops itself": """
         ./heavy raise STOP say continued &
