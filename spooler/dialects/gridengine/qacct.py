@@ -85,9 +85,9 @@ async def qacct(call: Call) -> int:
         first, last, step = question.tasks
         raise failure(f"error: Job-array tasks {question.job}.{first}-{last}:{step} not found")
     elif not found:
-        live = _is_id(question.job) and int(question.job) in call.state.jobs
+        live = _is_number(question.job) and int(question.job) in call.state.jobs
         raise failure(
-            f"error: job {'id' if _is_id(question.job) else 'name'} {question.job} not found",
+            f"error: job {'id' if _is_number(question.job) else 'name'} {question.job} not found",
             f"it has not ended; see `qstat -j {question.job}`" if live else "",
         )
     return 0
@@ -100,9 +100,9 @@ def _question(call: Call) -> _Question:
     }
     if "-t" in given and not given.get("-j"):
         raise misuse("qacct", FLAGS, "error: -t option requires -j option with an argument")
-    for flag in ("-d", "-slots"):
-        if given.get(flag) and not _is_id(given[flag]):
-            raise misuse("qacct", FLAGS, f'error: {flag} takes a number, not "{given[flag]}"')
+    for flag, text in (("-d", given.get("-d", "0")), ("-slots", given.get("-slots") or "0")):
+        if not _is_number(text):
+            raise misuse("qacct", FLAGS, f'error: {flag} takes a number, not "{text}"')
     if given.get("-q"):
         given["-q"], _, host = given["-q"].partition("@")
         given["-h"] = host or given.get("-h", "")
@@ -120,11 +120,11 @@ def _question(call: Call) -> _Question:
             before = after + span
     job = given.get("-j")
     patterns = {column: given[flag] or "*" for flag, column in _COLUMNS.items() if flag in given}
-    name = job if job and not _is_id(job) else None
+    name = job if job and not _is_number(job) else None
     return _Question(patterns, Search(name, {}, after, before), job, tasks)
 
 
-def _is_id(text: str) -> bool:
+def _is_number(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9]{1,18}", text))
 
 
@@ -141,7 +141,7 @@ async def _show_records(call: Call, question: _Question) -> bool:
 async def _pages(call: Call, question: _Question) -> AsyncIterator[list[Record]]:
     position = 0
     while True:
-        if question.job and _is_id(question.job):
+        if question.job and _is_number(question.job):
             page = call.history.records(int(question.job), position, _PAGE)
         else:
             page = await call.history.search(question.search, position, _PAGE)

@@ -143,3 +143,10 @@ def test_unknown_option_is_refused_by_name(quiet, command):
     assert (answer.returncode, answer.stdout) == (1, "")
     assert '"-nosuch"' in answer.stderr
     assert f"usage: {command}" in quiet.run(command, "-help", check=True).stdout
+
+
+@pytest.mark.parametrize("days", ["", "many", "9" * 30])
+def test_days_that_are_no_number_are_refused(quiet, days):
+    answer = quiet.run("qacct", "-d", days)
+    assert answer.returncode == 1
+    assert "-d takes a number" in answer.stderr
