@@ -93,6 +93,8 @@ void errand_end(const struct ending *ending) {
     trace_ended(errand.trace, ending->wait_status, &usage);
     if (WIFEXITED(ending->wait_status))
         _exit(WEXITSTATUS(ending->wait_status));
+    if (errand.signal_as_status)
+        _exit(255);
     int fatal = WTERMSIG(ending->wait_status);
     sigset_t others;
     sigfillset(&others);

@@ -17,6 +17,7 @@ struct errand {
     struct handover handover;
     sigset_t mask;      /* As the ghost found it. */
     sigset_t forwarded; /* Owed to the program, if it stays after all. */
+    bool signal_as_status; /* --signal-255 */
     bool ended;
     void (*before_end)(void);
 };

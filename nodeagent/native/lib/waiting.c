@@ -4,8 +4,10 @@
 #include <time.h>
 
 #include "channel.h"
+#include "footprint.h"
 
-enum { FOR_EVER = 3600, IDLE_SECONDS = 1 };
+enum { FOR_EVER = 3600 };
+static const double IDLE_SECONDS = 0.25;
 
 static struct pollfd *polls;
 static short **results;
@@ -36,6 +38,7 @@ void wait_now(void) {
         poll_for(limit);
     } else if (poll_for(IDLE_SECONDS) == 0) {
         malloc_trim(0); /* Thousands of ghosts may wait at once, so an idle one holds no buffers. */
+        footprint_shed();
         poll_for(limit - IDLE_SECONDS);
     }
     for (size_t i = 0; i < count; i++)

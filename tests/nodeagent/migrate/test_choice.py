@@ -82,3 +82,8 @@ def test_named_program_never_falls_back(hosts):
         "bpspool: /etc: node1 cannot run it: Permission denied",
         "126",
     ]
+
+
+def test_death_by_signal_can_be_asked_for_as_a_status(hosts):
+    job = hosts.run("$ghost --on node1 --signal-255 -- ./heavy raise TERM; echo $?")
+    assert job.output == "255\n"
