@@ -120,6 +120,7 @@ def _alter(
     check_owner(call, job)
     load = call.payload(job)
     before = decode(job.spec.dialect, load.request)
+    before.hard_queues = before.hard_queues if before.program else job.spec.needs.queues
     order = build(choices, Request(context=before.context, arguments=tuple(arguments)))
     request = order.request = _taking(before, order.request, (each.request for each in changes))
     _check(call, job, request, changes, is_ours=bool(before.program))

@@ -9,7 +9,10 @@ from msgspec.structs import replace
 
 from spooler.core.state import State
 from spooler.model.job import Job
+from spooler.model.refusal import Refusal
 from spooler.model.task_set import TaskSet
+
+MAX_SIFTED = 100_000  # Tasks that are picked one by one, while everyone else waits.
 
 _RANGE = r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?"
 _BY_ID = re.compile(rf"([0-9]{{1,18}})(?:\.{_RANGE})?")
@@ -26,7 +29,17 @@ class Selector(Struct, frozen=True):
     tasks: tuple[int, int, int] | None = None  # First, last and step; None for all.
 
     def among(self, tasks: TaskSet) -> TaskSet:
-        return tasks if self.tasks is None else tasks.select(*self.tasks)
+        if self.tasks is None:
+            return tasks
+        first, last, step = self.tasks
+        span = tasks.select(first, last)
+        in_step = not span or (tasks.step % step == 0 and (span.first - first) % step == 0)
+        if not in_step and len(span) > MAX_SIFTED:
+            raise Refusal(
+                f"a range with a step of its own may span {MAX_SIFTED:,} tasks at most; "
+                "give a shorter one, or no step"
+            )
+        return span.select(first, last, step)
 
 
 def parse_job_list(words: Iterable[str]) -> list[Selector]:

@@ -58,3 +58,8 @@ def test_inherit_needs_control_slaves(cluster, in_job, tmp_path):
     finally:
         cluster.run("qconf", "-dattr", "queue", "pe_list", "loose", "all.q")
         cluster.run("qconf", "-dp", "loose")
+
+
+def test_missing_directory_is_refused_at_once(cluster):
+    done = cluster.run("qrsh", "-wd", "/absent", "true")
+    assert done.returncode == 1 and "there is no directory /absent" in done.stderr

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.cluster import Cluster
+
 
 @pytest.fixture
 def qsub(cluster, tmp_path):
@@ -164,3 +166,32 @@ def test_interrupting_sync_deletes_its_job(cluster, waiter):
     qsub.send_signal(signal.SIGTERM)
     assert qsub.wait() == 1
     assert cluster.run("qstat", "-j", job).returncode == 1
+
+
+def test_sync_outlasts_a_killed_spooler_and_makes_one_job(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with Cluster(tmp_path, nodes=1) as cluster:
+        qsub = cluster.start("qsub", "-cwd", "-h", "-sync", "y", **pipes)
+        qsub.stdin.write("echo ran")
+        qsub.stdin.close()
+        assert qsub.stdout.readline() == 'Your job 1 ("STDIN") has been submitted\n'
+        cluster.kill()
+        cluster.up()
+        cluster.run("qrls", "1")
+        assert (qsub.stdout.read(), qsub.wait()) == ("Job 1 exited with exit code 0.\n", 0)
+    assert [file.name for file in tmp_path.glob("STDIN.o*")] == ["STDIN.o1"]
+
+
+def test_sync_says_when_its_job_waits_for_a_repair(cluster):
+    argv = ["qsub", "-sync", "y", "-o", "/dev/null", "-j", "y", "-b", "y", "exit 100"]
+    with cluster.start(*argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as qsub:
+        advice = qsub.stderr.readline()
+        qsub.terminate()
+    assert "waits in the state Eqw" in advice and "qmod -cj" in advice
+
+
+def test_soft_request_prefers_a_node_and_demands_none(output):
+    script = "cut -d ' ' -f 1 $PE_HOSTFILE"
+    assert (
+        output("-pe", "smp", "1", "-soft", "-l", "h=node3,arch=nosuch", input=script) == "node3\n"
+    )

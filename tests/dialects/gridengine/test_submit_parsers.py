@@ -14,7 +14,9 @@ from spooler.dialects.gridengine.complaint import Complaint, Rejection
 from spooler.dialects.gridengine.options import ANY_COMMAND, Choice, Order
 from spooler.dialects.gridengine.request import Request, decode, encode
 from spooler.model.policy import NodeTraits, Policy
+from spooler.model.refusal import Refusal
 from spooler.model.site import Site
+from spooler.model.task_set import TaskSet
 
 TRAITS = NodeTraits({"ssd": True, "cards": 2, "rack": "b7", "features": ["avx", "ib"]})
 SITE = Site("master", policy=Policy(consumables={"matlab": 3}, nodes={"*": TRAITS}))
@@ -106,6 +108,13 @@ def test_job_list_gives_valid_ranges_or_an_error(words):
         for selector in selection.parse_job_list(words):
             first, last, step = selector.tasks or (1, 1, 1)
             assert 0 < first <= last and step > 0
+
+
+def test_sifting_a_huge_array_is_refused_but_a_plain_range_is_not():
+    tasks = TaskSet.span(1, 10**9)
+    assert len(selection.parse_selector("7.2-999999999").among(tasks)) == 10**9 - 2
+    with pytest.raises(Refusal, match="100,000 tasks at most"):
+        selection.parse_selector("7.1-999999999:2").among(tasks)
 
 
 def test_sizes_and_times_become_needs():
