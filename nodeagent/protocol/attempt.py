@@ -48,6 +48,9 @@ class Permit(Struct, frozen=True, omit_defaults=True):
     owner: User
     shares: tuple[Share, ...]
     rerunnable: bool = False
+    # Whom an admin's script runs as at present, if not as the owner. That user may use the permit
+    # from the master. A keeper whose permit names a deputy runs as the deputy.
+    deputy: User | None = None
 
 
 class Hooking(StrEnum):

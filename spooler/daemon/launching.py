@@ -3,6 +3,8 @@
 import os
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from nodeagent.protocol.attempt import Launch
 from nodeagent.protocol.messages import Run
 from spooler.core import steps
@@ -24,10 +26,11 @@ class Launching:
 
     def run(self, job: Job, attempt: Attempt, payload: Payload) -> Run:
         last = attempt.step == len(attempt.steps) - 1
+        planned = self.launch(job, attempt, payload)
         return Run(
-            permit=steps.permit(self._state, attempt),
+            permit=replace(steps.permit(self._state, attempt), deputy=planned.user),
             step=attempt.step,
-            launch=self.launch(job, attempt, payload),
+            launch=planned,
             sweeps=last or attempt.current.stage is Stage.JOB,
             last=last,
         )
@@ -60,6 +63,7 @@ class Launching:
             scratch=self._scratch(job.owner.uid, account.home, str(attempt.id)),
             architecture=first.machine.architecture if first else "",
             node_numbers=tuple(nodes[name].number for name in attempt.grant.nodes if name in nodes),
+            crowded=bool(first and first.machine.slots > first.machine.cpus),
         )
 
     def _scratch(self, uid: int, home: bytes, name: str) -> bytes:

@@ -37,7 +37,7 @@ async def attend(call: Call, job: Job, through: Sequence[bytes] = ()) -> Record:
             call.apply(Cancel(job.id, None, "its client, which went away"))
         raise
     if attempt := _awaiting_client(call, job):
-        directory = _agent_directory(call)
+        directory = agent_directory(call)
         warden = _program(call, b"warden")
         await call.run([*through, warden, b"attach", directory, str(attempt.id).encode()])
     (record,) = [record async for record in final_records(call, job.id)]
@@ -56,13 +56,13 @@ def status_of(call: Call, record: Record) -> int:
 def ghost_command(
     call: Call, node: str, argv: Sequence[bytes], terminal: bool = False
 ) -> list[bytes]:
-    return remote_command(_agent_directory(call), node, argv, terminal)
+    return remote_command(agent_directory(call), node, argv, terminal)
 
 
 def remote_command(
-    agent_directory: bytes, node: str, argv: Sequence[bytes], terminal: bool = False
+    directory: bytes, node: str, argv: Sequence[bytes], terminal: bool = False
 ) -> list[bytes]:
-    ghost = os.path.join(agent_directory, PROGRAMS.encode(), b"ghost")
+    ghost = os.path.join(directory, PROGRAMS.encode(), b"ghost")
     return [ghost, b"--on", node.encode(), *([b"--terminal"] if terminal else []), b"--", *argv]
 
 
@@ -74,10 +74,10 @@ def _awaiting_client(call: Call, job: Job) -> Attempt | None:
 
 
 def _program(call: Call, name: bytes) -> bytes:
-    return os.path.join(_agent_directory(call), PROGRAMS.encode(), name)
+    return os.path.join(agent_directory(call), PROGRAMS.encode(), name)
 
 
-def _agent_directory(call: Call) -> bytes:
+def agent_directory(call: Call) -> bytes:
     node = call.state.nodes.get(call.host)
     if node is None or node.hello is None:
         raise Refusal(f"{call.host} has no agent; start it with `bpspool up`")

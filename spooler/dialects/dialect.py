@@ -24,12 +24,15 @@ class Setting:
     scratch: bytes  # The attempt's own directory; `Launch.files` lie in it.
     architecture: str  # Of the grant's first node.
     node_numbers: tuple[int, ...]  # Of the grant's nodes.
+    crowded: bool = False  # The first of them has more slots than CPUs.
 
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
     commands: Mapping[str, Command] = field(default_factory=dict)
+    # Those that `bpspool link` leaves out, as they would hide a system's own. See `links`.
+    job_commands: Mapping[str, Command] = field(default_factory=dict)
     # Further names for its commands, as paths under an agent's directory.
     links: tuple[str, ...] = ()
     # Turns the plain launch of any step of one of its jobs into the dialect's own.

@@ -56,12 +56,12 @@ def plain(setting: Setting) -> Launch:
         stderr=payload.stderr,
     )
     path = next((e[5:] for e in payload.environment if e.startswith(b"PATH=")), SYSTEM_PATH)
-    commands = _commands(setting)
+    ours = [_commands(setting), *parallel.commands(setting)]
     temporary = setting.scratch + b"/tmp"
     return amend(
         launch,
         {
-            b"PATH": b":".join([commands, *(d for d in path.split(b":") if d != commands)]),
+            b"PATH": b":".join([*ours, *(d for d in path.split(b":") if d not in ours)]),
             b"TMPDIR": temporary,
             b"TMP": temporary,
             **parallel.variables(setting),

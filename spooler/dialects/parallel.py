@@ -1,17 +1,109 @@
 """Tells a job, and the MPI launchers in it, which nodes it has."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from spooler.dialects.dialect import Setting
 
 HOST_FILE = "pe_hostfile"
+STAND_INS = "remote-shells"  # The folder of rsh and ssh, in an agent's directory.
+# These three names mark a variable as an outer job's, which came along with its environment.
+LAUNCHER = "bpspool-rsh"
+_OPEN_MPI_HOSTS = "bpspool-openmpi.hosts"
+_HYDRA_HOSTS = "bpspool-hydra.hosts"
+_OUR_VALUES = tuple(f"/{name}".encode() for name in (LAUNCHER, _OPEN_MPI_HOSTS, _HYDRA_HOSTS))
+
+
+class Choice(NamedTuple):
+    """Variables that are set together, unless the user has set one of them or a rival."""
+
+    values: dict[bytes, bytes]
+    rivals: tuple[bytes, ...] = ()
+
+
+def is_parallel(setting: Setting) -> bool:
+    return bool(setting.attempt.grant.environment) or setting.attempt.grant.slots > 1
 
 
 def files(setting: Setting) -> dict[str, bytes]:
+    """Even one slot needs host files: without them mpirun starts its ranks on the master."""
     grant = setting.attempt.grant
-    if not (grant.environment or grant.slots > 1 or setting.attempt.current.command):
-        return {}
-    lines = (f"{s.node} {len(s.slots)} {grant.queue}@{s.node} UNDEFINED\n" for s in grant.shares)
-    return {HOST_FILE: "".join(lines).encode()}
+    forms = {_OPEN_MPI_HOSTS: "{0} slots={1}\n", _HYDRA_HOSTS: "{0}:{1}\n"} if grant.shares else {}
+    if is_parallel(setting) or setting.attempt.current.command:
+        forms[HOST_FILE] = "{0} {1} {2}@{0} UNDEFINED\n"
+    rows = [(share.node, len(share.slots), grant.queue) for share in grant.shares]
+    return {
+        name: "".join(form.format(*row) for row in rows).encode() for name, form in forms.items()
+    }
+
+
+def commands(setting: Setting) -> list[bytes]:
+    """What goes on PATH, before the user's own folders."""
+    return [_stand_ins(setting)] if is_parallel(setting) else []
 
 
 def variables(setting: Setting) -> dict[bytes, bytes | None]:
-    return {b"NODES": ",".join(map(str, setting.node_numbers)).encode()}
+    """None removes a variable."""
+    given = dict(entry.partition(b"=")[::2] for entry in setting.payload.environment)
+    changes = _description(setting, nested=b"BPSPOOL_ATTEMPT" in given)
+    for choice in _choices(setting):
+        inherited = any(given.get(name, b"").endswith(_OUR_VALUES) for name in choice.values)
+        users = (*choice.rivals, *(() if inherited else choice.values))
+        if setting.attempt.grant.shares and given.keys().isdisjoint(users):
+            changes.update(choice.values)
+        elif inherited:
+            changes.update(dict.fromkeys(choice.values))
+    return changes
+
+
+def _description(setting: Setting, nested: bool) -> dict[bytes, bytes | None]:
+    grant = setting.attempt.grant
+    nodes = ",".join(map(str, setting.node_numbers)).encode()
+    parallel = {
+        b"NSLOTS": b"%d" % grant.slots,
+        b"NHOSTS": b"%d" % len(grant.shares),
+        b"PE": grant.environment.encode(),
+        b"PE_HOSTFILE": _file(setting, HOST_FILE),
+    }
+    if is_parallel(setting):
+        return {b"NODES": nodes, **parallel}
+    return {b"NODES": nodes, **dict.fromkeys(parallel if nested else ())}
+
+
+def _choices(setting: Setting) -> Iterator[Choice]:
+    launcher = _stand_ins(setting) + b"/" + LAUNCHER.encode()
+    hosts = _file(setting, _OPEN_MPI_HOSTS)
+
+    # Open MPI 4. Daemons do not start each other, as the launcher's path differs between nodes.
+    # A laptop's `-np 8` runs in any grant, and a share's CPU affinity takes the place of binding.
+    yield Choice({b"OMPI_MCA_orte_default_hostfile": hosts}, (b"OMPI_MCA_orte_default_dash_host",))
+    yield Choice(
+        {b"OMPI_MCA_plm_rsh_agent": launcher, b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1"},
+        (b"OMPI_MCA_orte_rsh_agent",),
+    )
+    yield Choice(
+        {b"OMPI_MCA_rmaps_base_oversubscribe": b"1"}, (b"OMPI_MCA_rmaps_base_no_oversubscribe",)
+    )
+    yield Choice({b"OMPI_MCA_hwloc_base_binding_policy": b"none"})
+    if setting.crowded:
+        yield Choice({b"OMPI_MCA_mpi_yield_when_idle": b"1"})
+
+    # Open MPI 5, whose launcher is PRRTE.
+    yield Choice({b"PRTE_MCA_prte_default_hostfile": hosts}, (b"PRTE_MCA_prte_default_dash_host",))
+    yield Choice({b"PRTE_MCA_plm_ssh_agent": launcher, b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1"})
+    yield Choice({b"PRTE_MCA_rmaps_default_mapping_policy": b":oversubscribe"})
+
+    # MPICH, whose launcher is Hydra.
+    yield Choice({b"HYDRA_HOST_FILE": _file(setting, _HYDRA_HOSTS)})
+    yield Choice(
+        {b"HYDRA_LAUNCHER": b"rsh", b"HYDRA_LAUNCHER_EXEC": launcher},
+        (b"HYDRA_BOOTSTRAP", b"HYDRA_BOOTSTRAP_EXEC"),
+    )
+
+
+def _stand_ins(setting: Setting) -> bytes:
+    return setting.agent_directory + b"/" + STAND_INS.encode()
+
+
+def _file(setting: Setting, name: str) -> bytes:
+    return setting.scratch + b"/" + name.encode()

@@ -1,9 +1,9 @@
 """The dialects that exist, and which command a name means."""
 
-from spooler.dialects import gridengine, native
+from spooler.dialects import bproc, gridengine, native
 from spooler.dialects.call import Command
 
-DIALECTS = {each.DIALECT.name: each.DIALECT for each in (native, gridengine)}
+DIALECTS = {each.DIALECT.name: each.DIALECT for each in (native, bproc, gridengine)}
 QSUB_DIALECTS = ("gridengine",)  # Those whose commands' names clash; the first is the default.
 
 
@@ -18,7 +18,8 @@ def linked_names(dialect: str) -> list[str]:
     return sorted(name for name in commands_of(dialect) if not name.startswith("bpspool-"))
 
 
-COMMANDS = {dialect: commands_of(dialect) for dialect in QSUB_DIALECTS}
+_IN_JOBS = {name: run for each in DIALECTS.values() for name, run in each.job_commands.items()}
+COMMANDS = {dialect: commands_of(dialect) | _IN_JOBS for dialect in QSUB_DIALECTS}
 LINKS = (
     *(f"commands/{dialect}/{name}" for dialect in QSUB_DIALECTS for name in linked_names(dialect)),
     *(link for each in DIALECTS.values() for link in each.links),
