@@ -34,7 +34,7 @@ def test_a_job_that_ends_while_a_daemon_is_dead_is_collected(own, daemon):
     (own.folder / "go").touch()
     eventually(lambda: not is_running(pid))
     own.up()
-    assert waiting.communicate()[0] == "1\nJob 1 exited with exit code 0.\n"
+    assert waiting.communicate()[0] == "1\n" and waiting.returncode == 0
     assert (own.folder / "log").read_text() == "ran\n"
 
 
