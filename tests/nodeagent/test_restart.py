@@ -1,4 +1,5 @@
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -84,6 +85,20 @@ def test_lapsed_lease_ends_only_rerunnable_attempts(stand_in, agent_dies):
     node.start() if agent_dies else node.greet()
     assert node.end_of(runs[0]).ending.fault is Fault.LOST
     assert is_alive(kept)
+
+
+def test_full_disk_refuses_new_steps_and_harms_no_old_one(node):
+    wait, go = node.gate()
+    old = node.begin(f"echo 1; {wait}; exit 6")
+    node.pids(old)
+    before = resource.prlimit(node.agent.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(node.agent.pid, resource.RLIMIT_FSIZE, (0, before[1]))
+    assert node.finish("true")[0].fault is Fault.HOST
+    go()
+    assert node.end_of(old).ending == Ending(6)
+    node.kill_agent()
+    node.start()
+    assert node.end_of(old).ending == Ending(6)
 
 
 def complaint(node):
