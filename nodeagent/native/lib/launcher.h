@@ -7,7 +7,7 @@
    cgroups and CPUs, and drops to the owner for good. On failure it records the cause and exits.
 
    The process arrives in a session of its own, in /, with an empty environment, default signal
-   dispositions and EVERY SIGNAL BLOCKED, so that no request of the agent (tree.h) comes too soon. */
+   dispositions and every signal blocked, so that no request (tree.h) comes too soon. */
 void launcher_enter(void);
 
 /* The same in parts, for the warden. `role` is "owner" or "user". */
