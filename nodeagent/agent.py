@@ -114,6 +114,7 @@ class Agent:
             self._hardware.machine,
             holdings=(),
             enforcement=self._limiter.method,
+            boot=self._journal.boot,
         )
         state = self._state = State(invitation.node, hello, is_master)
         self._supervisor = supervisor = Supervisor(directory, self._limiter, self._handle)

@@ -35,7 +35,7 @@ class Journal:
         self._path = path
         self._fd = -1
         self._room = 0
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self.boot = boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         spooler = hashlib.sha256(spooler_key.encode()).hexdigest()
         self._origin = Origin(secrets.token_hex(8), boot, spooler)
         self._entries, whole = _read(path)

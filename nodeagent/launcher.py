@@ -7,6 +7,8 @@ import signal
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from nodeagent.directory import Directory
 from nodeagent.process import record
 from nodeagent.process.cgroups import Cell
@@ -49,7 +51,8 @@ class Launcher:
         return _encode(fields)
 
     def keeper_order(self, permit: Permit, limits: Limits, cell: Cell | None) -> bytes:
-        return _encode(self._confinement(permit, limits, cell, None))
+        acting = replace(permit, owner=permit.deputy) if permit.deputy else permit
+        return _encode(self._confinement(acting, limits, cell, None))
 
     def cleaner_order(self, scratch: bytes, user: User) -> bytes:
         return _encode([*self._identities(user, None), (b"scratch", scratch), (b"last", b"1")])

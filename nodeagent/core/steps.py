@@ -61,7 +61,7 @@ def keeper_refusal(state: State, permit: Permit) -> str | None:
         return f"attempt {permit.id} is ending"
     if permit.rerunnable and state.lease_lapsed:
         return f"{state.node} has lost touch with the master"
-    return user_refusal(state, permit.owner)
+    return user_refusal(state, permit.deputy or permit.owner)
 
 
 def on_run(state: State, run: Run, now: float) -> Iterator[Effect]:

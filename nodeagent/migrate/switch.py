@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from nodeagent.migrate import packets
 from nodeagent.migrate.frames import (
     Inquiry,
@@ -125,7 +127,13 @@ class Switch:
             return refuse(f"job {job} is not running; start this from a job", _ADMIT_SECONDS)
         permit = spread.permit
         granted = [share.node for share in permit.shares]
-        if request.uid != permit.owner.uid or origin not in (*granted, self._master):
+        deputy = permit.deputy
+        if deputy and (request.uid, origin) != (deputy.uid, self._master):
+            permit = replace(permit, deputy=None)
+        if request.uid != (permit.deputy or permit.owner).uid or origin not in (
+            *granted,
+            self._master,
+        ):
             return refuse(f"job {job} is not yours to use from {origin}")
         target = request.node or self._choose(spread)
         if target == "master" and target not in granted:

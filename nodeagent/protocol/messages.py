@@ -60,6 +60,7 @@ class Hello(Message, frozen=True):
     holdings: tuple[Holding, ...]
     hub: Hub | None = None  # From the master's agent.
     enforcement: str = ""  # "cgroup v2", "cgroup v1", or "sampling (why not cgroups)".
+    boot: str = ""  # The kernel's boot id, which containers on one machine share.
 
 
 class Heartbeat(Message, frozen=True):

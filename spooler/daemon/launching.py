@@ -52,6 +52,7 @@ class Launching:
         account = account_of(job.owner.uid, job.owner.gid)
         host = nodes[attempt.current.host].hello if attempt.current.host in nodes else None
         first = nodes[attempt.host].hello if attempt.host in nodes else host
+        granted = [nodes[name] for name in attempt.grant.nodes if name in nodes]
         return Setting(
             job=job,
             attempt=attempt,
@@ -62,8 +63,8 @@ class Launching:
             agent_directory=os.fsencode(host.directory if host else ""),
             scratch=self._scratch(job.owner.uid, account.home, str(attempt.id)),
             architecture=first.machine.architecture if first else "",
-            node_numbers=tuple(nodes[name].number for name in attempt.grant.nodes if name in nodes),
-            crowded=bool(first and first.machine.slots > first.machine.cpus),
+            node_numbers=tuple(node.number for node in granted),
+            agents=tuple(node.hello for node in granted if node.hello),
         )
 
     def _scratch(self, uid: int, home: bytes, name: str) -> bytes:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from nodeagent.protocol.attempt import Launch
+from nodeagent.protocol.messages import Hello
 from spooler.dialects.call import Command
 from spooler.model.attempt import Attempt
 from spooler.model.job import Job, Payload
@@ -24,7 +25,7 @@ class Setting:
     scratch: bytes  # The attempt's own directory; `Launch.files` lie in it.
     architecture: str  # Of the grant's first node.
     node_numbers: tuple[int, ...]  # Of the grant's nodes.
-    crowded: bool = False  # The first of them has more slots than CPUs.
+    agents: tuple[Hello, ...] = ()  # Of the same.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Tells a job, and the MPI launchers in it, which nodes it has."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ STAND_INS = "remote-shells"  # The folder of rsh and ssh, in an agent's director
 LAUNCHER = "bpspool-rsh"
 _OPEN_MPI_HOSTS = "bpspool-openmpi.hosts"
 _HYDRA_HOSTS = "bpspool-hydra.hosts"
-_OUR_VALUES = tuple(f"/{name}".encode() for name in (LAUNCHER, _OPEN_MPI_HOSTS, _HYDRA_HOSTS))
+_OURS = re.compile(f"/({LAUNCHER}|{_OPEN_MPI_HOSTS}|{_HYDRA_HOSTS})".encode())
 
 
 class Choice(NamedTuple):
@@ -47,7 +48,7 @@ def variables(setting: Setting) -> dict[bytes, bytes | None]:
     given = dict(entry.partition(b"=")[::2] for entry in setting.payload.environment)
     changes = _description(setting, nested=b"BPSPOOL_ATTEMPT" in given)
     for choice in _choices(setting):
-        inherited = any(given.get(name, b"").endswith(_OUR_VALUES) for name in choice.values)
+        inherited = any(_OURS.search(given[name]) for name in choice.values if name in given)
         users = (*choice.rivals, *(() if inherited else choice.values))
         if setting.attempt.grant.shares and given.keys().isdisjoint(users):
             changes.update(choice.values)
@@ -73,24 +74,24 @@ def _description(setting: Setting, nested: bool) -> dict[bytes, bytes | None]:
 def _choices(setting: Setting) -> Iterator[Choice]:
     launcher = _stand_ins(setting) + b"/" + LAUNCHER.encode()
     hosts = _file(setting, _OPEN_MPI_HOSTS)
+    # The launcher's path differs between hosts. So Open MPI's daemons must not start each other,
+    # and need a second choice, as they insist on finding one.
+    launchers = launcher + b":/bin/false"
 
-    # Open MPI 4. Daemons do not start each other, as the launcher's path differs between nodes.
-    # A laptop's `-np 8` runs in any grant, and a share's CPU affinity takes the place of binding.
+    # Open MPI 4. A laptop's `-np 8` runs in any grant, and a share's affinity replaces binding.
     yield Choice({b"OMPI_MCA_orte_default_hostfile": hosts}, (b"OMPI_MCA_orte_default_dash_host",))
     yield Choice(
-        {b"OMPI_MCA_plm_rsh_agent": launcher, b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1"},
+        {b"OMPI_MCA_plm_rsh_agent": launchers, b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1"},
         (b"OMPI_MCA_orte_rsh_agent",),
     )
     yield Choice(
         {b"OMPI_MCA_rmaps_base_oversubscribe": b"1"}, (b"OMPI_MCA_rmaps_base_no_oversubscribe",)
     )
     yield Choice({b"OMPI_MCA_hwloc_base_binding_policy": b"none"})
-    if setting.crowded:
-        yield Choice({b"OMPI_MCA_mpi_yield_when_idle": b"1"})
 
     # Open MPI 5, whose launcher is PRRTE.
     yield Choice({b"PRTE_MCA_prte_default_hostfile": hosts}, (b"PRTE_MCA_prte_default_dash_host",))
-    yield Choice({b"PRTE_MCA_plm_ssh_agent": launcher, b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1"})
+    yield Choice({b"PRTE_MCA_plm_ssh_agent": launchers, b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1"})
     yield Choice({b"PRTE_MCA_rmaps_default_mapping_policy": b":oversubscribe"})
 
     # MPICH, whose launcher is Hydra.
@@ -99,6 +100,14 @@ def _choices(setting: Setting) -> Iterator[Choice]:
         {b"HYDRA_LAUNCHER": b"rsh", b"HYDRA_LAUNCHER_EXEC": launcher},
         (b"HYDRA_BOOTSTRAP", b"HYDRA_BOOTSTRAP_EXEC"),
     )
+
+    # UCX takes nodes with one kernel for one host, though containers share no memory.
+    boots = [agent.boot for agent in setting.agents if agent.boot]
+    share_a_kernel = len(set(boots)) < len(boots)
+    if share_a_kernel:
+        yield Choice({b"UCX_TLS": b"^sm"})
+    if share_a_kernel or any(agent.machine.slots > agent.machine.cpus for agent in setting.agents):
+        yield Choice({b"OMPI_MCA_mpi_yield_when_idle": b"1"})
 
 
 def _stand_ins(setting: Setting) -> bytes:

@@ -45,6 +45,12 @@ class Step(Struct, frozen=True, omit_defaults=True):
     command: str = ""  # An admin's script as it was defined when the attempt began.
 
 
+class StepEnd(Struct, frozen=True):
+    step: Step
+    ending: Ending
+    time: float
+
+
 class Failure(StrEnum):
     """Why an attempt's result is not simply its program's exit status."""
 
@@ -99,6 +105,7 @@ class Attempt(Struct, omit_defaults=True):
     resumes: bool = False  # The last attempt was cut off, so this one may find its children.
     adopted: frozenset[int] = frozenset()  # Those that it has found.
     note: str = ""  # Why its placement is not the one asked for.
+    step_ends: tuple[StepEnd, ...] = ()  # Kept only if it has an admin's scripts.
 
     @property
     def current(self) -> Step:
@@ -134,6 +141,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     account: str = ""
     priority: int = 0
     note: str = ""
+    step_ends: tuple[StepEnd, ...] = ()
 
     @property
     def status(self) -> int:
