@@ -120,6 +120,7 @@ class Bpspool(GridEngine):
             until(lambda: bool(moved()) or job.poll() is not None)
             if job.returncode is not None:
                 raise Failure("the waiting script's program did not run on a node")
+            time.sleep(2)  # Processes give memory back once a wait has turned out to be long.
             shell = int(Path("shell").read_text())
             cost = pss_kb([process for process in on_master() - before if process.pid != shell])
             moved()[0].terminate()

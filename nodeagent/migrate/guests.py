@@ -5,6 +5,7 @@ the keeper dies, so that no program is started twice.
 """
 
 import contextlib
+import os
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -77,8 +78,8 @@ class Guests:
         arguments: list[str | bytes] = [self._node, str(self._directory), *self.shared, "--"]
         arguments += [b"%s=%s" % entry for entry in variables.items()]
         path = self._path(inquiry)
-        if not path.parent.exists():
-            path.parent.mkdir()
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(os.path.dirname(path))
         with packet_socket() as listener, short_address(path) as address:
             listener.bind(address)
             self._known.add(inquiry)
@@ -98,10 +99,10 @@ class Guests:
     def _remove(self, inquiry: Inquiry) -> None:
         self._known.discard(inquiry)
         with contextlib.suppress(OSError):
-            self._path(inquiry).unlink()
+            os.unlink(self._path(inquiry))
 
-    def _path(self, inquiry: Inquiry) -> Path:
-        return self._folder / f"{quote(inquiry.origin, safe='')}/{inquiry.attempt}-{inquiry.ghost}"
+    def _path(self, inquiry: Inquiry) -> str:
+        return f"{self._folder}/{quote(inquiry.origin, safe='')}/{inquiry.attempt}-{inquiry.ghost}"
 
     def _left_by_earlier_agent(self) -> Iterator[Inquiry]:
         for path in self._folder.glob("*/*.*.*-*"):

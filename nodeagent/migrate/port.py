@@ -7,7 +7,6 @@ import os
 import socket
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 
 from nodeagent.migrate.frames import Kind, Payload, Peer
 from nodeagent.migrate.packets import MAX_PACKET
@@ -25,11 +24,12 @@ def packet_socket() -> socket.socket:
 
 
 @contextlib.contextmanager
-def short_address(path: Path) -> Iterator[str]:
+def short_address(path: str) -> Iterator[str]:
     """A socket's address holds 107 bytes, and an agent's directory may have a longer name."""
-    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    parent, _, name = path.rpartition("/")
+    folder = os.open(parent, os.O_PATH | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
+        yield f"/proc/self/fd/{folder}/{name}"
     finally:
         os.close(folder)
 

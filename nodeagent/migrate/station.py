@@ -28,7 +28,7 @@ class Station:
 
     def start(self) -> None:
         self._path.unlink(missing_ok=True)
-        with short_address(self._path) as address:
+        with short_address(str(self._path)) as address:
             self._listener.bind(address)
         self._path.chmod(0o666)  # The kernel names the user, and the hub checks the permit.
         self._listener.listen(socket.SOMAXCONN)

@@ -7,7 +7,7 @@
 #include "footprint.h"
 
 enum { FOR_EVER = 3600 };
-static const double IDLE_SECONDS = 0.25;
+static const double IDLE_SECONDS = 0.05;
 
 static struct pollfd *polls;
 static short **results;
