@@ -7,6 +7,7 @@ the keeper dies, so that no program is started twice.
 import contextlib
 import os
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -19,6 +20,8 @@ from nodeagent.protocol.attempt import AttemptId
 
 _LISTENER_FD = 4
 _BUSY_SECONDS = 30
+_RERUN_SECONDS = 10
+_FOR_EVER = 1e9
 
 
 class KeeperPort(Port):
@@ -33,6 +36,7 @@ class Guests:
         self._keepers = keepers
         self._folder = directory / "keepers"
         self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._missing_since: dict[Inquiry, float] = {}
         self._known = set(self._left_by_earlier_agent())
 
     def host(self, visit: Visit, circuit: int, hub: Peer, ports: dict[int, Port]) -> None:
@@ -42,11 +46,13 @@ class Guests:
                 self._start(visit, inquiry)
             connection = self._connect(inquiry)
         except (ConnectionRefusedError, FileNotFoundError):
-            refusal = packets.refusal(f"it was killed on {self._node}, together with its keeper")
+            line = f"it was killed on {self._node}, together with its keeper"
+            refusal = packets.refusal(line, self._patience(visit, inquiry))
         except BlockingIOError:
             refusal = packets.refusal(f"its keeper on {self._node} is stuck", _BUSY_SECONDS)
         except (OSError, StartRefused) as error:
-            refusal = packets.refusal(f"{self._node} cannot start it: {error}")
+            line = f"{self._node} cannot start it: {error}"
+            refusal = packets.refusal(line, self._patience(visit, inquiry))
         else:
             KeeperPort(connection, circuit, hub, ports).inquiry = inquiry
             return
@@ -73,6 +79,12 @@ class Guests:
         for inquiry in [known for known in self._known if known.attempt == attempt]:
             self._remove(inquiry)
 
+    def _patience(self, visit: Visit, inquiry: Inquiry) -> float:
+        """If the lease has ended the attempt here, the spooler must hear before the script does."""
+        self._known.add(inquiry)
+        waited = time.monotonic() - self._missing_since.setdefault(inquiry, time.monotonic())
+        return _FOR_EVER if visit.permit.rerunnable and waited < _RERUN_SECONDS else 0
+
     def _start(self, visit: Visit, inquiry: Inquiry) -> None:
         variables = self._keepers.share_variables(visit.permit)
         arguments: list[str | bytes] = [self._node, str(self._directory), *self.shared, "--"]
@@ -98,6 +110,7 @@ class Guests:
 
     def _remove(self, inquiry: Inquiry) -> None:
         self._known.discard(inquiry)
+        self._missing_since.pop(inquiry, None)
         with contextlib.suppress(OSError):
             os.unlink(self._path(inquiry))
 

@@ -104,6 +104,13 @@ static bool add(int fd) {
     return true;
 }
 
+/* A prep script that runs as root has the user's output file, whose name the user controls. */
+static bool may_open_by_name(int fd) {
+    struct stat status;
+    return fstat(fd, &status) == 0 && status.st_nlink &&
+           (!errand.context.by_hand || status.st_uid == geteuid());
+}
+
 static void describe_file(struct stream *stream) {
     struct descriptor *file = &stream->descriptor;
     int fd = *stream->numbers, access = file->flags & O_ACCMODE;
@@ -112,7 +119,7 @@ static void describe_file(struct stream *stream) {
     bool log = (fd == 1 || fd == 2) && (int64_t)file->identity.size <= file->offset;
     file->read_back = access == O_RDONLY || (access == O_RDWR && !log);
     if (access != O_RDONLY) {
-        file->alone = file->identity.links && sole_writer(fd);
+        file->alone = may_open_by_name(fd) && sole_writer(fd);
         close(dup(fd)); /* NFS sends what has been written whenever a descriptor is closed. */
         output_open(stream, fd);
     }

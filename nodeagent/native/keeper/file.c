@@ -10,7 +10,7 @@ enum { KEPT_FLAGS = O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECT | O_PA
 
 static bool open_same(struct stream *stream) {
     const struct descriptor *file = &stream->descriptor;
-    struct stat status;
+    struct stat status, opened;
     if (stat(stream->path, &status) < 0)
         return false;
     if (file->kind != STREAM_DEVICE && !sight_same(stream->path, &status, &file->identity)) {
@@ -20,6 +20,12 @@ static bool open_same(struct stream *stream) {
     stream->ours = open(stream->path, (file->flags & KEPT_FLAGS) | O_NOCTTY | O_CLOEXEC);
     if (stream->ours < 0)
         return false;
+    if (fstat(stream->ours, &opened) < 0 || opened.st_ino != status.st_ino ||
+        opened.st_dev != status.st_dev) {
+        close(stream->ours);
+        errno = ESTALE;
+        return false;
+    }
     lseek(stream->ours, file->offset, SEEK_SET);
     stream->theirs = fcntl(stream->ours, F_DUPFD_CLOEXEC, 0);
     return true;

@@ -113,6 +113,17 @@ def test_killed_keeper_fails_its_ghost_and_is_not_started_again(hosts):
     ]
 
 
+def test_rerunnable_script_sees_no_failure_while_another_job_already_does(impatient_hosts):
+    script = REPORT_PIDS + "; echo status $?"
+    rerunnable = impatient_hosts.begin(script, ("node1",), rerunnable=True)
+    plain = impatient_hosts.begin(script, ("node1",))
+    for job in (rerunnable, plain):
+        job.shows("started")
+    impatient_hosts.cables["node1"].cut = True
+    plain.shows("status 255")
+    assert "status" not in rerunnable.output
+
+
 def test_link_does_not_show_what_it_carries(fragile_hosts):
     assert (
         fragile_hosts.run("./heavy say confidential", nodes=("node1",)).output == "confidential\n"
