@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.remote import exec_ms, round_trip_of, stream_mb_s
 from benchmarks.scheduler import HELD, Script
+from benchmarks.scheduling import Scheduling
 from benchmarks.systems import GridEngine
 from benchmarks.timing import Failure, call, median, median_ms, seconds, until
 
@@ -73,7 +74,7 @@ def submit_held(count: int) -> tuple[list[str], float]:
     return jobs, taken
 
 
-class Bpspool(GridEngine):
+class Bpspool(GridEngine, Scheduling):
     def exec_ms(self) -> float:
         expect_copies_to_move()
         return exec_ms(heavy("true"), RUN)

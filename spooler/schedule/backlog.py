@@ -36,6 +36,10 @@ class Shape:
     rest: tuple[float, int] = (0, 0)  # Until then, no search for victims at this deference.
 
     @property
+    def owner(self) -> int:
+        return self.applicant.owner.uid
+
+    @property
     def slotless(self) -> bool:
         return not self.applicant.needs.min_slots and not self.applicant.needs.whole_nodes
 

@@ -23,6 +23,8 @@ def with_room(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
     """Those that have enough free for the smallest useful part of the request."""
     demand = route.demand
     nodes &= route.usable & ledger.slots.at_least(demand.step)
+    for cap, capped in route.caps.items():
+        nodes &= ~(capped & ledger.busy_in[route.queue.name].at_least(cap - demand.step + 1))
     if nodes and demand.memory:
         nodes &= ledger.memory.at_least(demand.memory * demand.step)
     if nodes and demand.gpus:
@@ -30,6 +32,16 @@ def with_room(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
     if nodes and demand.rule is Rule.WHOLE_NODES:
         nodes &= ~ledger.busy.at_least(1)
     return nodes
+
+
+def may_suffice(ledger: Ledger, route: Route, nodes: NodeSet) -> bool:
+    """A quick count, which spares a wide job a visit to each of many nodes."""
+    demand = route.demand
+    if demand.rule is Rule.ONE_NODE:
+        return True
+    if demand.rule in (Rule.FIXED, Rule.WHOLE_NODES):
+        return nodes.bit_count() * demand.step >= demand.least
+    return ledger.slots.sum_reaches(nodes, demand.least)
 
 
 def split(nodes: NodeSet, preferences: list[list[NodeSet]]) -> Iterator[NodeSet]:

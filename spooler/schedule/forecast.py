@@ -41,8 +41,19 @@ class Rung(NamedTuple):
 
 @dataclass(slots=True)
 class Forecast:
-    rungs: dict[Host, Rung]  # Empty if the request would never fit.
+    rungs: list[Rung]  # One for each node, cheapest first; none if the request would never fit.
     examined: int
+    surplus: int = 0  # The last to leave may free more than was missing.
+
+    def trimmed(self, earliest: bool = False) -> list[Rung]:
+        """Without the surplus, which comes off the last nodes to be ready, or else the first."""
+        kept, surplus = [], self.surplus
+        for rung in self.rungs if earliest else self.rungs[::-1]:
+            cut = min(surplus, rung.slots)
+            surplus -= cut
+            if cut < rung.slots:
+                kept.append(rung._replace(slots=rung.slots - cut))
+        return kept if earliest else kept[::-1]
 
 
 def forecast(
@@ -65,12 +76,12 @@ def forecast(
     chosen: dict[Host, Rung] = {}
     missing = demand.least
     for rung in sorted(rungs, key=lambda each: each[:3]):
-        before = chosen[rung.host].slots if rung.host in chosen else 0
+        before = chosen.pop(rung.host).slots if rung.host in chosen else 0
         missing -= demand.progress(rung.slots) - demand.progress(before)
-        chosen[rung.host] = rung._replace(slots=rung.slots + missing) if missing < 0 else rung
+        chosen[rung.host] = rung
         if missing <= 0:
-            return Forecast(chosen, examined)
-    return Forecast({}, examined)
+            return Forecast([*chosen.values()], examined, -missing)
+    return Forecast([], examined)
 
 
 def _candidates(

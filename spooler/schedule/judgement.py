@@ -1,6 +1,9 @@
 """Works out why a job waits, from the same tests and plans that keep it waiting."""
 
 from collections.abc import Iterator
+from itertools import islice
+from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,12 +13,21 @@ from spooler.schedule.layout import Rule
 from spooler.schedule.limits import payers
 from spooler.schedule.matching import Match, Route
 from spooler.schedule.node_sets import union
+from spooler.schedule.plan import Planner
 from spooler.schedule.remedies import remedy
 from spooler.schedule.reservation import Reservations
 from spooler.schedule.sitting import Promises, Sitting
 from spooler.schedule.situation import Situation
 from spooler.schedule.turns import Standing, bids, standing
 from spooler.schedule.verdict import NAMED, Clause, Verdict, counted
+
+_LAST = (inf,)
+
+
+class Ahead(NamedTuple):
+    jobs: int = 0
+    first: tuple[int, ...] = ()
+    work: float = 0  # Slots times seconds; infinite if there is no telling.
 
 
 def judge(situation: Situation, promises: Promises, match: Match, entry: Entry | None) -> Verdict:
@@ -67,9 +79,9 @@ def _judge_waiting(
     wait, promised = _wait(situation, promises, entry, routes, ahead)
     return replace(
         facts,
-        summary=_obstacle(sitting, entry, routes, bool(ahead)),
-        ahead=len(ahead),
-        first_ahead=tuple(each.job.id for each in ahead[:NAMED]),
+        summary=_obstacle(sitting, entry, routes, ahead.jobs > 0),
+        ahead=ahead.jobs,
+        first_ahead=ahead.first,
         wait=wait,
         promised=promised,
         remedy=cure,
@@ -102,7 +114,7 @@ def _beyond_limits(match: Match) -> list[str]:
 
 def _starts_now(sitting: Sitting, entry: Entry, match: Match) -> bool:
     """Whether it would, in the same place in the queue but with another request."""
-    others = {s: held for s, held in sitting.reservations.held.items() if s is not entry.shape}
+    others = [held for held in sitting.reservations.held if held.shape is not entry.shape]
     shape = Shape(match.applicant, entry.shape.awaited, heap=[entry.place], match=match)
     trial = Sitting(sitting.situation, Promises(Reservations(others), sitting.earmarks))
     return trial.grant(Entry(entry.job, 1, entry.place, shape)) is not None
@@ -124,7 +136,7 @@ def _parents_in_the_way(situation: Situation, entry: Entry, routes: list[Route])
 def _fits_beside_parents(situation: Situation, shape: Shape, routes: list[Route]) -> bool:
     parked = situation.ledger.parked
     routes = [r for r in routes if all(n.wanted <= n.total - parked[n.tally] for n in r.limits)]
-    return Reservations().best_plan(situation, shape, routes) is not None
+    return Planner(situation, shape).best(routes) is not None
 
 
 def _obstacle(sitting: Sitting, entry: Entry, routes: list[Route], behind: bool) -> str:
@@ -134,67 +146,69 @@ def _obstacle(sitting: Sitting, entry: Entry, routes: list[Route], behind: bool)
         limit = next(n for n in routes[0].limits if n.total - counts[n.tally] < n.wanted)
         in_use = f"{counts[limit.tally]} of {limit.total} in use"
         return f"it waits for {limit}: {in_use}, and it needs {limit.wanted}"
-    if entry.shape in held and entry is entry.shape.first:
-        names = [host.node.name for host in held[entry.shape].plan.wanted]
+    if (own := sitting.reservations.of(entry.shape)) and entry is entry.shape.first:
+        names = [host.node.name for host in own[0].plan.wanted]
         nodes = ", ".join(names[:NAMED]) + ", ..." * (len(names) > NAMED)
         return f"it has a reservation on {nodes}, and waits for the jobs there to end"
     if not sitting.grant(entry) and Sitting(situation, Promises()).grant(entry):
         usable = union(route.usable for route in routes)
-        jobs = {s.first.job.id for s, r in held.items() if s.entries and r.plan.nodes & usable}
+        jobs = {r.shape.first.job.id for r in held if r.shape.entries and r.plan.nodes & usable}
         jobs |= {earmark.job for earmark in sitting.earmarks.listed() if earmark.nodes & usable}
         return f"the free slots are reserved for job {', '.join(map(str, sorted(jobs)[:NAMED]))}"
     return "it waits for its turn" if behind else "it waits for running jobs to end"
 
 
-def _ahead(situation: Situation, entry: Entry, match: Match) -> list[Entry]:
+def _ahead(situation: Situation, entry: Entry, match: Match) -> Ahead:
     """Jobs that want the same nodes and would go first, as the shares stand now."""
-
-    def rank(shape: Shape, place: Place) -> Standing:
-        bid = bids(situation, shape)[0]._replace(place=place)
-        return standing(situation, payers(shape.applicant, situation.site), bid)
-
-    mine, found = rank(entry.shape, entry.place), []
+    mine, jobs, work = _standing(situation, entry.shape, entry.place.deference), 0, 0.0
+    first: list[tuple[Standing, Place]] = []
     for shape in situation.backlog.shapes.values():
-        other = situation.match(shape)
+        other, needs = situation.match(shape), shape.applicant.needs
         if not other.usable & match.usable or not situation.matcher.could_ever_run(other):
             continue
-        ranks: dict[int, Standing] = {}
-        for place, each in shape.entries.items():
-            theirs = ranks.get(place.deference) or ranks.setdefault(
-                place.deference, rank(shape, place)
+        levels = {place.deference for place in shape.entries}
+        theirs = {level: _standing(situation, shape, level) for level in levels}
+        # Each level of priority is wholly ahead, wholly behind, or divided at our own place.
+        bounds = {
+            n: _LAST if s < mine else entry.place if s == mine else () for n, s in theirs.items()
+        }
+        ready = [each.ready for place, each in shape.entries.items() if place < bounds[place[0]]]
+        if ready:
+            jobs += len(ready)
+            work += (
+                sum(ready)
+                * needs.min_slots
+                * (needs.run_time or situation.run_times.typical or inf)
             )
-            if theirs < mine or (theirs == mine and place < entry.place):
-                found.append((theirs, place, each))
-    return [each for *_, each in sorted(found, key=lambda item: item[:2])]
+            places = (each.place for each in islice(shape.in_order(), min(NAMED, len(ready))))
+            first += [(theirs[place.deference], place) for place in places]
+    return Ahead(jobs, tuple(place.job for _, place in sorted(first)[:NAMED]), work)
+
+
+def _standing(situation: Situation, shape: Shape, deference: int) -> Standing:
+    bid = bids(situation, shape)[0]._replace(place=Place(deference, 0, 0))
+    return standing(situation, payers(shape.applicant, situation.site), bid)
 
 
 def _wait(
-    situation: Situation, promises: Promises, entry: Entry, routes: list[Route], ahead: list[Entry]
+    situation: Situation, promises: Promises, entry: Entry, routes: list[Route], ahead: Ahead
 ) -> tuple[float | None, bool]:
     """The time until it would fit, and until the work that is ahead of it has been spread."""
-    reservation = promises.reservations.held.get(entry.shape)
-    if reservation and entry is entry.shape.first:
-        plan, ahead = reservation.plan, []
-    elif found := Reservations().best_plan(situation, entry.shape, routes):
+    own = promises.reservations.of(entry.shape)
+    if own and entry is entry.shape.first:
+        plan, ahead = min((each.plan for each in own), key=lambda each: each.expected), Ahead()
+    elif found := Planner(situation, entry.shape).best(routes):
         plan = found
     else:
         return None, False
     typical, now = situation.run_times.typical, situation.now
-    times = [each.job.spec.needs.run_time or typical for each in ahead]
-    if (
-        (plan.open_ended and not typical)
-        or not all(times)
-        or not Sitting(situation, promises).cap(entry, plan.route)
-    ):
+    unknown = ahead.work == inf or (plan.open_ended and not typical)
+    if unknown or not Sitting(situation, promises).cap(entry, plan.route):
         return None, False
     ages = (now - holding.attempt.started for holding in plan.open_ended)
     wait = max(0, plan.limit - now, *(typical - age if age < typical else age for age in ages))
-    if ahead:
-        work = sum(
-            t * e.ready * e.job.spec.needs.min_slots for t, e in zip(times, ahead, strict=True)
-        )
-        slots = situation.matcher.queue_slots(plan.route.queue).items()
-        wait += work / sum(
-            count * (nodes & plan.route.usable).bit_count() for count, nodes in slots
-        )
-    return wait, not ahead and not plan.open_ended
+    if ahead.jobs:
+        rivals = (each.plan for each in promises.reservations.held if each.plan.nodes & plan.nodes)
+        wait = max([wait, *(rival.limit - now for rival in rivals)])
+        wait += ahead.work / situation.matcher.slots_in(plan.route)
+    return wait, not ahead.jobs and not plan.open_ended

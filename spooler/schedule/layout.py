@@ -50,10 +50,6 @@ class Demand:
             step = least if rule is Rule.ONE_NODE else 1
         return cls(rule, least, most, step, needs.memory, needs.gpus)
 
-    @property
-    def fewest_nodes(self) -> int:
-        return self.least // self.step if self.rule in (Rule.FIXED, Rule.WHOLE_NODES) else 1
-
     def slots_in(self, room: Room, host: Host) -> int:
         """How many slots it could use of that room."""
         if room.gpus < self.gpus > 0:

@@ -1,6 +1,6 @@
 """Who holds what: the one account of slots, memory, GPUs and all that is counted site-wide."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
@@ -104,6 +104,7 @@ class Ledger:
         self.evicted: Counter[Tally] = Counter()  # The part that is on its way out.
         self.slots, self.memory, self.gpus = Gauge(), Gauge(), Gauge()  # What is free.
         self.busy = Gauge()  # Slots in use.
+        self.busy_in: defaultdict[str, Gauge] = defaultdict(Gauge)  # By queue.
 
     def host(self, name: str) -> Host:
         if name not in self.named:
@@ -168,6 +169,7 @@ class Ledger:
             slots = 0 if holding.lent else sign * len(share.slots)
             host.slots_used += slots
             host.queue_used[grant.queue] = host.queue_used.get(grant.queue, 0) + slots
+            self.busy_in[grant.queue].set(host.index, host.queue_used[grant.queue])
             host.memory_used += sign * share.memory
             if sign > 0:
                 host.shares[holding] = share

@@ -41,6 +41,12 @@ def payers(applicant: Applicant, site: Site) -> tuple[Tally, ...]:
     return (tally("group", applicant.group), user) if "*" in named else (user,)
 
 
+def opposed(one: Applicant, other: Applicant, site: Site) -> tuple[Tally, Tally] | None:
+    """The payers whose shares decide between the two; None if they draw on the same."""
+    pairs = zip(payers(one, site), payers(other, site), strict=False)
+    return next((pair for pair in pairs if pair[0] != pair[1]), None)
+
+
 def limits(
     applicant: Applicant, environment: ParallelEnvironment | None, slots: int, site: Site
 ) -> Iterator[Limit]:

@@ -44,6 +44,7 @@ class Route:
     usable: NodeSet  # And the queue is open there.
     run_time: float
     limits: list[Limit]
+    caps: dict[int, NodeSet]  # The nodes by their slots in the queue, if it has any of its own.
     fits_when_idle: bool | None = None  # On the usable nodes; None until somebody asks.
 
 
@@ -85,13 +86,17 @@ class Matcher:
 
     def could_ever_run(self, match: Match) -> bool:
         if match.possible is None:
-            match.possible = any(self._fits(route, route.suited) for route in match.routes)
+            match.possible = any(self.fits(route, route.suited) for route in match.routes)
         return match.possible
 
     def fits_when_idle(self, route: Route) -> bool:
         if route.fits_when_idle is None:
-            route.fits_when_idle = self._fits(route, route.usable)
+            route.fits_when_idle = self.fits(route, route.usable)
         return route.fits_when_idle
+
+    def slots_in(self, route: Route) -> int:
+        offered = self.queue_slots(route.queue).items()
+        return sum(slots * (nodes & route.usable).bit_count() for slots, nodes in offered)
 
     def open_nodes(self) -> NodeSet:
         return self._current_overview()[1]
@@ -114,7 +119,8 @@ class Matcher:
             self._overview = self.census.edition, nodes, self.census.by_scarcity()
         return self._overview
 
-    def _fits(self, route: Route, nodes: NodeSet) -> bool:
+    def fits(self, route: Route, nodes: NodeSet) -> bool:
+        """Whether it would on those nodes, if they were idle."""
         if any(limit.wanted > limit.total for limit in route.limits):
             return False
         cap = min((n.total for n in route.limits if n.tally.counts_slots), default=UNLIMITED)
@@ -207,7 +213,8 @@ class Matcher:
         usable = suited & self.closures(queue).get("", 0)
         run_time = needs.run_time or queue.run_time
         counted = list(limits(match.applicant, environment, demand.least, self.site))
-        return Route(queue, environment, demand, tests, suited, usable, run_time, counted)
+        caps = self.queue_slots(queue) if queue.slots is not None or queue.host_slots else {}
+        return Route(queue, environment, demand, tests, suited, usable, run_time, counted, caps)
 
     def _queue_tests(self, queue: Queue, hosts: tuple[str, ...], demand: Demand) -> Iterator[Test]:
         slots = self.queue_slots(queue)

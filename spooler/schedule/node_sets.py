@@ -73,6 +73,12 @@ class Gauge:
             )
         return self._reaching[level]
 
+    def sum_reaches(self, nodes: NodeSet, total: float) -> bool:
+        level = 1
+        while total > 0 and (nodes := nodes & self.at_least(level)):
+            total, level = total - nodes.bit_count(), level + 1
+        return total <= 0
+
     def ordered(self, nodes: NodeSet, most_first: bool = True) -> Iterator[int]:
         """The members by their amounts. Meant for small ones, such as slots."""
         while nodes:

@@ -9,11 +9,14 @@ from spooler.schedule.earmarks import Earmark, Earmarks
 from spooler.schedule.fitting import free_room
 from spooler.schedule.forecast import Cost, Rung, forecast
 from spooler.schedule.ledger import Holding, Host, Room, Tally
-from spooler.schedule.limits import payers
+from spooler.schedule.limits import opposed, payers
 from spooler.schedule.matching import Route
 from spooler.schedule.node_sets import EVERY_NODE, NodeSet, set_of, union
 from spooler.schedule.permission import Applicant
 from spooler.schedule.situation import Situation
+
+RECENT = 4
+EFFORT_PER_NODE = 10  # Against 1 for judging a tenant.
 
 
 class Tenant(NamedTuple):
@@ -29,6 +32,7 @@ class Tenants:
     def __init__(self) -> None:
         self.nodes: dict[Tenant, NodeSet] = {}
         self.filed: dict[Holding, Tenant] = {}
+        self.evictions: Counter[int] = Counter()  # Suffered, by job.
 
     def add(self, holding: Holding, applicant: Applicant) -> None:
         spec = holding.job.spec
@@ -63,6 +67,13 @@ class Search:
         self.situation, self.tenants, self.earmarks = situation, tenants, earmarks
         self.entry, self.route = entry, route
         self.match = situation.match(entry.shape)
+        self.grounds = situation.site.policy.preempt
+        if (
+            entry.ready - len(earmarks.by_job.get(entry.job.id, ()))
+            <= tenants.evictions[entry.job.id]
+        ):
+            # Rank and shares can go round in a circle, so a victim may not plead them in its turn.
+            self.grounds &= {Ground.PRIORITY}
         self.excess: dict[Tally, float] = {}
         self.rights = {tenant: self._right(tenant) for tenant in tenants.nodes}
         self.effort = len(self.rights)
@@ -75,30 +86,24 @@ class Search:
         )
         if not exposed or not situation.matcher.fits_when_idle(route):
             return None
-        nodes = exposed | route.usable & ledger.slots.at_least(1)
-        clearing = list(self.earmarks.by_host)[-4:]  # A victim there may free more than was needed.
-        found = forecast(
-            ledger,
-            route,
-            nodes | set_of(h.index for h in clearing) & route.usable,
-            self._outlook,
-            clearing,
-        )
-        self.effort += 10 * found.examined
-        victims: dict[Holding, Host] = {}
-        for rung in found.rungs.values():
+        # A victim that is already leaving may free more than its own evictor needs.
+        clearing = list(self.earmarks.by_host)[-RECENT:]
+        nodes = exposed | ledger.slots.at_least(1) | set_of(host.index for host in clearing)
+        found = forecast(ledger, route, nodes & route.usable, self._outlook, clearing)
+        self.effort += EFFORT_PER_NODE * found.examined
+        rungs, victims = found.trimmed(), dict[Holding, Host]()
+        for rung in rungs:
             victims |= dict.fromkeys(self._fewest(rung, victims), rung.host)
-        if not found.rungs or not self._within_excess(victims):
+        if not rungs or not self._within_excess(victims):
             return None
-        wanted = {host: route.demand.room_for(rung.slots) for host, rung in found.rungs.items()}
+        wanted = {rung.host: route.demand.room_for(rung.slots) for rung in rungs}
         due = situation.now + situation.site.policy.grace
         nodes = set_of(host.index for host in wanted)
         return Earmark(self.entry.job.id, self.entry.shape, route, wanted, nodes, due), [*victims]
 
     def _right(self, tenant: Tenant) -> Right:
-        """Grounds count in the order of the queue, so two jobs can never evict each other."""
-        situation = self.situation
-        grounds = situation.site.policy.preempt
+        """Grounds count in the order of the queue, so a victim does not go straight back in."""
+        situation, grounds = self.situation, self.grounds
         better, level = 0, EVERY_NODE
         if situation.matcher.has_favourites:
             theirs = situation.matcher.match(tenant.applicant).favours.items()
@@ -119,12 +124,11 @@ class Search:
     def _payer_in_excess(self, tenant: Tenant) -> Tally | None:
         """Its excess is what it could lose and still run as much as we would, by our factors."""
         situation, fair_share, now = self.situation, self.situation.fair_share, self.situation.now
-        both = (
-            payers(self.match.applicant, situation.site),
-            payers(tenant.applicant, situation.site),
-        )
-        ours, theirs = next(((a, b) for a, b in zip(*both, strict=False) if a != b), (None, None))
-        if not ours or not theirs or fair_share.burden(theirs, now) <= fair_share.burden(ours, now):
+        rivals = opposed(self.match.applicant, tenant.applicant, situation.site)
+        if rivals is None:
+            return None
+        ours, theirs = rivals
+        if fair_share.burden(theirs, now) <= fair_share.burden(ours, now):
             return None
         if theirs not in self.excess:
             promised = sum(

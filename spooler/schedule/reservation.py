@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from math import inf
+from itertools import islice
 
 from spooler.schedule.backlog import Entry, Shape
-from spooler.schedule.fitting import free_room
-from spooler.schedule.forecast import Cost, forecast
 from spooler.schedule.layout import Rule
-from spooler.schedule.ledger import Holding, Host, Room
-from spooler.schedule.matching import Favour, Match, Route
-from spooler.schedule.node_sets import NodeSet, set_of, union
+from spooler.schedule.ledger import Host
+from spooler.schedule.matching import Favour, Route
+from spooler.schedule.node_sets import NodeSet, union
+from spooler.schedule.plan import Plan, Planner
 from spooler.schedule.situation import Situation
 
-MOST_RESERVATIONS = 4
-REST_PER_NODE = 0.002  # Seconds for which a plan stands, for each node that it looked at.
+# With a single reservation, wide jobs on a large cluster would start too seldom to get their share.
+NODES_PER_RESERVATION = 4
+MOST_RIVALS = 16  # Reservations that compete for the same nodes.
+MOST_RESERVATIONS = 20
+REVIEWS_AT_ONCE = 1
 STALL = 60  # Seconds that an attempt with no limit must have run before the gap is opened.
 STALL_RATIO = 4  # The gap is then open to jobs that are this many times shorter than its age.
 UNKNOWN_RUN_TIME = 900  # For a job with no limit whose owner has no history.
@@ -23,119 +24,110 @@ CHILD_PATIENCE = 30  # After this long, a running parent may be waiting in a way
 
 
 @dataclass(slots=True, eq=False)
-class Plan:
-    match: Match
-    route: Route
-    wanted: dict[Host, Room]
-    nodes: NodeSet
-    limit: float  # When the last attempt in its way must end, of those that have a limit.
-    open_ended: list[Holding]  # Those in its way that have none.
-    stands_until: float
-    closed: NodeSet = 0  # Found to have no slot to spare, since the last release there.
-
-    def withheld(self, host: Host, queue: str) -> Room:
-        """What must stay free now, since it will not come free in time."""
-        room, own_queue = self.wanted[host], self.route.queue.name
-        for holding, share in host.shares.items():
-            if holding.deadline <= self.limit and not holding.lent:
-                room = room.minus(holding.room(share, own_queue))
-        if room.slots >= host.size.slots - host.slots_used:
-            self.closed |= 1 << host.index
-        return room.positive(queue == own_queue)
-
-
-@dataclass(slots=True, eq=False)
 class Reservation:
-    """It belongs to whichever job is first in its shape, until one of them starts."""
+    """It is for one task of its shape, whichever starts next."""
 
     shape: Shape
     favour: Favour
     since: float
     plan: Plan
-    # Added to guesses about other nodes. It grows with each move, so that moving comes to an end.
-    inertia: float = 0
+    inertia: float = 0  # It grows with each move to other nodes, so that moving comes to an end.
 
 
 @dataclass(slots=True)
 class Reservations:
-    held: dict[Shape, Reservation] = field(default_factory=dict)
+    held: list[Reservation] = field(default_factory=list)
     turn: int = 0
 
+    @property
+    def nodes(self) -> NodeSet:
+        return union(each.plan.nodes for each in self.held)
+
+    def of(self, shape: Shape) -> list[Reservation]:
+        return [each for each in self.held if each.shape is shape]
+
+    def cancel(self, shape: Shape) -> None:
+        self.held = [each for each in self.held if each.shape is not shape]
+
+    def fulfil(self, shape: Shape, nodes: NodeSet, slots: int) -> None:
+        """A start uses up its own reservation, and any of its owner's that it has emptied."""
+        if own := self.of(shape):
+            self.held.remove(max(own, key=lambda each: (each.plan.nodes & nodes).bit_count()))
+        self.held = [
+            each
+            for each in self.held
+            if each.shape.owner != shape.owner
+            or not each.plan.nodes & nodes
+            or 2 * slots <= each.plan.route.demand.least
+            or (each.shape.entries and each.shape.heap[0] < shape.heap[0])
+        ]
+
     def freed(self, host: Host) -> None:
-        for reservation in self.held.values():
+        for reservation in self.held:
             reservation.plan.closed &= ~(1 << host.index)
 
     def review(self, situation: Situation) -> None:
-        for shape, reservation in list(self.held.items()):
-            plan = reservation.plan
-            if not shape.entries:
-                del self.held[shape]
-            elif plan.match is not situation.match(shape) or situation.now >= plan.stands_until:
+        for reservation in self.held[::-1]:
+            shape = reservation.shape
+            if len(self.of(shape)) > _tasks_in(shape):
+                self.held.remove(reservation)
+            elif reservation.plan.match is not situation.match(shape):
+                self._plan_again(situation, reservation)
+        for reservation in sorted(self.held, key=lambda r: r.plan.stands_until)[:REVIEWS_AT_ONCE]:
+            if situation.now >= reservation.plan.stands_until:
                 self._plan_again(situation, reservation)
 
     def request(
         self, situation: Situation, shape: Shape, favour: Favour, routes: list[Route]
-    ) -> None:
-        """Jobs that compete for the same nodes take turns; the others reserve side by side."""
-        routes = [route for route in routes if _can_be_starved(route)]
-        if shape in self.held or not routes:
-            return
+    ) -> NodeSet:
+        """Adds one if it can. Gives the nodes on which no later job may ask for one."""
+        routes = [r for r in routes if _can_be_starved(r) and situation.matcher.fits_when_idle(r)]
+        if not routes or len(self.of(shape)) >= _tasks_in(shape):
+            return 0
         nodes = union(route.usable for route in routes)
-        seniors = [r for r in self.held.values() if not outranks(situation, shape, favour, r)]
-        if len(seniors) >= MOST_RESERVATIONS:
-            return
-        if any(not nodes & ~senior.plan.route.usable for senior in seniors):
-            return
+        allowed = min(MOST_RIVALS, 1 + nodes.bit_count() // NODES_PER_RESERVATION)
+        seniors = [each for each in self.held if not outranks(situation, shape, favour, each)]
+        rivals = [each for each in self.held if not nodes & ~each.plan.route.usable]
+        if len(seniors) >= MOST_RESERVATIONS or sum(each in seniors for each in rivals) >= allowed:
+            return nodes
+        self.turn += 1
         taken = union(senior.plan.nodes for senior in seniors)
-        if plan := self.best_plan(situation, shape, routes, taken):
-            for other in list(self.held.values()):
-                rival = other.plan.nodes & plan.nodes or not other.plan.route.usable & ~nodes
-                if other not in seniors and (rival or len(self.held) >= MOST_RESERVATIONS):
-                    del self.held[other.shape]
-            self.held[shape] = Reservation(shape, favour, situation.now, plan)
+        plan = Planner(situation, shape, ~taken, turn=self.turn).best(routes)
+        if plan is None:
+            return nodes if taken & nodes and not self.of(shape) else 0
+        kept = [each for each in self.held if not each.plan.nodes & plan.nodes]
+        if len(kept) >= MOST_RESERVATIONS or sum(each in kept for each in rivals) >= allowed:
+            kept.remove(
+                [each for each in (*kept, *rivals) if each in kept and each not in seniors][-1]
+            )
+        self.held = [*kept, Reservation(shape, favour, situation.now, plan)]
+        return nodes
 
     def binding(
-        self, situation: Situation, entry: Entry, favour: Favour, route: Route
+        self, situation: Situation, entry: Entry, favour: Favour, route: Route, nodes: NodeSet
     ) -> Iterator[Plan]:
-        """The plans that this job must keep out of."""
+        """The plans on those nodes that this job must keep out of."""
         if not self.held or is_awaited(situation, entry):
             return
-        for reservation in self.held.values():
+        for reservation in self.held:
             if (
-                reservation.shape is not entry.shape
-                and reservation.shape.entries
+                reservation.plan.nodes & nodes
+                and reservation.shape is not entry.shape
                 and not outranks(situation, entry.shape, favour, reservation)
                 and not _fits_in_gap(situation, entry, route, reservation)
             ):
                 yield reservation.plan
 
-    def best_plan(
-        self,
-        situation: Situation,
-        shape: Shape,
-        routes: list[Route],
-        taken: NodeSet = 0,
-        before: Reservation | None = None,
-    ) -> Plan | None:
-        self.turn += 1
-        promised = before is not None and not before.plan.open_ended
-        for guessing in (False, True) if promised else (True,):
-            plans = (
-                _plan(situation, shape, route, ~taken, before, guessing, self.turn)
-                for route in routes
-            )
-            if best := min(filter(None, plans), key=lambda found: found[0], default=None):
-                return best[1]
-        return None
-
     def _plan_again(self, situation: Situation, reservation: Reservation) -> None:
-        shape = reservation.shape
-        taken = union(other.plan.nodes for other in self.held.values() if other is not reservation)
-        plan = self.best_plan(situation, shape, situation.match(shape).routes, taken, reservation)
+        self.turn += 1
+        shape, before = reservation.shape, reservation.plan
+        nodes = ~self.nodes | before.nodes
+        planner = Planner(situation, shape, nodes, before, reservation.inertia, self.turn)
+        plan = planner.best(situation.match(shape).routes)
         if plan is None:
-            del self.held[shape]
+            self.held.remove(reservation)
             return
-        if reservation.plan.nodes & ~plan.nodes:
+        if before.nodes & ~plan.nodes:
             reservation.inertia = 2 * (situation.now - reservation.since)
         reservation.plan = plan
 
@@ -147,7 +139,7 @@ def outranks(situation: Situation, shape: Shape, favour: Favour, held: Reservati
     if favour != held.favour:
         return favour > held.favour
     mine, theirs = shape.heap[0], held.shape.heap[0]
-    if shape.applicant.owner.uid == held.shape.applicant.owner.uid:
+    if shape.owner == held.shape.owner:
         return mine < theirs
     return situation.priority_first and mine.deference < theirs.deference
 
@@ -170,72 +162,20 @@ def _fits_in_gap(situation: Situation, entry: Entry, route: Route, held: Reserva
     now, plan = situation.now, held.plan
     if route.run_time and now + route.run_time <= plan.limit:
         return True
-    longest = situation.run_times.longest.get(entry.job.owner.name, UNKNOWN_RUN_TIME)
-    needed = max(STALL, STALL_RATIO * (route.run_time or longest))
-    # An attempt that itself came in through the gap must last ever longer to keep it open.
-    return any(
-        now - each.attempt.started - STALL_RATIO * max(0, each.attempt.started - held.since)
-        >= needed
-        and each.job is not entry.job
-        and each.attempt.id in situation.ledger.holdings
-        for each in plan.open_ended
+    length = route.run_time or situation.run_times.longest.get(
+        entry.job.owner.name, UNKNOWN_RUN_TIME
     )
+    cutoff = now - max(STALL, STALL_RATIO * length)
+    for blocker in plan.open_ended:
+        started = blocker.attempt.started
+        # One that itself came in through the gap must last ever longer to keep it open.
+        if started + STALL_RATIO * max(0, started - held.since) > cutoff:
+            return False
+        if blocker.job is not entry.job and blocker.attempt.id in situation.ledger.holdings:
+            return True
+    return False
 
 
-def _plan(
-    situation: Situation,
-    shape: Shape,
-    route: Route,
-    nodes: NodeSet,
-    before: Reservation | None,
-    guessing: bool,
-    turn: int,
-) -> tuple[Cost, Plan] | None:
-    match = situation.match(shape)
-    if not situation.matcher.fits_when_idle(route):
-        return None
-    outlook = partial(_outlook, situation, shape, route, before, guessing)
-    favourites = before.plan.wanted if before else ()
-    found = forecast(situation.ledger, route, nodes & route.usable, outlook, favourites, turn)
-    if not found.rungs:
-        return None
-    rungs = found.rungs.values()
-    leavers = [holding for rung in rungs for holding in rung.leavers]
-    open_ended = [each for each in leavers if each.deadline == inf or each.lent]
-    limits = (each.deadline for each in leavers if each.deadline < inf and not each.lent)
-    return max(rung.cost for rung in rungs), Plan(
-        match,
-        route,
-        {rung.host: route.demand.room_for(rung.slots) for rung in rungs},
-        set_of(rung.host.index for rung in rungs),
-        max(limits, default=situation.now),
-        sorted(open_ended, key=lambda each: each.attempt.started)[:8],
-        situation.now + found.examined * REST_PER_NODE,
-    )
-
-
-def _outlook(
-    situation: Situation,
-    shape: Shape,
-    route: Route,
-    before: Reservation | None,
-    guessing: bool,
-    host: Host,
-) -> tuple[Room, list[tuple[Cost, Holding]]]:
-    """An attempt with no limit is expected to run about as long again as it has."""
-    now = situation.now
-    leavers: list[tuple[Cost, Holding]] = []
-    open_ended = []
-    for holding in host.shares:
-        if not holding.lent and (deadline := holding.deadline) < inf:
-            leavers.append(((deadline,), holding))
-        elif guessing and not (holding.lent and shape.awaited):
-            open_ended.append(holding)
-    open_ended.sort(key=lambda each: -each.attempt.started)
-    for count, holding in enumerate(open_ended, 1):
-        wait = now - holding.attempt.started + situation.run_times.typical * count / 2
-        if before and host not in before.plan.wanted:
-            wait = 2 * wait + before.inertia
-        leavers.append(((now + wait,), holding))
-    leavers.sort(key=lambda leaver: leaver[0])
-    return free_room(route, host), leavers
+def _tasks_in(shape: Shape) -> int:
+    """Exact only as far as it matters."""
+    return sum(entry.ready for entry in islice(shape.entries.values(), MOST_RIVALS))

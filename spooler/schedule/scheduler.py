@@ -82,6 +82,8 @@ class Scheduler:
         if self._situation.site.policy.preempt:
             changed = True
             self._refile(job)
+            if job.ended:
+                del self._promises.tenants.evictions[job.id]
         if changed and job.id != self._starting:
             self._changes += 1
 
@@ -228,7 +230,10 @@ class Scheduler:
 
     def _file(self, holding: Holding) -> None:
         if self._situation.site.policy.preempt:
-            self._promises.tenants.add(holding, self._applicant(holding.job))
+            applicant = self._applicant(holding.job)
+            if not self._situation.matcher.has_favourites:  # Then only the owner matters.
+                applicant = applicant._replace(needs=Needs())
+            self._promises.tenants.add(holding, applicant)
 
     def _refile(self, job: Job) -> None:
         """Its priority may have been changed while it runs."""

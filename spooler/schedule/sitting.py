@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from spooler.model.attempt import Grant
 from spooler.schedule import fitting
@@ -16,9 +16,10 @@ from spooler.schedule.layout import Layout, size
 from spooler.schedule.ledger import Host, Room, Tally
 from spooler.schedule.limits import UNLIMITED
 from spooler.schedule.matching import Favour, Match, Route
-from spooler.schedule.node_sets import EVERY_NODE, NodeSet, union
+from spooler.schedule.node_sets import EVERY_NODE, NodeSet, set_of, union
+from spooler.schedule.plan import Plan
 from spooler.schedule.preemption import Search, Tenants
-from spooler.schedule.reservation import Plan, Reservations, is_awaited
+from spooler.schedule.reservation import Reservations, is_awaited
 from spooler.schedule.situation import Situation
 from spooler.schedule.turns import NO_FAVOUR, Bid, turns
 
@@ -41,7 +42,8 @@ class Sitting:
         self.situation, self.ledger, self.promises = situation, situation.ledger, promises
         self.reservations, self.earmarks = promises.reservations, promises.earmarks
         self.spoken_for: Counter[Tally] = Counter()  # By waiting jobs whose turn came earlier.
-        self._passed_over: set[Shape] = set()
+        self._asked_for: NodeSet = 0  # Each node gets one new reservation at most.
+        self._passed_over: dict[Shape, None] = {}
         self._unreserved: list[tuple[Bid, list[Route]]] = []
 
     def decisions(self) -> Iterator[Start | Evict]:
@@ -60,6 +62,8 @@ class Sitting:
             if bid.place != shape.heap[0]:
                 heapq.heappush(line, bid._replace(place=shape.heap[0]))
             elif grant := self._grant_in_turn(bid):
+                if earmarks := self.earmarks.by_job.get(shape.first.job.id):
+                    self._redeem(earmarks[0])
                 yield self._start(shape.first, grant)
                 if not self._worth_going_on():
                     return
@@ -105,9 +109,9 @@ class Sitting:
         return bool(free or self.promises.tenants.nodes)
 
     def _start(self, entry: Entry, grant: Grant) -> Start:
-        self.reservations.held.pop(entry.shape, None)
-        if earmarks := self.earmarks.by_job.get(entry.job.id):
-            self._redeem(earmarks[0])
+        if self.reservations.held:
+            nodes = set_of(self.ledger.named[node].index for node in grant.nodes)
+            self.reservations.fulfil(entry.shape, nodes, grant.slots)
         return Start(entry.job.id, grant)
 
     def _start_slotless(self, shapes: list[Shape]) -> Iterator[Start]:
@@ -130,8 +134,7 @@ class Sitting:
                 self.earmarks.remove(earmark)
             elif grant := self.grant(entry, earmark=earmark):
                 self.earmarks.remove(earmark)
-                self.reservations.held.pop(entry.shape, None)
-                yield Start(entry.job.id, grant)
+                yield self._start(entry, grant)
             elif not earmark.clearing:
                 self.earmarks.remove(earmark)
         for earmark in self.earmarks.listed():
@@ -150,28 +153,43 @@ class Sitting:
         grant = self.grant(bid.shape.first, bid.favour, bid.nodes)
         if grant is None or not self._unreserved:
             return grant
-        for earlier, routes in self._unreserved:
-            if earlier.shape.entries:
-                self.reservations.request(self.situation, earlier.shape, earlier.favour, routes)
-            if reservation := self.reservations.held.get(earlier.shape):
-                self._speak_for(reservation.plan.route)
-        self._unreserved.clear()
+        self._reserve(bid.shape.owner)
         return self.grant(bid.shape.first, bid.favour, bid.nodes)
+
+    def _reserve(self, starter: int) -> None:
+        reservations = self.reservations
+        # To pass one's own job in a gap that others cannot use earns no reservation against them.
+        deferred = starter if self._is_backfilling(starter) else None
+        deserving = [each for each in self._unreserved if each[0].shape.owner != deferred]
+        self._unreserved = [each for each in self._unreserved if each[0].shape.owner == deferred]
+        # Whoever holds the fewest asks first, or one user's wide jobs would hold them all.
+        held = Counter(each.shape.owner for each in reservations.held)
+        for bid, routes in sorted(deserving, key=lambda each: held[each[0].shape.owner]):
+            if any(route.usable & ~self._asked_for for route in routes):
+                self._asked_for |= reservations.request(
+                    self.situation, bid.shape, bid.favour, routes
+                )
+            for reservation in reservations.of(bid.shape)[:1]:
+                self._speak_for(reservation.plan.route)
+
+    def _is_backfilling(self, owner: int) -> bool:
+        """Whether someone who holds a reservation has had a turn before this owner's first."""
+        earlier = takewhile(lambda shape: shape.owner != owner, self._passed_over)
+        return any(map(self.reservations.of, earlier))
 
     def _pass_over(self, bid: Bid) -> Iterator[Evict]:
         shape, situation = bid.shape, self.situation
-        self._passed_over.add(shape)
+        self._passed_over[shape] = None
         match = situation.match(shape)
         routes = [route for route in match.routes if route.usable and self.cap(shape.first, route)]
         if routes and self.promises.tenants.nodes:
             yield from list(self._evict_for(shape, routes))
         if not shape.entries or shape.first.job.id in self.earmarks.by_job:
-            self.reservations.held.pop(shape, None)
+            self.reservations.cancel(shape)
         elif routes:
-            if shape in self.reservations.held or match.usable & self.ledger.slots.at_least(1):
-                self._unreserved.append((bid, routes))
+            self._unreserved.append((bid, routes))
         else:
-            self.reservations.held.pop(shape, None)
+            self.reservations.cancel(shape)
             self._queue_for_limits(match)
 
     def _queue_for_limits(self, match: Match) -> None:
@@ -214,6 +232,7 @@ class Sitting:
                 self._speak_for(route)
                 for victim in victims:
                     self.ledger.evict(victim)
+                    self.promises.tenants.evictions[victim.job.id] += 1
                 attempts = tuple(victim.attempt.id for victim in victims)
                 return Evict(attempts, entry.job.id, situation.site.policy.grace)
         if effort > CHEAP_SEARCH:
@@ -230,20 +249,20 @@ class Sitting:
         earmark: Earmark | None,
     ) -> Layout:
         situation = self.situation
-        plans = [] if earmark else [*self.reservations.binding(situation, entry, favour, route)]
+        cap = self.cap(entry, route)
+        if not cap or not fitting.may_suffice(self.ledger, route, nodes):
+            return []
+        plans: list[Plan] = []
+        if earmark is None:
+            plans += self.reservations.binding(situation, entry, favour, route, nodes)
         for plan in plans:
             nodes &= ~plan.closed
-        cap = self.cap(entry, route)
-        if (
-            not cap
-            or not nodes
-            or (route.demand.fewest_nodes > 1 and nodes.bit_count() < route.demand.fewest_nodes)
-        ):
+        if not nodes:
             return []
         preferences = []
         if nodes & (nodes - 1):
             # Last choices: what a reservation waits for, and what other jobs cannot do without.
-            avoided = self._coveted, union(r.plan.nodes for r in self.reservations.held.values())
+            avoided = self._coveted, self.reservations.nodes
             preferences = [match.ranks, *([~each, each] for each in avoided if each)]
             preferences.append(situation.matcher.scarcity())
         withheld = partial(self._withheld, plans, route.queue.name, earmark)
