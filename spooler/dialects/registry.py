@@ -1,9 +1,9 @@
 """The dialects that exist, and which command a name means."""
 
-from spooler.dialects import bproc, gridengine, native
+from spooler.dialects import bproc, gridengine, native, trial
 from spooler.dialects.call import Command
 
-DIALECTS = {each.DIALECT.name: each.DIALECT for each in (native, bproc, gridengine)}
+DIALECTS = {each.DIALECT.name: each.DIALECT for each in (native, trial, bproc, gridengine)}
 QSUB_DIALECTS = ("gridengine",)  # Those whose commands' names clash; the first is the default.
 
 

@@ -1,0 +1,26 @@
+"""`bpspool pe`: lets an admin try a parallel environment."""
+
+import subprocess
+import tempfile
+from typing import Annotated
+
+import typer
+
+from spooler.connection import Connection
+from spooler.home import CLIENT
+
+pe = typer.Typer(help="Try a parallel environment.", no_args_is_help=True)
+
+
+@pe.command()
+def test(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
+    slots: Annotated[int | None, typer.Option(min=1, max=10**6, help="By default 2.")] = None,
+) -> None:
+    """Run one job in it, and show each step's output, status and time. No queue is closed."""
+    Connection().start_if_private()
+    with tempfile.TemporaryDirectory(prefix="bpspool-pe-", ignore_cleanup_errors=True) as outputs:
+        argv = ["bpspool-pe-test", name, str(slots or 0), outputs, *(command or ())]
+        status = subprocess.run(argv, executable=CLIENT).returncode
+    raise typer.Exit(status if status >= 0 else 128 - status)
