@@ -10,7 +10,7 @@ from spooler.schedule.ledger import Tally
 
 # Past usage alone would hand the whole cluster to one user at a time; present usage alone has no
 # memory. This is the weight of the present.
-PRESENT = 0.05
+PRESENT = 0.025
 NEGLIGIBLE = 1e-6
 
 

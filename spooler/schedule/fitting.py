@@ -20,13 +20,13 @@ def free_room(route: Route, host: Host) -> Room:
 
 
 def with_room(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
-    """Those that have enough free for the smallest useful part of the request."""
+    """Those that may have enough free for the smallest useful part of the request."""
     demand = route.demand
     nodes &= route.usable & ledger.slots.at_least(demand.step)
     for cap, capped in route.caps.items():
         nodes &= ~(capped & ledger.busy_in[route.queue.name].at_least(cap - demand.step + 1))
     if nodes and demand.memory:
-        nodes &= ledger.memory.at_least(demand.memory * demand.step)
+        nodes &= ledger.memory.nearly(demand.memory * demand.step)
     if nodes and demand.gpus:
         nodes &= ledger.gpus.at_least(demand.gpus)
     if nodes and demand.rule is Rule.WHOLE_NODES:

@@ -8,6 +8,7 @@ NodeSet: TypeAlias = int
 
 EVERY_NODE: NodeSet = -1
 MOST_LEVELS = 512
+SIGNIFICANT_BITS = 5
 
 
 def members(nodes: NodeSet) -> Iterator[int]:
@@ -72,6 +73,13 @@ class Gauge:
                 [index for index, amount in enumerate(self._amounts) if amount >= level]
             )
         return self._reaching[level]
+
+    def nearly(self, level: int) -> NodeSet:
+        """Like `at_least`; but once many levels are in use, it may add nodes just short of it."""
+        if level not in self._reaching and len(self._levels) >= MOST_LEVELS // 4:
+            dropped = max(0, level.bit_length() - SIGNIFICANT_BITS)
+            level = level >> dropped << dropped
+        return self.at_least(level)
 
     def sum_reaches(self, nodes: NodeSet, total: float) -> bool:
         level = 1

@@ -71,6 +71,16 @@ def test_small_jobs_spread_unless_the_site_packs_them(pack, nodes):
     assert len({attempt.host for attempt in cluster.history}) == nodes
 
 
+def test_memory_is_counted_exactly_among_hundreds_of_sizes():
+    cluster = Simulation(1)
+    cluster.submit(memory=GB + 1)
+    for excess in range(300):
+        cluster.submit(memory=15 * GB + excess, run_time=1)
+    assert cluster.decide() == [1]
+    exact = cluster.submit(memory=15 * GB - 1, priority=1)
+    assert cluster.decide() == [exact]
+
+
 def test_slotless_work_starts_on_a_full_cluster():
     cluster = Simulation(1)
     cluster.submit(tasks=9)
