@@ -1,10 +1,13 @@
 """The dialects that exist, and which command a name means."""
 
-from spooler.dialects import bproc, gridengine, native, trial
+from spooler.dialects import bproc, gridengine, native, pbs, trial
 from spooler.dialects.call import Command
 
-DIALECTS = {each.DIALECT.name: each.DIALECT for each in (native, trial, bproc, gridengine)}
-QSUB_DIALECTS = ("gridengine",)  # Those whose commands' names clash; the first is the default.
+DIALECTS = {each.DIALECT.name: each.DIALECT for each in (native, trial, bproc, gridengine, pbs)}
+QSUB_DIALECTS = (
+    "gridengine",
+    "pbs",
+)  # Those whose commands' names clash; the first is the default.
 
 
 def commands_of(dialect: str) -> dict[str, Command]:

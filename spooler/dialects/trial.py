@@ -10,7 +10,7 @@ from spooler.dialects import gridengine
 from spooler.dialects.attach import attend, submit_attached
 from spooler.dialects.call import Call
 from spooler.dialects.dialect import Dialect, Setting
-from spooler.dialects.gridengine.suitability import why_never
+from spooler.dialects.suitability import why_never
 from spooler.dialects.text import printable
 from spooler.model.attempt import Record, Stage, Step, StepEnd
 from spooler.model.job import JobSpec, Payload

@@ -54,6 +54,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     max_running: int = 0
     placement: Placement | None = None  # None for the site's default.
     dependencies: tuple[Dependency, ...] = ()
+    cancel_if_stuck: bool = False  # A task whose dependency can never be met does not wait.
     not_before: float = 0
     priority: int = 0  # Higher goes first.
     rerunnable: bool | None = None  # None for the queue's default.

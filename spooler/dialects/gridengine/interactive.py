@@ -14,7 +14,7 @@ from spooler.dialects.gridengine.options import Choice, Order
 from spooler.dialects.gridengine.order import Reader, build, gather
 from spooler.dialects.gridengine.payload import origin
 from spooler.dialects.gridengine.qsub import announcement
-from spooler.dialects.gridengine.suitability import why_never
+from spooler.dialects.suitability import why_never
 from spooler.model.events import SetHold
 from spooler.model.job import Job, Placement
 from spooler.model.refusal import Refusal

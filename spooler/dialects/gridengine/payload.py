@@ -6,16 +6,15 @@ import re
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine.options import Order
 from spooler.dialects.gridengine.request import Request, encode
+from spooler.dialects.submitter import DEFAULT_PATH, login_variables, own_variables
 from spooler.model.job import Payload
 from spooler.model.refusal import Refusal
 
-DEFAULT_PATH = b"/usr/local/bin:/bin:/usr/bin"
 DEFAULT_SHELL = "/bin/sh"
 ORIGIN = b"SGE_O_"
 
 _REMEMBERED = (b"HOME", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 _ORIGINS = tuple(ORIGIN + name for name in (*_REMEMBERED, b"HOST", b"WORKDIR"))
-_OF_A_GRANT = (b"CUDA_VISIBLE_DEVICES", b"NODES", b"PE", b"PE_HOSTFILE", b"TMP", b"TMPDIR")
 _OWNERS = re.compile(r"^~(?=/|$)|\$(HOME|USER)|\$\{(HOME|USER)\}")
 
 
@@ -100,9 +99,7 @@ def _expand(path: str, home: str, owner: str) -> str:
 
 def _environment(call: Call, order: Order) -> tuple[bytes, ...]:
     theirs, user = call.environment, call.user.name.encode()
-    variables = {b"PATH": DEFAULT_PATH, b"HOME": call.home, b"USER": user, b"LOGNAME": user}
-    variables[b"SHELL"] = call.shell
-    variables |= _passed_on(call, order)
+    variables = login_variables(call) | _passed_on(call, order)
     variables |= {ORIGIN + b"HOME": call.home, ORIGIN + b"LOGNAME": user}
     variables |= {ORIGIN + name: theirs[name] for name in _REMEMBERED if name in theirs}
     variables |= {ORIGIN + b"HOST": call.host.encode(), ORIGIN + b"WORKDIR": call.directory}
@@ -124,19 +121,10 @@ def _is_own(name: bytes) -> bool:
 def _passed_on(call: Call, order: Order) -> dict[bytes, bytes]:
     variables = {}
     if order.request.all_variables:
-        variables = call.environment.copy()
-        for name in (*_grant_variables(call), *_ORIGINS):
+        variables = own_variables(call)
+        for name in _ORIGINS:
             variables.pop(name, None)
     for text, value in order.variables.items():
         name = os.fsencode(text)
         variables[name] = call.environment.get(name, b"") if value is None else os.fsencode(value)
     return variables
-
-
-def _grant_variables(call: Call) -> tuple[bytes, ...]:
-    """Those that describe the job that the caller is in, and would mislead another."""
-    if call.inside is None:
-        return ()
-    grant, threads = call.inside.grant, call.environment.get(b"OMP_NUM_THREADS")
-    is_ours = any(threads == b"%d" % len(share.slots) for share in grant.shares)
-    return (*_OF_A_GRANT, b"OMP_NUM_THREADS") if is_ours else _OF_A_GRANT

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from spooler.dialects import pacing
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine import pacing, values
+from spooler.dialects.gridengine import values
 from spooler.dialects.gridengine.complaint import Complaint
 from spooler.dialects.gridengine.flags import Flag, failure, misuse, parse, with_help
 from spooler.dialects.gridengine.job_rows import DEPARTMENT

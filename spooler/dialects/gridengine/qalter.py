@@ -21,8 +21,8 @@ from spooler.dialects.gridengine.holds import change_holds, check_owner, read_co
 from spooler.dialects.gridengine.options import Choice, Order
 from spooler.dialects.gridengine.order import build
 from spooler.dialects.gridengine.request import Request, decode, encode
-from spooler.dialects.gridengine.suitability import why_never
 from spooler.dialects.gridengine.targets import ONLY_WHOLE_JOBS, in_turns, not_found, targets
+from spooler.dialects.suitability import why_never
 from spooler.model.job import Job, JobSpec, Payload
 from spooler.model.refusal import Cycle, Refusal
 

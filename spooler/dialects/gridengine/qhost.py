@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from spooler.dialects import pacing
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine import job_rows, pacing, readings
+from spooler.dialects.gridengine import job_rows, readings
 from spooler.dialects.gridengine.complaint import Rejection
 from spooler.dialects.gridengine.flags import Flag, failure, gather, listed, misuse, with_help
 from spooler.dialects.gridengine.instances import (

@@ -8,8 +8,9 @@ from operator import attrgetter
 
 from spooler.core.dependency import never_met
 from spooler.core.state import State
+from spooler.dialects import pacing
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine import job_rows, pacing, qstat_jobs, qstat_text, qstat_xml
+from spooler.dialects.gridengine import job_rows, qstat_jobs, qstat_text, qstat_xml
 from spooler.dialects.gridengine.flags import with_help
 from spooler.dialects.gridengine.instances import Instance, could_run
 from spooler.dialects.gridengine.job_rows import Listing, Row

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from spooler.dialects import pacing
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine import details, pacing, waiting_reasons
+from spooler.dialects.gridengine import details, waiting_reasons
 from spooler.dialects.gridengine.details_xml import job_element, message_element
 from spooler.dialects.gridengine.flags import failure
 from spooler.dialects.gridengine.selection import (

@@ -6,7 +6,7 @@ from spooler.dialects.gridengine.complaint import SYNTAX, Complaint, advise, rep
 from spooler.dialects.gridengine.order import Reader, build, gather
 from spooler.dialects.gridengine.payload import origin
 from spooler.dialects.gridengine.request import Request
-from spooler.dialects.gridengine.suitability import why_never
+from spooler.dialects.suitability import why_never
 from spooler.model.events import Cancel
 from spooler.model.job import Job
 from spooler.model.refusal import Refusal

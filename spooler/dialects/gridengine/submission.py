@@ -12,7 +12,7 @@ from spooler.dialects.gridengine.complaint import Rejection
 from spooler.dialects.gridengine.details import describe
 from spooler.dialects.gridengine.options import Order
 from spooler.dialects.gridengine.paths import has_variables
-from spooler.dialects.gridengine.suitability import why_never
+from spooler.dialects.suitability import why_never
 from spooler.dialects.text import printable
 from spooler.dialects.user_rules import requested_placement, user_rules
 from spooler.model.job import JobSpec, Payload

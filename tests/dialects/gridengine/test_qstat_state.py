@@ -7,9 +7,9 @@ import pytest
 
 from nodeagent.protocol.attempt import User
 from spooler.core import machine
-from spooler.dialects.gridengine.pacing import LINES
 from spooler.dialects.gridengine.qstat import qstat
 from spooler.dialects.gridengine.request import Request, encode
+from spooler.dialects.pacing import LINES
 from spooler.model import events
 from spooler.model.job import Condition, Dependency, JobSpec, Payload
 from spooler.model.site import Site

@@ -1,0 +1,74 @@
+"""A job, or one task of it, as qstat and qselect see it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spooler.core.tasks import ready
+from spooler.dialects.call import Call
+from spooler.dialects.pbs.dress import queue_name
+from spooler.dialects.pbs.ids import full_id
+from spooler.dialects.pbs.request import Request, decode
+from spooler.model.attempt import Attempt, Fate, Record
+from spooler.model.job import Job
+from spooler.model.task_set import TaskSet
+
+
+class Entry(NamedTuple):
+    id: str
+    job: Job
+    request: Request
+    state: str  # Never E, which some clients take for a failure.
+    task: int | None
+    attempt: Attempt | None
+    record: Record | None
+
+    @property
+    def queue(self) -> str:
+        run = self.attempt or self.record
+        granted = run.grant.queue if run and run.grant else ""
+        return queue_name(self.request, granted or next(iter(self.job.spec.needs.queues), ""))
+
+    @property
+    def cpu_seconds(self) -> float:
+        return (
+            self.record.usage.user_seconds + self.record.usage.system_seconds if self.record else 0
+        )
+
+
+def entry_of(call: Call, job: Job) -> Entry:
+    attempt = next(iter(call.state.running.get(job.id, {}).values()), None)
+    record = None
+    if job.ended:
+        records = [each for _, each in call.history.records(job.id) if each.fate is Fate.END]
+        record = next((each for each in records if not each.succeeded), records[-1])
+    state = "F" if job.ended else _live_state(call, job, attempt)
+    request = decode(job.spec.dialect, call.request(job))
+    return Entry(full_id(job, call.state.site.master), job, request, state, None, attempt, record)
+
+
+def task_entries(call: Call, whole: Entry, tasks: TaskSet, ended: bool) -> Iterator[Entry]:
+    job, records = whole.job, dict[int, Record]()
+    running, position = dict(call.state.running.get(job.id, {})), 0
+    while ended and (some := call.history.records(job.id, position)):
+        position = some[-1][0]
+        records |= {t: r for _, r in some if r.fate is Fate.END for t in r.tasks & tasks}
+    waiting, startable = job.waiting, ready(call.state, job)
+    for task in tasks:
+        if task in running:
+            state = "S" if running[task].suspended else "R"
+        elif task in waiting:
+            state = "Q" if task in startable else "W" if whole.state == "W" else "H"
+        elif ended:
+            state = "F" if job.ended else "X"
+        else:
+            continue
+        name = full_id(job, call.state.site.master, task)
+        yield Entry(name, job, whole.request, state, task, running.get(task), records.get(task))
+
+
+def _live_state(call: Call, job: Job, attempt: Attempt | None) -> str:
+    if attempt:
+        return "S" if attempt.suspended else "R"
+    if job.spec.not_before > call.state.now and not job.holds:
+        return "W"
+    return "Q" if ready(call.state, job) else "H"

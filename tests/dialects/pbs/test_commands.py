@@ -1,0 +1,153 @@
+import pytest
+
+from spooler.api import Client
+from tests.cluster import eventually
+
+
+@pytest.fixture
+def pbs(cluster, tmp_path):
+    cluster.bpspool("link", tmp_path / "bin", "--dialect", "pbs", check=True)
+
+    def run(command, *words, **options):
+        return cluster.run(tmp_path / "bin" / command, *words, cwd=tmp_path, **options)
+
+    return run
+
+
+@pytest.fixture
+def submit(pbs):
+    return lambda script, *words: pbs("qsub", *words, input=script, check=True).stdout.strip()
+
+
+def number(job):
+    return int(job.partition(".")[0].removesuffix("[]"))
+
+
+def finish(cluster, *jobs):
+    return Client(cluster.home).wait(*map(number, jobs), timeout=60)
+
+
+def state(pbs, job):
+    return pbs("qstat", job).stdout.splitlines()[2].split()[4]
+
+
+def test_a_script_gets_its_directives_variables_and_files(cluster, pbs, tmp_path):
+    (tmp_path / "job.pbs").write_bytes(
+        b"\xef\xbb\xbf#!/bin/sh\r\n#PBS -N first -q batch  # a remark\r\n"
+        b'#PBS -l nodes=2:ppn=3, walltime=0:10:00\r\n#PBS -v LIST="a,b",C=d\r\n'
+        b'cd $PBS_O_WORKDIR; echo $PBS_JOBID $PBS_QUEUE $LIST $C "$2"; uniq -c <$PBS_NODEFILE\r\n'
+        b"#PBS -N late\r\necho oops >&2; exit 4\r\n"
+    )
+    done = pbs("qsub", "-W", "block=true", "-F", "x 'y z'", "job.pbs")
+    job = done.stdout.strip()
+    assert done.returncode == 4
+    assert "job.pbs:6: #PBS after the first command" in done.stderr
+    first, *nodes = (tmp_path / f"first.o{number(job)}").read_text().splitlines()
+    assert first == f"{job} batch a,b d y z"
+    assert [line.split()[0] for line in nodes] == ["3", "3"]
+    assert (tmp_path / f"first.e{number(job)}").read_text() == "oops\n"
+
+
+def test_an_ended_job_is_unknown_except_with_x(cluster, pbs, submit):
+    job = submit("exit 3")
+    finish(cluster, job)
+    gone = pbs("qstat", number(job))
+    assert (gone.returncode, gone.stderr.splitlines()[0]) == (153, f"qstat: Unknown Job Id {job}")
+    details = pbs("qstat", "-x", "-f", job).stdout
+    assert "job_state = F\n" in details and "Exit_status = 3\n" in details
+
+
+@pytest.mark.parametrize(("option", "mark"), [("-t", "-"), ("-J", ".")])
+def test_both_kinds_of_array_name_their_files(cluster, pbs, submit, tmp_path, option, mark):
+    job = submit("echo $PBS_ARRAYID $PBS_ARRAY_INDEX", option, "0-4:2", "-j", "oe", "-h")
+    assert [line.split()[0] for line in pbs("qstat", "-t", job).stdout.splitlines()[3:]] == [
+        job.replace("[]", f"[{task}]") for task in (0, 2, 4)
+    ]
+    pbs("qdel", job.replace("[]", "[2]"), check=True)
+    pbs("qrls", job, check=True)
+    finish(cluster, job)
+    files = {path.name: path.read_text() for path in tmp_path.glob("STDIN.*")}
+    assert files == {f"STDIN.o{number(job)}{mark}{n}": f"{n} {n}\n" for n in (0, 4)}
+
+
+def test_a_job_whose_dependency_fails_is_deleted_with_the_reason(cluster, pbs, submit):
+    first = submit("exit 1", "-h")
+    kinds = ("afterok", "afternotok", "afterany", "after")
+    jobs = [submit("true", "-W", f"depend={kind}:{first}") for kind in kinds]
+    jobs.append(submit("true", "-W", f"depend=afterok:{number(jobs[0])}"))
+    assert state(pbs, jobs[0]) == "H"
+    pbs("qrls", number(first), check=True)
+    states = [info.state for info in finish(cluster, *jobs)]
+    assert states == ["cancelled", "succeeded", "succeeded", "succeeded", "cancelled"]
+    assert "was to succeed first, but failed" in pbs("qstat", "-xf", jobs[0]).stdout
+
+
+def test_a_job_that_submits_stays_in_its_dialect(cluster, submit, tmp_path):
+    finish(cluster, submit("echo true | qsub -o /dev/null -j oe", "-d", ".", "-o", "id"))
+    assert (tmp_path / "id").read_text().endswith(f".{cluster.status()['spooler']['master']}\n")
+
+
+def test_pbsdsh_runs_once_for_each_line_of_the_node_file(cluster, submit, tmp_path):
+    script = "pbsdsh sh -c 'echo $PBS_VNODENUM ${BPSPOOL_AGENT##*/}'; pbsdsh -u sh -c 'exit 3'"
+    job = submit(script, "-l", "select=2:ncpus=2:mpiprocs=2", "-o", "out", "-d", ".")
+    assert finish(cluster, job)[0].status == 3
+    ranks, nodes = zip(
+        *map(str.split, sorted((tmp_path / "out").read_text().splitlines())), strict=True
+    )
+    assert ranks == ("0", "1", "2", "3") and len(set(nodes)) == 2
+
+
+def test_qalter_qhold_and_qselect_find_a_waiting_job(cluster, pbs, submit):
+    job = submit("true", "-a", "209901010000")
+    assert state(pbs, job) == "W"
+    pbs("qalter", "-N", "renamed", "-l", "walltime=1:00:00", number(job), check=True)
+    pbs("qhold", job, check=True)
+    assert pbs("qselect", "-N", "renamed", "-s", "H").stdout == f"{job}\n"
+    assert "01:00:00 H" in pbs("qstat", "-a", job).stdout
+    assert "renamed" in cluster.run("qstat").stdout
+    assert pbs("qstat", "-Q", "workq").stdout.splitlines()[2].split()[7] != "0"
+    pbs("qdel", job, check=True)
+
+
+def test_a_missing_output_directory_holds_the_job_until_it_is_released(cluster, pbs, tmp_path):
+    done = pbs("qsub", "-o", "logs/out", "-j", "oe", input="echo ran")
+    assert "no directory" in done.stderr
+    job = done.stdout.strip()
+    eventually(lambda: "mend that" in pbs("qstat", "-f", job).stdout)
+    (tmp_path / "logs").mkdir()
+    pbs("qrls", job, check=True)
+    finish(cluster, job)
+    assert (tmp_path / "logs/out").read_text() == "ran\n"
+
+
+def test_pbsnodes_describes_each_node(pbs):
+    assert pbs("pbsnodes", "-a").stdout.count("np = 4\n") == 3
+    assert pbs("pbsnodes", "-l").stdout == ""
+
+
+def test_grid_engines_directives_are_not_ignored_in_silence(pbs):
+    done = pbs("qsub", "-o", "/dev/null", "-j", "oe", input="#$ -cwd\ntrue\n")
+    assert "STDIN:1: #$ lines" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-X",
+        "-Z",
+        "-q nosuch",
+        "-l nosuch=1",
+        "-l walltime=soon",
+        "-l nodes=1:ppn=2+1:ppn=3",
+        "-t 5-1",
+        "-W depend=before:1",
+        "-W depend=afterok:99999999",
+        "-W stagein=x",
+        "absent.pbs",
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(pbs, words):
+    done = pbs("qsub", *words.split(), input="true")
+    (line,) = done.stderr.splitlines()
+    assert done.returncode and not done.stdout
+    assert words.split()[-1].partition("=")[0] in line or "99999999" in line
