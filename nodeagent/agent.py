@@ -19,6 +19,7 @@ from nodeagent.core import effects, events, machine
 from nodeagent.core.state import State
 from nodeagent.directory import Directory
 from nodeagent.forwarding import Forwarder
+from nodeagent.inspection import inspect
 from nodeagent.journal import Journal
 from nodeagent.link import Link
 from nodeagent.migrate.mover import Mover
@@ -157,6 +158,15 @@ class Agent:
         if not self.stopped.done():
             self.stopped.set_result(None)
 
+    def _leave(self) -> None:
+        for attempt in list(self._state.attempts):
+            self._handle(messages.Forget(attempt))
+        if self._supervisor.trees:
+            self._loop.call_later(TICK_SECONDS, self._leave)
+        else:
+            log.info("%s was removed from the cluster", self._state.node)
+            self._stop()
+
     def _on_refused(self, line: str) -> None:
         """An agent that holds attempts stays, to end them when the lease does."""
         if self._supervisor.trees or self._state.is_master:
@@ -199,6 +209,11 @@ class Agent:
             self._forwarder.deliver(message)
         elif isinstance(message, messages.DropTraces):
             self._directory.drop_traces(message.jobs)
+        elif isinstance(message, messages.Dismissed):
+            self._leave()
+        elif isinstance(message, messages.Inspect):
+            findings = self._loop.run_in_executor(None, inspect, message)
+            findings.add_done_callback(lambda done: self._queue([effects.Send(done.result())]))
         else:
             if isinstance(message, messages.Welcome) and not self._state.welcomed:
                 log.info("%s has joined %s", self._state.node, self._invitation.endpoint)
@@ -258,6 +273,7 @@ class Agent:
                 memory_used=memory.total - memory.available,
                 swap_used=psutil.swap_memory().used if self._hardware.machine.swap else 0,
                 clock=time.time(),
+                silences=self._mover.silences(),
                 staying_memory=self._limiter.staying_memory(),
                 staying_limit=self._hardware.total_limits().memory,
             )

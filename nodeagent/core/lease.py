@@ -81,7 +81,7 @@ def check(state: State, now: float) -> Iterator[Effect]:
     verdict = steps.killed(Fault.LOST, f"{state.node} lost touch with the master")
     for attempt in state.attempts.values():
         if attempt.permit.rerunnable:
-            attempt.queued = None
+            attempt.queued, attempt.lapsed = None, True
             yield from steps.condemn(attempt, verdict)
 
 
@@ -102,7 +102,7 @@ def _say_hello(state: State, now: float) -> Iterator[Effect]:
 
 def _beat(state: State, now: float) -> Iterator[Effect]:
     state.heartbeat_at = now
-    yield Send(Heartbeat(now))
+    yield Send(Heartbeat(now, lease=state.lease))
 
 
 def _prune_forgotten(state: State, now: float) -> None:

@@ -35,6 +35,8 @@ class Attempt(Struct, omit_defaults=True):
     swept: int = -1  # The last step whose Sweep was answered.
     peak_memory: int = 0  # Of all its processes together, as far as samples have shown.
     out_of_memory: int = 0  # The peak at which it was killed.
+    lapsed: bool = False  # The kill that is under way is for the lease.
+    forfeited: bool = False  # The lease has cost it a moved program.
     forgotten: bool = False
 
 

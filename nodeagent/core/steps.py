@@ -29,6 +29,7 @@ from nodeagent.core.state import NEVER, Attempt, State, Step
 from nodeagent.protocol.attempt import Ending, Fault, Permit, User
 from nodeagent.protocol.messages import (
     Admit,
+    Forfeited,
     Forget,
     OutOfMemory,
     Run,
@@ -52,6 +53,14 @@ def user_refusal(state: State, user: User) -> str | None:
     return (
         f"the agent on {state.node} runs as uid {state.hello.uid} and cannot serve {user.name}; "
         "start it as root"
+    )
+
+
+def must_wait(state: State, permit: Permit) -> bool:
+    """Whether its ghosts wait for the spooler's word, so that their script sees no failure."""
+    attempt = state.attempts.get(permit.id)
+    return permit.rerunnable and (
+        state.lease_lapsed or bool(attempt and (attempt.lapsed or attempt.forfeited))
     )
 
 
@@ -151,7 +160,7 @@ def on_emptied(state: State, event: Emptied, now: float) -> Iterator[Effect]:
     attempt = state.attempts.get(event.attempt)
     if not attempt:
         return
-    attempt.killing = False
+    attempt.killing = attempt.lapsed = False
     if attempt.forgotten:
         del state.attempts[event.attempt]
         yield from _erase(state, event, now)
@@ -176,6 +185,10 @@ def on_keeper_started(state: State, event: KeeperStarted, now: float) -> Iterato
 def on_keeper_ended(state: State, event: KeeperEnded, now: float) -> Iterator[Effect]:
     if attempt := state.attempts.get(event.attempt):
         attempt.moved_usage += event.usage
+        overdue = attempt.permit.rerunnable and not state.is_master and now >= state.lease_end
+        if attempt.lapsed or overdue:  # A keeper does not need the agent to keep to the lease.
+            attempt.forfeited = True
+            yield Send(Forfeited(event.attempt))
         yield Remember(attempt)
 
 
@@ -230,6 +243,8 @@ def kill(attempt: Attempt) -> Iterator[Effect]:
 
 def report(attempt: Attempt, now: float) -> Iterator[Effect]:
     attempt.reported_at = now
+    if attempt.forfeited:
+        yield Send(Forfeited(attempt.permit.id))
     if attempt.out_of_memory:
         yield Send(OutOfMemory(attempt.permit.id, attempt.out_of_memory))
     if attempt.result:
@@ -272,6 +287,8 @@ def _conclude(attempt: Attempt, now: float) -> Iterator[Effect]:
 
 def _answer_sweep(attempt: Attempt, step: int) -> Iterator[Effect]:
     usage = attempt.moved_usage
+    if attempt.forfeited:
+        yield Send(Forfeited(attempt.permit.id))
     if attempt.out_of_memory:
         yield Send(OutOfMemory(attempt.permit.id, attempt.out_of_memory))
     if attempt.step is None and attempt.peak_memory > usage.peak_memory:

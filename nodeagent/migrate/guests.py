@@ -20,6 +20,7 @@ from nodeagent.protocol.attempt import AttemptId
 
 _LISTENER_FD = 4
 _BUSY_SECONDS = 30
+_RERUN_SECONDS = 86_400  # The spooler, which ends the wait, may be away for long.
 _RERUN_SECONDS = 10
 _FOR_EVER = 1e9
 
@@ -56,6 +57,8 @@ class Guests:
         else:
             KeeperPort(connection, circuit, hub, ports).inquiry = inquiry
             return
+        if self._keepers.must_wait(visit.permit):
+            refusal = packets.refusal(f"{self._node} lost touch with the master", _RERUN_SECONDS)
         hub.send(Kind.DATA, circuit, refusal)
         hub.send(Kind.CLOSE, circuit)
 

@@ -73,6 +73,10 @@ class Mover:
         """The most programs that the attempt's ghosts on this host stood for at once."""
         return self._station.census.peak(attempt)
 
+    def silences(self) -> dict[str, float]:
+        """On the master: the seconds since the hub last heard each node."""
+        return self._switch.silences()
+
     @property
     def hub_heard(self) -> float:
         """On time.monotonic's clock; 0 if never."""

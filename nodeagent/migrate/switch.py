@@ -51,6 +51,11 @@ class Switch:
     def forget(self, attempt: AttemptId) -> None:
         self._spreads.pop(attempt, None)
 
+    def silences(self) -> dict[str, float]:
+        heard = self._last_heard | {node: link.heard for node, link in self.links.items()}
+        now = time.monotonic()
+        return {node: now - then for node, then in heard.items()}
+
     def unlink(self, link: Link) -> None:
         if self.links.get(link.node) is link:
             del self.links[link.node]

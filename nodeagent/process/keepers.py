@@ -20,6 +20,9 @@ class Keepers(Protocol):
         by the record; 0, 1 and 2 are /dev/null unless they are given.
         """
 
+    def must_wait(self, permit: Permit) -> bool:
+        """Whether the lease has ended for it, so that the spooler is about to run it again."""
+
     def share_variables(self, permit: Permit) -> dict[bytes, bytes]:
         """OMP_NUM_THREADS, which yields to the user's own, and CUDA_VISIBLE_DEVICES, which not."""
 

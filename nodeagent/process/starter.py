@@ -81,6 +81,9 @@ class Starter:
         except OSError as error:
             raise StartRefused(f"{self._state.node} cannot start a keeper: {error}") from None
 
+    def must_wait(self, permit: Permit) -> bool:
+        return steps.must_wait(self._state, permit)
+
     def share_variables(self, permit: Permit) -> dict[bytes, bytes]:
         return self._hardware.share_variables(permit)
 

@@ -1,8 +1,10 @@
 """The messages between the spooler and an agent. Any of them may be lost, late or repeated."""
 
-from msgspec import Struct
+from typing import Annotated
 
-from nodeagent.protocol.attempt import AttemptId, Ending, Launch, Permit, Rule, Usage
+from msgspec import Meta, Struct
+
+from nodeagent.protocol.attempt import AttemptId, Bytes, Ending, Launch, Permit, Rule, Usage
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -17,11 +19,11 @@ class Hub(Struct, frozen=True):
 
 
 class Machine(Struct, frozen=True, omit_defaults=True):
-    slots: int
-    cpus: int
-    memory: int
+    slots: Annotated[int, Meta(ge=0, le=10**5)]
+    cpus: Annotated[int, Meta(ge=0, le=10**5)]
+    memory: Bytes
     architecture: str  # As `uname -m` prints it.
-    gpus: int = 0
+    gpus: Annotated[int, Meta(ge=0, le=4096)] = 0
     swap: int = 0
     sockets: int = 1
     cores: int = 1
@@ -73,6 +75,9 @@ class Heartbeat(Message, frozen=True):
     clock: float = 0  # The host's time of day, in seconds since 1970.
     staying_memory: int = 0  # Bytes in use under Caps.total_memory.
     staying_limit: int = 0  # That cap, as it is enforced.
+    lease: float = 0  # The length that it keeps to.
+    # From the master's agent: the seconds since the hub last heard each node.
+    silences: dict[str, float] = {}
 
 
 class StepEnded(Message, frozen=True):
@@ -98,7 +103,13 @@ class OutOfMemory(Message, frozen=True):
     """The attempt passed its share's limit on this host. Precedes the StepEnded or Swept."""
 
     attempt: AttemptId
-    peak: int
+    peak: Bytes
+
+
+class Forfeited(Message, frozen=True):
+    """The lease ended, and programs that had moved here were killed. Precedes the Swept."""
+
+    attempt: AttemptId
 
 
 class ClientOpened(Message, frozen=True):
@@ -107,6 +118,15 @@ class ClientOpened(Message, frozen=True):
     client: int
     uid: int
     gid: int
+
+
+class Findings(Message, frozen=True):
+    """Answers Inspect."""
+
+    number: int
+    clock: float
+    uids: dict[str, int | None]  # Those that differ here; None for a user who is missing.
+    unseen: tuple[str, ...]  # Paths of markers.
 
 
 # From either side.
@@ -196,8 +216,38 @@ class DropTraces(Message, frozen=True):
     jobs: tuple[int, ...]
 
 
+class Dismissed(Message, frozen=True):
+    """The node has been removed: forget every attempt, and stop."""
+
+
+class Marker(Struct, frozen=True):
+    """A new file on the master. A host that sees it shares its folder."""
+
+    path: str
+    uid: int
+    gid: int
+    folder: str
+
+
+class Inspect(Message, frozen=True):
+    """From `bpspool doctor`."""
+
+    number: int
+    uids: dict[str, int]
+    markers: tuple[Marker, ...]
+
+
 FromAgent = (
-    Hello | Heartbeat | StepEnded | Swept | OutOfMemory | ClientOpened | ClientData | ClientClosed
+    Hello
+    | Heartbeat
+    | StepEnded
+    | Swept
+    | OutOfMemory
+    | Forfeited
+    | Findings
+    | ClientOpened
+    | ClientData
+    | ClientClosed
 )
 ToAgent = (
     Welcome
@@ -210,6 +260,8 @@ ToAgent = (
     | Sweep
     | Forget
     | DropTraces
+    | Inspect
+    | Dismissed
     | ClientData
     | ClientClosed
 )

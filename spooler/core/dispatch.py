@@ -1,7 +1,7 @@
 """Turns the scheduler's decisions into attempts."""
 
 from nodeagent.protocol.attempt import AttemptId
-from spooler.core import signals, steps, tasks
+from spooler.core import health, signals, steps, tasks
 from spooler.core.effects import Effects, Mail
 from spooler.core.state import State
 from spooler.model.attempt import Attempt, Failure, Fate, Grant, Stage, Step
@@ -27,7 +27,11 @@ def dispatch(state: State) -> Effects:
 
 
 def _start(state: State, job: Job, grant: Grant) -> Effects:
-    task = tasks.ready(state, job).first
+    if not (ready := tasks.ready(state, job)):  # The clock was set back before its start time.
+        tasks.offer(state, job)
+        tasks.set_alarm(state, job.id, job.spec.not_before)
+        return
+    task = ready.first
     queue = state.site.queues.get(grant.queue)
     placement, note = _placement(state, job, grant)
     rerunnable = job.spec.rerunnable
@@ -45,10 +49,11 @@ def _start(state: State, job: Job, grant: Grant) -> Effects:
     job.waiting -= job.waiting.one(task)
     job.started = job.started or state.now
     steps.enter(state, job, attempt)
-    yield from steps.begin(state, attempt)
     yield from tasks.progressed(state, job)
+    yield from health.on_start(state, job, attempt)
     if Occasion.BEGIN in job.spec.mail_on:
         yield Mail(job, task, Occasion.BEGIN)
+    yield from steps.begin(state, attempt)  # Last, since the job ends here if its host is gone.
 
 
 def _placement(state: State, job: Job, grant: Grant) -> tuple[Placement, str]:

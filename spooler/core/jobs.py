@@ -1,7 +1,7 @@
 """What people ask of jobs: submit, alter, cancel, hold, suspend and the rest."""
 
-from spooler.core import dependency, records, signals, steps, tasks
-from spooler.core.effects import Account, Effects, SaveAttempt
+from spooler.core import dependency, loss, records, signals, tasks
+from spooler.core.effects import Account, Effects, SaveAttempt, SaveJob
 from spooler.core.state import State
 from spooler.model import events
 from spooler.model.attempt import Failure, Fate
@@ -59,14 +59,13 @@ def on_cancel(state: State, event: events.Cancel) -> Effects:
     job, why = _job(state, event.job), f"cancelled by {event.by}"
     running = state.attempts_of(job, event.tasks)
     _tell(state, job, event, "cancelled")
+    yield SaveJob(job)
     yield from cancel_waiting(state, job, _chosen(job.waiting, event), why)
     for attempt in running:
         grace = 0 if event.force else signals.notice(state, attempt)
         yield from signals.end(state, attempt, Failure.CANCELLED, why, Fate.END, grace)
-        host = state.nodes.get(attempt.current.host)
-        silent = not (attempt.sweeping or (host and host.connected))
-        if event.force and silent and state.attempt(attempt.id):
-            yield from steps.lose(state, attempt)
+        if event.force and state.attempt(attempt.id):
+            yield from loss.abandon(state, attempt)
 
 
 def cancel_waiting(state: State, job: Job, doomed: TaskSet, why: str) -> Effects:
@@ -74,6 +73,7 @@ def cancel_waiting(state: State, job: Job, doomed: TaskSet, why: str) -> Effects
         return
     job.waiting -= doomed
     job.errors = {task: error for task, error in job.errors.items() if task not in doomed}
+    job.interrupted = frozenset(task for task in job.interrupted if task not in doomed)
     job.attempts_made = {task: n for task, n in job.attempts_made.items() if task not in doomed}
     yield Account(records.of_cancelled(job, doomed, why, state.now))
     yield from tasks.progressed(state, job, doomed, failed=True)

@@ -39,6 +39,8 @@ def restore(configured: Site, snapshot: Snapshot, now: float) -> State:
 
 def handle(state: State, event: events.Event, now: float) -> list[Write | Act]:
     """Raises a Refusal, with the state unchanged, for a request that cannot be granted."""
+    if now < state.now - 1:  # The clock was set back.
+        state.next_roll_call = 0
     state.now = now
     return list(_HANDLERS[type(event)](state, event))
 
@@ -51,6 +53,9 @@ def on_tick(state: State, event: events.Tick) -> Effects:
             tasks.offer(state, job)
             for attempt in state.attempts_of(job):
                 yield from signals.on_alarm(state, attempt)
+    while state.stuck:
+        if job := state.jobs.get(state.stuck.pop()):
+            yield from jobs.cancel_waiting(state, job, job.doomed & job.waiting, job.doom)
     yield from dispatch(state)
     while state.immediate:
         if (job := state.jobs.get(state.immediate.pop())) and not job.started:

@@ -6,19 +6,19 @@ from msgspec.structs import replace
 
 from nodeagent.protocol import messages
 from nodeagent.protocol.messages import Heartbeat, Hello
-from spooler.core import signals, steps
-from spooler.core.effects import DropNode, Effects, Greet, Log, SaveAttempt, SaveNode, Send
+from spooler.core import health, loss, signals, steps
+from spooler.core.effects import DropNode, Effects, Greet, Log, SaveNode, Send
 from spooler.core.outcome import node_changed
 from spooler.core.state import State
 from spooler.model import events
-from spooler.model.attempt import Attempt, Failure, Fate, Stage
+from spooler.model.attempt import Attempt, Stage
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 
 
-def patience(lease: float) -> float:
+def patience(state: State, node: Node) -> float:
     """A node's lease may start a heartbeat after we last heard it, and killing takes time."""
-    return lease * 7 / 6 + 2
+    return max(state.site.lease, node.heartbeat.lease) * 7 / 6 + 2
 
 
 def on_heard(state: State, event: events.Heard) -> Effects:
@@ -34,29 +34,41 @@ def on_heard(state: State, event: events.Heard) -> Effects:
     node.heard = state.now
     match event.message:
         case Heartbeat():
-            node.heartbeat = event.message
-            yield Send(node.name, messages.Renewed(event.message.sent))
+            yield from _on_heartbeat(state, node, event.message)
         case messages.StepEnded():
             yield from steps.on_step_ended(state, node.name, event.message)
         case messages.Swept():
             yield from steps.on_swept(state, node.name, event.message)
         case messages.OutOfMemory():
-            yield from steps.on_out_of_memory(state, node.name, event.message)
+            yield from loss.on_out_of_memory(state, node.name, event.message)
+        case messages.Forfeited():
+            yield from loss.on_forfeited(state, node.name, event.message)
+
+
+def _on_heartbeat(state: State, node: Node, heartbeat: Heartbeat) -> Effects:
+    if node.name == state.site.master:
+        for name, silence in heartbeat.silences.items():
+            state.hub_heard[name] = state.now - silence
+    before, node.heartbeat = node.heartbeat, replace(heartbeat, silences={})
+    if before.lease != heartbeat.lease:  # It keeps to that, should the setting be lowered.
+        yield SaveNode(node)
+    yield Send(node.name, messages.Renewed(heartbeat.sent))
 
 
 def _on_hello(state: State, node: Node, hello: Hello) -> Effects:
-    before, was_up, is_master = node.hello, node.up, node.name == state.site.master
+    before, is_master = node.hello, node.name == state.site.master
+    had_ticket = _may_link(state, node)
     node.hello = replace(hello, holdings=())
     node.up, node.connected, node.heard = True, True, state.now
     yield from node_changed(state, node)
     yield Log(f"{node.name} is connected")
     yield Greet(node.name)
-    if is_master or not was_up:
+    if is_master or not had_ticket:
         yield from _send_tickets(state)
     if is_master:
         yield from _on_master_hello(state, hub_moved=before is None or before.hub != hello.hub)
     elif before and before.epoch != hello.epoch:
-        yield from _lose_attempts(state, node, f"{node.name} was restarted")
+        yield from loss.on_node_lost(state, node.name, f"{node.name} was restarted")
 
     held = {holding.attempt: holding.step for holding in hello.holdings}
     for which in held:
@@ -92,20 +104,45 @@ def _reconcile(
     elif cleans_up or (attempt.epoch in ("", hello.epoch) and not attempt.failure):
         yield from steps.begin(state, attempt)
     else:
-        yield from steps.lose(state, attempt)
+        yield from steps.lose(state, attempt, f"{node.name} was restarted")
 
 
 def roll_call(state: State) -> Effects:
-    """Gives up the nodes whose lease has run out."""
-    limit = patience(state.site.lease)
-    overslept = state.now > state.next_roll_call + state.site.lease / 2
-    for node in state.nodes.values():
-        if overslept:  # We were away, or the clock jumped; the nodes are not to blame.
+    """Gives no work to silent nodes, and gives up those whose lease has run out."""
+    lease = state.site.lease
+    if state.now > state.next_roll_call + lease / 2:
+        # We were away, or the clock jumped; the nodes are not to blame.
+        state.hub_heard.clear()
+        for node in state.nodes.values():
             node.heard = state.now
-        elif node.up and state.now >= node.heard + limit:
-            yield from _give_up(state, node, f"{node.name} was lost")
-    heard = (node.heard for node in state.nodes.values() if node.up)
-    state.next_roll_call = min(min(heard, default=state.now) + limit, state.now + limit / 4)
+        yield from _send_tickets(state)
+    due = [state.now + lease / 4]
+    for node in state.nodes.values():
+        if 0 < node.rests_until <= state.now:
+            yield from health.end_rest(state, node)
+        if node.up:
+            yield from _check_on(state, node)
+        due += [node.rests_until, node.heard + lease / 2, _lost_at(state, node)]
+    state.next_roll_call = min(time for time in due if time > state.now)
+
+
+def _check_on(state: State, node: Node) -> Effects:
+    if state.now >= _lost_at(state, node):
+        yield from _give_up(state, node, f"{node.name} was lost")
+    elif node.connected and state.now >= node.heard + state.site.lease / 2:
+        node.connected = False
+        yield from node_changed(state, node)
+        yield Log(f"{node.name} is silent")
+    elif not _may_link(state, node):  # Only the hub hears it, and would renew its lease for ever.
+        yield from _send_tickets(state)
+
+
+def _lost_at(state: State, node: Node) -> float:
+    return max(node.heard, state.hub_heard.get(node.name, 0)) + patience(state, node)
+
+
+def _may_link(state: State, node: Node) -> bool:
+    return node.up and state.now < node.heard + patience(state, node)
 
 
 def _give_up(state: State, node: Node, why: str) -> Effects:
@@ -114,24 +151,11 @@ def _give_up(state: State, node: Node, why: str) -> Effects:
     yield Log(why)
     if node.name != state.site.master:  # Its scripts outlive its agent, which adopts them again.
         yield from _send_tickets(state)
-        yield from _lose_attempts(state, node, why)
-
-
-def _lose_attempts(state: State, node: Node, why: str) -> Effects:
-    for attempt in state.attempts_on(node.name):
-        if node.name in attempt.sweeping:
-            yield from steps.swept(state, attempt, node.name)
-        elif attempt.current.host == node.name and not attempt.sweeping:
-            yield from steps.lose(state, attempt)
-        elif attempt.rerunnable:
-            yield from signals.end(state, attempt, Failure.NODE_LOST, why, Fate.RUN_AGAIN)
-        else:
-            attempt.lost |= {node.name}
-            yield SaveAttempt(attempt)
+        yield from loss.on_node_lost(state, node.name, why)
 
 
 def _send_tickets(state: State) -> Effects:
-    tickets = {node.name: node.ticket for node in state.nodes.values() if node.up}
+    tickets = {node.name: node.ticket for node in state.nodes.values() if _may_link(state, node)}
     yield Send(state.site.master, messages.Tickets(tickets))
 
 
@@ -144,17 +168,22 @@ def on_remove_node(state: State, event: events.RemoveNode) -> Effects:
     node = named(state, event.node)
     if node.name == state.site.master:
         raise Refusal(f"{node.name} is the master; to keep work off it, use `bpspool up --slots 0`")
+    if node.up and not node.connected and state.hosted.get(node.name):
+        wait = _lost_at(state, node) - state.now
+        raise Refusal(f"{node.name} is silent, and may still run tasks; try again in {wait:.0f} s")
     for attempt in state.attempts_on(node.name):
         yield Send(node.name, messages.Forget(attempt.id))
     yield from _give_up(state, node, f"{node.name} was removed")
     del state.nodes[node.name]
+    state.streaks.pop(node.name, None)
     state.scheduler.node_removed(node.name)
     yield DropNode(node.name)
 
 
 def on_drain(state: State, event: events.Drain) -> Effects:
     node = named(state, event.node)
-    node.drained, node.failures = event.reason, 0
+    node.drained, node.rests_until = event.reason, 0
+    state.streaks.pop(node.name, None)
     yield from node_changed(state, node)
 
 

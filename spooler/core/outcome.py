@@ -3,15 +3,14 @@
 from math import ceil
 
 from nodeagent.protocol.attempt import Ending, Fault
-from spooler.core.effects import Effects, Log, SaveNode
+from spooler.core.effects import Effects, Log, SaveJob, SaveNode
 from spooler.core.state import State
-from spooler.model.attempt import Attempt, Failure, Fate, Record, Stage
-from spooler.model.job import Job, Placement
+from spooler.model.attempt import Attempt, Failure, Fate, Stage
+from spooler.model.job import Job
 from spooler.model.node import Node
 
 SCRIPT_REQUEUES, SCRIPT_OBJECTS = 99, 100
-HOST_FAULT_ATTEMPTS = 3  # After these, the task waits for a person.
-FAILURES_TO_DRAIN = 10
+HOST_FAULT_ATTEMPTS = 10  # After these, the task waits for a person. A bad node rests sooner.
 
 _FAULTS = {
     Fault.DIRECTORY: (Failure.DIRECTORY, Fate.AWAIT_REPAIR),
@@ -28,12 +27,12 @@ _NEVER_RAN = (Fault.DIRECTORY, Fault.INPUT, Fault.OUTPUT, Fault.HOST)
 def judge(state: State, attempt: Attempt, ending: Ending) -> Effects:
     """Sets the attempt's failure and fate. The first failure stands."""
     job, stage = state.jobs[attempt.id.job], attempt.current.stage
-    if stage is Stage.JOB and ending.fault not in _NEVER_RAN:
+    if stage is Stage.JOB and ending.fault not in _NEVER_RAN and not is_unstarted(attempt):
         attempt.ending = ending
     if attempt.failure:
         return
     if ending.fault is Fault.LOST:
-        again = attempt.rerunnable and not stage.cleans_up
+        again = (attempt.rerunnable or is_unstarted(attempt)) and not stage.cleans_up
         fail(attempt, Failure.NODE_LOST, ending.detail, Fate.RUN_AGAIN if again else Fate.END)
     elif ending.fault is Fault.HOST and not stage.cleans_up:
         tired = attempt.id.number >= HOST_FAULT_ATTEMPTS
@@ -45,6 +44,25 @@ def judge(state: State, attempt: Attempt, ending: Ending) -> Effects:
         yield from _judge_script(state, job, attempt, ending)
 
 
+def is_unstarted(attempt: Attempt) -> bool:
+    """No agent has been told to run the job's own step."""
+    stage = attempt.current.stage
+    return stage in (Stage.PROLOG, Stage.PE_START) or (stage is Stage.JOB and not attempt.epoch)
+
+
+def settle_fate(job: Job, attempt: Attempt) -> None:
+    """Some tasks must not run again, whatever became of their attempt."""
+    if attempt.fate is Fate.END:
+        return
+    if attempt.cancelled:
+        fail(attempt, Failure.CANCELLED, attempt.cancelled, Fate.END)
+    elif job.spec.attached_to:  # Its client starts it only once.
+        attempt.fate = Fate.END
+    elif attempt.lost and attempt.peak_programs and not attempt.rerunnable:
+        why = f"{', '.join(sorted(attempt.lost))} was lost, and may still be running it"
+        fail(attempt, Failure.NODE_LOST, why, Fate.END)
+
+
 def fail(attempt: Attempt, failure: Failure, detail: str, fate: Fate) -> None:
     attempt.failure, attempt.detail, attempt.fate = failure, detail, fate
 
@@ -52,13 +70,12 @@ def fail(attempt: Attempt, failure: Failure, detail: str, fate: Fate) -> None:
 def out_of_memory(attempt: Attempt, node: str, peak: int) -> None:
     if attempt.failure not in (None, Failure.MEMORY, Failure.NODE_LOST):
         return
-    shares = attempt.grant.shares
-    slots = next((len(share.slots) for share in shares if share.node == node), attempt.grant.slots)
-    enough = ceil(2 * peak / max(slots, 1) / 2**20)
-    detail = (
-        f"it ran out of memory on {node}, at a peak of {peak / 2**20:.0f} MB; "
-        f"ask for more, such as -l h_vmem={enough}M"
-    )
+    megabytes = peak / 2**20
+    if share := next((share for share in attempt.grant.shares if share.node == node), None):
+        cure = f"ask for more, such as -l h_vmem={ceil(2 * megabytes / max(len(share.slots), 1))}M"
+    else:
+        cure = "what stays there has a cap, so run it on its node, with BPSPOOL_PLACEMENT=node"
+    detail = f"it ran out of memory on {node}, at a peak of {megabytes:.0f} MB; {cure}"
     fail(attempt, Failure.MEMORY, detail, Fate.END)
 
 
@@ -92,6 +109,7 @@ def _judge_script(state: State, job: Job, attempt: Attempt, ending: Ending) -> E
         fail(attempt, Failure(stage), detail, Fate.END if stage.cleans_up else fate)
         if node:
             job.closed_a_queue = True
+            yield SaveJob(job)
             node.errors[attempt.grant.queue] = f"job {job.label(attempt.id.task)}: {detail}"
             yield from node_changed(state, node)
             yield Log(f"{attempt.grant.queue}@{node.name} is in error: job {job.id}: {detail}")
@@ -107,31 +125,6 @@ def _node_to_close(state: State, job: Job, attempt: Attempt) -> Node | None:
     )
     spared = job.closed_a_queue or job.spec.attached_to or not others_open
     return None if spared else state.nodes.get(attempt.host)
-
-
-def watch_node(state: State, job: Job, attempt: Attempt, record: Record) -> Effects:
-    """Takes a node out of service when work keeps failing there that succeeds elsewhere."""
-    used_node = attempt.placement is Placement.NODE or attempt.peak_programs > 0
-    node = state.nodes.get(attempt.host) if used_node and len(attempt.grant.shares) == 1 else None
-    if node is None or attempt.failure not in (None, Failure.HOST, Failure.PROGRAM):
-        return
-    if record.succeeded:
-        node.failures = 0
-        state.last_success[job.owner.uid] = state.now
-        return
-    if node.failures == 0:
-        node.failing_since = attempt.started
-    node.failures += 1
-    elsewhere = state.last_success.get(job.owner.uid, 0) > node.failing_since
-    blamed = elsewhere or attempt.failure is Failure.HOST
-    if node.failures < FAILURES_TO_DRAIN or node.drained or not blamed:
-        return
-    working = [other for other in state.nodes.values() if other.state == "up" and other.slots]
-    if len(working) > 1:
-        cause = attempt.detail or f"status {record.status}"
-        node.drained = f"{node.failures} tasks in a row failed here; the last, {job.id}: {cause}"
-        yield from node_changed(state, node)
-        yield Log(f"{node.name} is drained: {node.drained}")
 
 
 def node_changed(state: State, node: Node) -> Effects:

@@ -20,6 +20,7 @@ def of_attempt(job: Job, attempt: Attempt, now: float) -> Record:
         usage=sum(attempt.moved_usage.values(), attempt.usage),
         peak_programs=attempt.peak_programs,
         note=attempt.note,
+        step_ends=attempt.step_ends,
     )
 
 

@@ -25,10 +25,10 @@ def end(
         outcome.fail(attempt, failure, why, Fate.END)
         yield from steps.ended(state, attempt, Ending())
         return
+    if failure is Failure.CANCELLED:
+        attempt.cancelled = why
     if not _can_be_signalled(attempt):
-        if failure is Failure.CANCELLED and attempt.fate is not Fate.END:
-            outcome.fail(attempt, failure, why, fate)
-            yield SaveAttempt(attempt)
+        yield SaveAttempt(attempt)
         return
     dying = attempt.failure is not None
     if not dying or failure is Failure.CANCELLED:

@@ -18,6 +18,24 @@ class Lender(NamedTuple):
     polls: bool = False  # It has asked after its children, and some still live.
 
 
+Kind = tuple[int, str]  # Jobs that are alike: their owner's uid, and their name without its digits.
+
+
+@dataclass(slots=True)
+class Streak:
+    """The tasks that have failed in a row on one node."""
+
+    since: float
+    failures: Counter[Kind] = field(default_factory=Counter)
+    successes: Counter[Kind] = field(default_factory=Counter)  # Elsewhere, of tasks started since.
+    disowned: set[Kind] = field(default_factory=set)  # Those for which the node took the blame.
+    last: str = ""
+    on_trial: bool = False
+    rests: int = 0
+    rested_at: float = 0
+    failed_trials: int = 0  # Failures after the same work had succeeded elsewhere.
+
+
 @dataclass(slots=True)
 class State:
     configured: Site  # As the files have it.
@@ -38,10 +56,15 @@ class State:
     jobs_of: Counter[int] = field(default_factory=Counter)  # By uid.
     hosted: defaultdict[str, set[AttemptId]] = field(default_factory=lambda: defaultdict(set))
     lenders: dict[AttemptId, Lender] = field(default_factory=dict)
+    stuck: set[int] = field(default_factory=set)  # Jobs with tasks to cancel at the next Tick.
     immediate: set[int] = field(default_factory=set)  # Jobs that must start at the next Tick.
     alarms: list[tuple[float, int]] = field(default_factory=list)  # A heap of (time, job).
     next_roll_call: float = 0
-    last_success: dict[int, float] = field(default_factory=dict)  # Of a task on a node, by uid.
+
+    # A restart forgets these.
+    streaks: dict[str, Streak] = field(default_factory=dict)  # By node.
+    flaky: dict[Kind, int] = field(default_factory=dict)  # The longest streak that a success ended.
+    hub_heard: dict[str, float] = field(default_factory=dict)  # When it last heard each node.
 
     @property
     def next_alarm(self) -> float:

@@ -3,11 +3,11 @@
 from signal import SIGSTOP
 
 from nodeagent.protocol.attempt import Ending, Fault, Permit
-from nodeagent.protocol.messages import Admit, Forget, OutOfMemory, Signal, StepEnded, Sweep, Swept
-from spooler.core import outcome, records, tasks
+from nodeagent.protocol.messages import Admit, Forget, Signal, StepEnded, Sweep, Swept
+from spooler.core import health, outcome, records, tasks
 from spooler.core.effects import Account, DropAttempt, Effects, Mail, SaveAttempt, Send, StartStep
 from spooler.core.state import State
-from spooler.model.attempt import Attempt, Failure, Fate, Stage
+from spooler.model.attempt import Attempt, Failure, Fate, Stage, StepEnd
 from spooler.model.job import Job, Occasion
 
 
@@ -61,35 +61,35 @@ def on_step_ended(state: State, node: str, report: StepEnded) -> Effects:
         yield from ended(state, attempt, report.ending)
 
 
-def on_out_of_memory(state: State, node: str, report: OutOfMemory) -> Effects:
-    attempt = state.attempt(report.attempt)
-    if attempt and node in _hosts(attempt):
-        outcome.out_of_memory(attempt, node, report.peak)
-        yield SaveAttempt(attempt)
-
-
 def on_swept(state: State, node: str, report: Swept) -> Effects:
     attempt = state.attempt(report.attempt)
     if attempt and attempt.step == report.step and node in attempt.sweeping:
         attempt.moved_usage[node] = report.usage
+        attempt.lost -= {node}
         yield from swept(state, attempt, node)
 
 
-def lose(state: State, attempt: Attempt) -> Effects:
+def lose(state: State, attempt: Attempt, why: str = "") -> Effects:
     """Nobody will ever report the current step."""
-    detail = f"{attempt.current.host} was lost"
-    yield from ended(state, attempt, Ending(fault=Fault.LOST, detail=detail))
+    host = attempt.current.host
+    if attempt.current.stage is Stage.JOB and attempt.epoch and not _is_up(state, host):
+        attempt.lost |= {host}
+    yield from ended(state, attempt, Ending(fault=Fault.LOST, detail=why or f"{host} was lost"))
 
 
 def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
     yield from outcome.judge(state, attempt, ending)
     attempt.signal_at = 0
+    if len(attempt.steps) > 1:
+        attempt.step_ends += (StepEnd(attempt.current, ending, state.now),)
     if ending.fault is Fault.LOST:
         attempt.peak_programs = attempt.peak_programs or 1  # Programs may have moved unreported.
     sweeps = attempt.current.stage is Stage.JOB or _next_step(attempt) is None
     if sweeps and attempt.peak_programs:
-        nodes = filter(None, map(state.nodes.get, attempt.grant.nodes))
-        attempt.sweeping = frozenset(node.name for node in nodes if node.up)
+        hosts = set(attempt.grant.nodes)
+        if ending.fault is Fault.LOST:
+            hosts.add(attempt.current.host)  # Its Run may have crossed the Hello that lacked it.
+        attempt.sweeping = frozenset(host for host in hosts if _is_up(state, host))
     if attempt.sweeping:
         yield SaveAttempt(attempt)
         for node in sorted(attempt.sweeping):
@@ -127,8 +127,7 @@ def _advance(state: State, attempt: Attempt) -> Effects:
 
 def _conclude(state: State, attempt: Attempt) -> Effects:
     job, task = state.jobs[attempt.id.job], attempt.id.task
-    if job.spec.attached_to:
-        attempt.fate = Fate.END  # Its client starts it only once.
+    outcome.settle_fate(job, attempt)
     record = records.of_attempt(job, attempt, state.now)
     _leave(state, job, attempt)
     yield DropAttempt(attempt.id)
@@ -136,7 +135,7 @@ def _conclude(state: State, attempt: Attempt) -> Effects:
     touched = _hosts(attempt) if attempt.peak_programs else {step.host for step in attempt.steps}
     for host in sorted(touched | {state.site.master}):
         yield Send(host, Forget(attempt.id))
-    yield from outcome.watch_node(state, job, attempt, record)
+    yield from health.watch_node(state, job, attempt, record)
 
     if attempt.fate is Fate.END:
         yield from tasks.progressed(state, job, record.tasks, failed=not record.succeeded)
@@ -161,6 +160,10 @@ def _leave(state: State, job: Job, attempt: Attempt) -> None:
         state.hosted[host].remove(attempt.id)
     state.lenders.pop(attempt.id, None)
     state.scheduler.release(job, attempt, state.now)
+
+
+def _is_up(state: State, host: str) -> bool:
+    return host in state.nodes and state.nodes[host].up
 
 
 def _hosts(attempt: Attempt) -> set[str]:

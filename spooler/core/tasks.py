@@ -39,15 +39,21 @@ def ready(state: State, job: Job) -> TaskSet:
     return tasks
 
 
-def offer(state: State, job: Job) -> None:
+def startable(state: State, job: Job) -> int:
     count = len(ready(state, job))
     if job.spec.max_running:
         count = min(count, max(0, job.spec.max_running - len(state.running.get(job.id, ()))))
-    state.scheduler.offer(job, count, len(job.ancestors))
+    return count
+
+
+def offer(state: State, job: Job) -> None:
+    state.scheduler.offer(job, startable(state, job), len(job.ancestors))
 
 
 def changed(state: State, job: Job) -> Effects:
     offer(state, job)
+    if job.doomed and job.spec.cancel_if_stuck:
+        state.stuck.add(job.id)
     yield SaveJob(job)
 
 

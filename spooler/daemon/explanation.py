@@ -17,7 +17,6 @@ SHOWN = 10  # Of an array's attempts, errors or dependencies.
 _SCRIPT_CURE = "read its output in the job's .po and .pe files; an admin must mend the script"
 _CURES = {
     Failure.TIMEOUT: "ask for more time, with -l h_rt",
-    Failure.MEMORY: "ask for more memory, with -l h_vmem",
     Failure.NODE_LOST: "submit it again; with `qsub -r y` that happens by itself",
     Failure.PROGRAM: "correct the program's path, or its #! line",
     Failure.HOST: "have an admin run `bpspool doctor`",

@@ -4,12 +4,13 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 
 import zmq
 from zmq.utils import z85
 
 from nodeagent.protocol import wire
-from nodeagent.protocol.messages import FromAgent, Message
+from nodeagent.protocol.messages import Dismissed, FromAgent, Hello, Message, WhoAreYou
 from spooler.model.refusal import Refusal
 
 FRAMES_A_TURN = 256
@@ -71,6 +72,12 @@ class NodePort:
                 del self._routes[node]
         self._loop.call_soon(self._receive)  # A send can swallow the wake-up for what has arrived.
 
+    def revoke(self, key: str) -> None:
+        """What the key's holder still sends is dropped, and it cannot connect again."""
+        if route := self._routes.pop(self.names.pop(key), None):
+            self._dismiss(route)
+            self._loop.call_soon(self._receive)
+
     def close(self) -> None:
         for each in (self._gate, self._router):
             self._loop.remove_reader(each.fileno())
@@ -97,15 +104,25 @@ class NodePort:
             while self._router.getsockopt(zmq.RCVMORE):
                 self._router.recv()
             if node := self.names.get(str(frame.get("User-Id"))):
-                self._routes[node] = route
-                self._unpack(node, frame.bytes)
+                rerouted, self._routes[node] = self._routes.get(node) != route, route
+                self._unpack(node, frame.bytes, rerouted)
+            else:
+                self._dismiss(route)
         self._loop.call_soon(self._receive)
 
-    def _unpack(self, node: str, frame: bytes) -> None:
+    def _dismiss(self, route: bytes) -> None:
+        """ZeroMQ cannot hang up on one peer, so a removed node is asked to."""
+        with suppress(zmq.ZMQError):
+            self._router.send_multipart([route, *wire.encode([Dismissed()])], zmq.NOBLOCK)
+
+    def _unpack(self, node: str, frame: bytes, rerouted: bool) -> None:
         try:
             messages = wire.decode_from_agent(frame)
         except wire.WireError as error:
             log.warning("%s: %s", node, error)
             return
+        if rerouted and not any(isinstance(message, Hello) for message in messages):
+            # What was sent meanwhile is lost; a Hello makes up for it.
+            self.send(node, WhoAreYou())
         for message in messages:
             self._deliver(node, message)

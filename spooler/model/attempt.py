@@ -98,6 +98,7 @@ class Attempt(Struct, omit_defaults=True):
     failure: Failure | None = None
     detail: str = ""
     fate: Fate = Fate.END
+    cancelled: str = ""  # In what words. It never runs again, whatever its clean-up asks for.
     usage: Usage = Usage()
     moved_usage: dict[str, Usage] = {}
     peak_programs: int = 0

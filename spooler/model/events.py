@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from nodeagent.protocol.attempt import AttemptId, User
-from nodeagent.protocol.messages import Heartbeat, Hello, OutOfMemory, StepEnded, Swept
+from nodeagent.protocol.messages import Forfeited, Heartbeat, Hello, OutOfMemory, StepEnded, Swept
 from spooler.model.job import Hold, JobSpec, Origin
 from spooler.model.node import Node
 from spooler.model.site import Definition, Site
@@ -146,7 +146,7 @@ class SetAccess(Event, frozen=True):
 
 class Heard(Event, frozen=True):
     node: str
-    message: Hello | Heartbeat | StepEnded | Swept | OutOfMemory
+    message: Hello | Heartbeat | StepEnded | Swept | OutOfMemory | Forfeited
 
 
 class Tick(Event, frozen=True):

@@ -1,0 +1,163 @@
+"""What must hold after every step, and once the faults have ceased."""
+
+from collections import Counter, defaultdict
+
+from msgspec.msgpack import decode
+
+from spooler.core import tasks
+from spooler.model.attempt import Attempt, Failure, Fate, Stage
+from spooler.model.job import Condition, Job
+from tests.simulation.host import GHOST_FAILED
+
+ASKED_FOR_ANOTHER_RUN = (Failure.REQUEUED, Failure.ERROR, Failure.PREEMPTED)
+
+
+class Invariants:
+    def __init__(self, world):
+        self.world = world
+        self.starts = defaultdict(list)  # The boot of the host, by attempt and stage.
+        self.last_run = {}  # The attempt's number, by job and task.
+        self.cancelled = {}  # The last attempt that may run, by job and task.
+        self.checked_records = 0
+        self.ended_tasks = Counter()
+        self.seen_attempts = set()
+
+    def on_spawn(self, host, process):
+        attempt = process.permit.id
+        if process.stage == "job":
+            for other in (p for each in self.world.hosts.values() for p in each.processes):
+                same_task = other.permit.id[:2] == attempt[:2] and other.stage == "job"
+                assert not same_task or other.permit.id == attempt, f"{attempt} runs twice at once"
+        if process.step is None:
+            return
+        boots = self.starts[attempt, process.stage.removeprefix("failed ")]
+        repeatable = process.stage.endswith(("pe_stop", "epilog")) and host.boots not in boots
+        assert not boots or repeatable, f"{process.stage} of {attempt} started twice"
+        boots.append(host.boots)
+        if process.stage == "job":
+            self._check_another_run(attempt, process.permit.rerunnable)
+
+    def _check_another_run(self, attempt, rerunnable):
+        before, self.last_run[attempt[:2]] = self.last_run.get(attempt[:2]), attempt.number
+        if before and not rerunnable:
+            (record,) = (
+                record
+                for record in self.world.spooler.records
+                if (record.job, record.tasks.first, record.attempt) == (*attempt[:2], before)
+            )
+            assert record.failure in ASKED_FOR_ANOTHER_RUN, f"{attempt} is not rerunnable"
+
+    def after_commit(self):
+        spooler = self.world.spooler
+        attempts = [each for job in spooler.state.running.values() for each in job.values()]
+        self._check_store(spooler, attempts)
+        self._check_no_task_is_lost(spooler)
+        self._check_ledger(spooler.state, attempts)
+        self._check_indexes(spooler.state, attempts)
+        for attempt in attempts:
+            if attempt.id not in self.seen_attempts:
+                self.seen_attempts.add(attempt.id)
+                self._check_dependencies(spooler, attempt)
+
+    def _check_store(self, spooler, attempts):
+        jobs, stored, _ = spooler.tables.values()
+        assert {key: decode(body, type=Job) for key, body in jobs.items()} == spooler.state.jobs
+        assert stored.keys() == {attempt.id[:2] for attempt in attempts}
+        for attempt in attempts:
+            kept = decode(stored[attempt.id[:2]], type=Attempt)
+            if attempt.current.stage is Stage.CLAIM:  # A restart renews it, and so would the next.
+                kept.signal_at = attempt.signal_at
+            assert kept == attempt
+
+    def _check_no_task_is_lost(self, spooler):
+        state = spooler.state
+        for record in spooler.records[self.checked_records :]:
+            self.ended_tasks[record.job] += len(record.tasks) * (record.fate is Fate.END)
+        self.checked_records = len(spooler.records)
+        assert len(state.jobs) + len(spooler.ended_jobs) == spooler.last_job
+        for job in state.jobs.values():
+            running = state.running.get(job.id, {})
+            assert running or job.waiting, f"job {job.id} lingers"
+            assert not any(task in job.waiting for task in running)
+            assert len(job.waiting) + len(running) + self.ended_tasks[job.id] == len(job.spec.tasks)
+            assert len(running) <= (job.spec.max_running or len(running))
+            for task in running.keys() | set(job.waiting):
+                last = self.cancelled.get((job.id, task))
+                assert last is None or (task in running and running[task].id.number == last)
+
+    def _check_ledger(self, state, attempts):
+        assert state.scheduler._ledger.holdings.keys() == {attempt.id for attempt in attempts}
+        for name in state.nodes:
+            shares = [(a, s) for a in attempts for s in a.grant.shares if s.node == name]
+            busy = sum(len(share.slots) for a, share in shares if a.id not in state.lenders)
+            assert state.scheduler.slots_used(name) == busy
+            gpus = [gpu for _, share in shares for gpu in share.gpus]
+            assert len(gpus) == len(set(gpus)), f"a GPU of {name} is granted twice"
+            # A parent takes its slots back at once, even if its children are using them.
+            slots = [n for a, share in shares if a.id not in self.world.lent for n in share.slots]
+            assert len(slots) == len(set(slots)), f"a slot of {name} is granted twice"
+
+    def _check_indexes(self, state, attempts):
+        jobs = state.jobs.values()
+        hosts = ((host, a.id) for a in attempts for host in (*a.grant.nodes, *_step_hosts(a)))
+        assert _pairs(state.hosted) == set(hosts)
+        assert _pairs(state.dependents) == {(d.job, job.id) for job in jobs for d in job.unmet}
+        assert _pairs(state.descendants) == {(a, job.id) for job in jobs for a in job.ancestors}
+        assert _pairs(state.named) == {((job.owner.uid, job.spec.name), job.id) for job in jobs}
+        assert +state.jobs_of == Counter(job.owner.uid for job in jobs)
+        assert all(map(state.attempt, state.lenders))
+        for job in jobs:
+            entry = state.scheduler._backlog.entries.get(job.id)
+            assert (entry.ready if entry else 0) == tasks.startable(state, job)
+
+    def _check_dependencies(self, spooler, attempt):
+        job, task, _ = attempt.id
+        jobs = spooler.ended_jobs | spooler.state.jobs
+        for wanted in jobs[job].spec.dependencies:
+            other = jobs[wanted.job]
+            tree = [each for each in jobs.values() if wanted.tree and other.id in each.ancestors]
+            tree = [other, *(each for each in tree if each.id < job)]
+            if wanted.each_task:
+                records = (r for r in spooler.records if r.job == other.id and task in r.tasks)
+                final = [record for record in records if record.fate is Fate.END]
+                started, ended = True, bool(final)
+                failed = not all(record.succeeded for record in final)
+            else:
+                started, ended = other.started, all(each.ended for each in tree)
+                failed = any(each.failed for each in tree)
+            met = {
+                Condition.STARTED: started,
+                Condition.ENDED: ended,
+                Condition.SUCCEEDED: ended and not failed,
+                Condition.FAILED: ended and (failed or wanted.tree),
+            }
+            assert met[wanted.condition], f"{attempt.id} started in spite of {wanted}"
+
+    def at_rest(self):
+        spooler = self.world.spooler
+        assert not spooler.state.jobs, (
+            f"these never end: {spooler.state.jobs, spooler.state.running}"
+        )
+        for job in spooler.ended_jobs.values():
+            assert self.ended_tasks[job.id] == len(job.spec.tasks)
+        for host in self.world.hosts.values():
+            assert not host.processes, f"{host.name} has strays"
+            assert not host.state.attempts, f"{host.name} holds {host.state.attempts}"
+        for attempt, stage in list(self.starts):
+            if stage == "pe_start":
+                assert self.starts[attempt, "pe_stop"], f"{attempt} was never stopped"
+        for record in spooler.records:
+            spec = spooler.ended_jobs[record.job].spec
+            if spec.rerunnable and record.ending == GHOST_FAILED:
+                assert record.failure, f"job {record.job} failed with its node, and was not rerun"
+            if record.succeeded and not spec.lease:
+                attempt = record.job, record.tasks.first, record.attempt
+                assert self.starts[attempt, "job"], f"{attempt} succeeded without running"
+
+
+def _step_hosts(attempt):
+    return (step.host for step in attempt.steps)
+
+
+def _pairs(index):
+    return {(key, member) for key, members in index.items() for member in members}
