@@ -60,8 +60,11 @@ class Home:
         return None
 
     def lock(self, daemon: str) -> int:
-        """The daemon counts as running for as long as the returned descriptor is open."""
-        descriptor = os.open(self.path / f"{daemon}.pid", os.O_RDWR | os.O_CREAT, 0o644)
+        """The daemon counts as running while the returned descriptor is open.
+
+        The file is private, since whoever can open it can lock it.
+        """
+        descriptor = os.open(self.path / f"{daemon}.pid", os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         return descriptor
 

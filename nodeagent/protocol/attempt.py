@@ -1,9 +1,13 @@
 """An attempt as agents see it: whose it is, what it holds, and how each step is started."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+# Bounds on what an agent reports, so that the spooler can store and print all of it.
+Bytes = Annotated[int, Meta(ge=0, le=2**62)]
+Seconds = Annotated[float, Meta(ge=-1, le=1e12)]
 
 
 class AttemptId(NamedTuple):
@@ -93,9 +97,9 @@ class Launch(Struct, frozen=True, omit_defaults=True):
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    user_seconds: float = 0
-    system_seconds: float = 0
-    peak_memory: int = 0  # Bytes.
+    user_seconds: Seconds = 0
+    system_seconds: Seconds = 0
+    peak_memory: Bytes = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -120,7 +124,7 @@ class Fault(StrEnum):
 
 
 class Ending(Struct, frozen=True, omit_defaults=True):
-    status: int = 0
-    signal: int = 0
+    status: Annotated[int, Meta(ge=0, le=255)] = 0
+    signal: Annotated[int, Meta(ge=0, le=64)] = 0
     fault: Fault | None = None
     detail: str = ""  # The fault in one line, with the path that it concerns.

@@ -20,14 +20,24 @@ ROOT_AGENTS = Path("/var/lib/bpspool-agent")
 def agent(
     join: Annotated[Path, typer.Option(metavar="FILE", help="From `bpspool node invite`.")],
     slots: Annotated[int | None, typer.Option(min=0, max=10**5, help="Default: its CPUs.")] = None,
+    directory: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For its state, on a local disk.")
+    ] = None,
+    log: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="It rotates. Default: standard error.")
+    ] = None,
 ) -> None:
     """Run a node's agent in the foreground. As root it serves every user; otherwise only you."""
     invitation = _read(join)
     home = Home.find()
     folder = ROOT_AGENTS if home.private and os.getuid() == 0 else home.path / "nodes"
     os.umask(0o022)
-    folder.mkdir(parents=True, exist_ok=True)
-    argv, _ = agent_command(invitation, folder / invitation.node, slots)
+    directory = directory or folder / invitation.node
+    directory.mkdir(parents=True, exist_ok=True)
+    argv, _ = agent_command(invitation, directory, slots)
+    if log:
+        log.open("a").close()
+        argv.append(f"--log={log}")
     os.execv(argv[0], argv)
 
 

@@ -15,7 +15,7 @@ VERBS = (
     *("run", "trace", "advise", "link", "shell"),
     *("jobs", "why", "wait", "logs", "top", "cancel", "hold", "release", "usage"),
     *("claim", "share"),
-    *("up", "down", "status", "agent", "node", "pe", "reload", "backup"),
+    *("up", "down", "status", "serve", "agent", "node", "doctor", "pe", "reload", "backup"),
 )
 TAKE_A_COMMAND = ("run", "shell")  # Their options end at the first argument.
 

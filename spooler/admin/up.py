@@ -48,7 +48,7 @@ def up(
         status = ask(StatusQuery(), Status, connection)
         agent = None
         if home.pid("agent") is None:
-            agent = _start_agent(home, connection, _slots(home, slots, status))
+            agent = _start_agent(home, connection, chosen_slots(home, slots, status))
         status = _await_agent(home, connection, agent)
     if slots not in (None, status.nodes[0].slots) or _listens_elsewhere(status, listen):
         raise Refusal("it is running with other --slots or --listen; run `bpspool down` first")
@@ -68,6 +68,9 @@ def _environment(home: Home) -> dict[str, str]:
 
 
 def _start_spooler(home: Home, listen: str | None) -> None:
+    """Root starts it as the user whose directory it is."""
+    owner = (home.store if home.store.exists() else home.path).stat()
+    steps_down = os.getuid() == 0 and owner.st_uid != 0
     with (home.path / "spooler.err").open("w") as errors:
         spooler = subprocess.Popen(
             [sys.executable, "-P", "-m", "spooler.daemon", *filter(None, [listen])],
@@ -78,13 +81,16 @@ def _start_spooler(home: Home, listen: str | None) -> None:
             env=_environment(home),
             start_new_session=True,
             text=True,
+            user=owner.st_uid if steps_down else None,
+            group=owner.st_gid if steps_down else None,
+            extra_groups=() if steps_down else None,
         )
     assert spooler.stdout
     if (word := spooler.stdout.readline().strip()) != "ready":
         raise Refusal(word or f"the spooler did not start; see {errors.name}")
 
 
-def _slots(home: Home, given: int | None, status: Status) -> int | None:
+def chosen_slots(home: Home, given: int | None, status: Status) -> int | None:
     """The flag, or else the configuration, or else the flag as it was last given."""
     memory = home.path / "slots"
     if given is not None:
@@ -95,11 +101,19 @@ def _slots(home: Home, given: int | None, status: Status) -> int | None:
     return status.master_slots
 
 
-def _start_agent(home: Home, connection: Connection, slots: int | None) -> subprocess.Popen[bytes]:
+def master_agent_command(
+    home: Home, connection: Connection, slots: int | None
+) -> tuple[list[str], int, int]:
+    """Also gives the descriptors that it inherits: its invitation's, and its lock's."""
     invitation = ask(InviteNode(None), Invitation, connection)
     argv, descriptor = agent_command(invitation, home.agent, slots)
     lock = home.lock("agent")
     argv += [f"--spooler-socket={home.socket}", f"--log={home.path}/agent.log", f"--lock={lock}"]
+    return argv, descriptor, lock
+
+
+def _start_agent(home: Home, connection: Connection, slots: int | None) -> subprocess.Popen[bytes]:
+    argv, descriptor, lock = master_agent_command(home, connection, slots)
     with (home.path / "agent.err").open("w") as errors:
         agent = subprocess.Popen(
             argv,

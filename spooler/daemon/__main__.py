@@ -44,6 +44,7 @@ async def serve(home: Home, listen: str | None) -> None:
 
 def main() -> None:
     home = Home.find()
+    os.umask(0o077)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:

@@ -14,6 +14,7 @@ from spooler.daemon.live_call import LiveCall
 from spooler.daemon.opening import Opening, Peer, read_opening
 from spooler.daemon.queries import answer
 from spooler.daemon.spooler import Spooler
+from spooler.daemon.turns import Turns
 from spooler.dialects.registry import COMMANDS
 from spooler.dialects.text import printable
 from spooler.frames import HEADER, MAX_PAYLOAD, NUMBER, Kind, frame
@@ -23,7 +24,7 @@ from spooler.model.refusal import Refusal
 CONNECTIONS_PER_USER = 8000
 CALLS_PER_SECOND = 2000  # For each user; further calls wait their turn.
 BURST = 200
-UNREAD_PER_USER = 4 * MAX_PAYLOAD
+BYTES_PER_USER = 16 * MAX_PAYLOAD  # Received by all the calls that the user has open.
 _CREDENTIALS = struct.Struct("iII")
 
 log = logging.getLogger(__name__)
@@ -33,10 +34,11 @@ class Clients:
     def __init__(self, spooler: Spooler) -> None:
         self.spooler = spooler
         self.connections: Counter[int] = Counter()  # By uid, like the next two.
-        self.unread: Counter[int] = Counter()
+        self.received: Counter[int] = Counter()
         self._next_turn: dict[int, float] = {}
         self._forwarded: dict[str, dict[int, Client]] = {}
-        spooler.on_forwarded = self._on_forwarded
+        self.turns = Turns()
+        spooler.on_forwarded, spooler.on_revoked = self._on_forwarded, self._hang_up
 
     async def listen(self) -> None:
         path = self.spooler.home.socket
@@ -60,19 +62,24 @@ class Clients:
         clients = self._forwarded.setdefault(node, {})
         match message:
             case messages.Hello():  # Its agent has hung up on them, and they will call again.
-                for client in self._forwarded.pop(node).values():
-                    client.on_closed(will_repeat=True)
-            case messages.ClientOpened(number, uid, gid):
+                self._hang_up(node)
+            case messages.ClientOpened(number, uid, gid) if number not in clients:
                 line = ForwardedLine(self.spooler, node, number, clients)
                 clients[number] = client = Client(self, line, Peer(uid, gid, node))
                 if not self._vouches_for(node, uid, gid):
                     client.refuse(f"you have no job on {node}; give this command on the master")
+                else:
+                    client.admit()
             case messages.ClientData(number, data) if number in clients:
                 clients[number].on_data(data)
             case messages.ClientData(number, _):
                 self.spooler.port.send(node, messages.ClientClosed(number))
             case messages.ClientClosed(number) if number in clients:
                 clients.pop(number).on_closed()
+
+    def _hang_up(self, node: str) -> None:
+        for client in self._forwarded.pop(node, {}).values():
+            client.on_closed(will_repeat=True)
 
     def _vouches_for(self, node: str, uid: int, gid: int) -> bool:
         """A node speaks only for the users whose jobs it holds."""
@@ -91,32 +98,36 @@ class Client:
         self._call: LiveCall | None = None
         self._task: asyncio.Task[None] | None = None
         self._refused = False
+        self._received = 0
         clients.connections[peer.uid] += 1
-        if clients.connections[peer.uid] > CONNECTIONS_PER_USER:
+
+    def admit(self) -> None:
+        if self._clients.connections[self._peer.uid] > CONNECTIONS_PER_USER:
             self.refuse(f"you have {CONNECTIONS_PER_USER:,} commands open, the limit; end some")
 
     def on_data(self, data: bytes) -> None:
         if self._refused:
             return
-        unread, uid = self._clients.unread, self._peer.uid
         self._buffer += data
-        unread[uid] += len(data)
+        self._received += len(data)
+        self._clients.received[self._peer.uid] += len(data)
+        if self._clients.received[self._peer.uid] > BYTES_PER_USER:
+            self.refuse(f"your open commands have sent over {BYTES_PER_USER >> 20} MB; end some")
         while len(self._buffer) >= HEADER.size and not self._refused:
             length, kind = HEADER.unpack_from(self._buffer)
             end = HEADER.size + length
-            if length > MAX_PAYLOAD or unread[uid] > UNREAD_PER_USER:
+            if length > MAX_PAYLOAD:
                 self.refuse(f"a request has at most {MAX_PAYLOAD >> 20} MB; send less at once")
             elif len(self._buffer) < end:
                 break
             else:
                 payload = bytes(self._buffer[HEADER.size : end])
                 del self._buffer[:end]
-                unread[uid] -= end
                 self._on_frame(kind, payload)
 
     def on_closed(self, will_repeat: bool = False) -> None:
         self._clients.connections[self._peer.uid] -= 1
-        self._clients.unread[self._peer.uid] -= len(self._buffer)
+        self._clients.received[self._peer.uid] -= self._received
         if self._call:
             self._call.will_repeat = will_repeat
         if self._task:
@@ -124,6 +135,7 @@ class Client:
 
     def refuse(self, why: str) -> None:
         self._refused = True
+        self._buffer.clear()
         self._line.write(frame(Kind.ASIDE, f"bpspool: {why}\n".encode()))
         self._line.write(frame(Kind.EXIT, NUMBER.pack(2)))
         self._line.close()
@@ -131,15 +143,20 @@ class Client:
     def _on_frame(self, kind: int, payload: bytes) -> None:
         if self._task:
             self._talk.hear(kind, payload)
-            return
-        try:
-            self._task = asyncio.create_task(self._serve(read_opening(kind, payload)))
-        except Refusal as refusal:
-            self.refuse(printable(str(refusal)))
+        else:
+            self._task = asyncio.create_task(self._serve_in_turn(kind, payload))
 
-    async def _serve(self, opening: Opening) -> None:
+    async def _serve_in_turn(self, kind: int, payload: bytes) -> None:
         if (delay := self._clients.delay(self._peer.uid)) > 0:
             await asyncio.sleep(delay)
+        await self._clients.turns.pace(self._peer.uid, self._serve(kind, payload))
+
+    async def _serve(self, kind: int, payload: bytes) -> None:
+        try:
+            opening = read_opening(kind, payload)
+        except Refusal as refusal:
+            self.refuse(printable(str(refusal)))
+            return
         self._call = call = LiveCall(self._clients.spooler, self._talk, self._peer, opening)
         if call.earlier_answer:
             self._talk.unsent += call.earlier_answer
@@ -179,6 +196,7 @@ class LocalLine(asyncio.Protocol):
         _, uid, gid = _CREDENTIALS.unpack(credentials)
         peer = Peer(uid, gid, self._clients.spooler.identity.master)
         self._client = Client(self._clients, self, peer)
+        self._client.admit()
 
     def data_received(self, data: bytes) -> None:
         self._client.on_data(data)

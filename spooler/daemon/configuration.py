@@ -30,12 +30,13 @@ T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Positive = Annotated[float, Meta(gt=0, le=1e10)]
+Address = Annotated[str, Meta(pattern=r"^(\[[0-9A-Fa-f:]+\]|[\w.-]+):[0-9]{1,5}$")]
 Folder = Annotated[str, Meta(pattern="^/")]
 
 # Settings that may be written as "1:30:00" or "4G", in whichever table they stand.
 _UNITS: dict[str, Callable[[str], float]] = {
     **dict.fromkeys(("lease", "script_timeout", "run_time", "warning_time"), parse_duration),
-    **dict.fromkeys(("notify_time",), parse_duration),
+    **dict.fromkeys(("notify_time", "half_life", "grace"), parse_duration),
     **dict.fromkeys(("memory_limit", "job_memory", "total_memory"), parse_size),
 }
 
@@ -70,7 +71,8 @@ class MasterTable(Struct, forbid_unknown_fields=True):
 class Settings(Struct, forbid_unknown_fields=True):
     """The file's keys. conf/bpspool.toml explains each."""
 
-    listen: str | None = None
+    listen: Address | None = None
+    metrics: Address | None = None
     slots: Count | None = None
     lease: Positive = 60
     placement: Placement = Placement.AUTO

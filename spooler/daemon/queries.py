@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from nodeagent.protocol.layout import TRACES
-from spooler.daemon import job_queries
+from spooler.daemon import job_queries, node_queries
 from spooler.daemon.live_call import LiveCall
 from spooler.model import requests
 from spooler.model.node import Node
@@ -26,18 +26,20 @@ async def status(call: LiveCall, request: requests.StatusQuery) -> None:
     state, spooler = call.state, call.spooler
     if request.ready:
         await spooler.master_joined.wait()
+    settings = spooler.configuration.settings
     nodes = sorted(state.nodes.values(), key=lambda node: node.number)
     call.reply(
         requests.Status(
             pid=os.getpid(),
             version=VERSION,
             master=state.site.master,
-            master_slots=spooler.configuration.settings.slots,
+            master_slots=settings.slots,
             endpoint=spooler.port.endpoint,
             nodes=[_node_status(call, node) for node in nodes],
             jobs=len(state.jobs),
             running=sum(map(len, state.running.values())),
             trouble=spooler.engine.store.trouble,
+            shared=tuple(filter(None, (settings.scratch, *settings.shared))),
         )
     )
 
@@ -55,6 +57,10 @@ def _node_status(call: LiveCall, node: Node) -> requests.NodeStatus:
         reason="; ".join(filter(None, (node.drained, *errors))),
         machine=node.hello.machine if node.hello else None,
         version=node.hello.version if node.hello else "",
+        joined=call.spooler.greeted.get(node.name, 0) if node.connected else 0,
+        uid=node.hello.uid if node.hello else 0,
+        directory=node.hello.directory if node.hello else "",
+        enforcement=node.hello.enforcement if node.hello else "",
     )
 
 
@@ -91,8 +97,7 @@ async def shares(call: LiveCall, request: requests.SharesQuery) -> None:
 
 async def reload(call: LiveCall, request: requests.Reload) -> None:
     call.require_manager()
-    call.spooler.reload()
-    call.reply(None)
+    call.reply(call.spooler.reload())
 
 
 _ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]] = {
@@ -102,4 +107,5 @@ _ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]
     requests.SharesQuery: shares,
     requests.Reload: reload,
     **job_queries.ANSWERS,
+    **node_queries.ANSWERS,
 }

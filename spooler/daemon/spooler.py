@@ -21,6 +21,7 @@ from spooler.daemon.engine import Engine
 from spooler.daemon.launching import Launching
 from spooler.daemon.mail import Outbox
 from spooler.daemon.node_port import NodePort
+from spooler.daemon.unapplied import unapplied
 from spooler.dialects.registry import LINKS
 from spooler.home import Home
 from spooler.model import events
@@ -60,7 +61,13 @@ class Spooler:
         self.outbox = Outbox()
         self.master_joined = asyncio.Event()
         self.on_forwarded: Callable[[str, messages.FromAgent], None] = lambda node, message: None
-        self.port = self._open_port(listen or self.configuration.settings.listen)
+        self.on_revoked: Callable[[str], None] = lambda node: None
+        self.greeted: dict[str, float] = {}  # When each node last said Hello.
+        self.inspections: dict[int, Callable[[str, messages.Findings], None]] = {}
+        self._stop_metrics: Callable[[], None] = lambda: None
+        self._serve_metrics(self.configuration.settings.metrics)
+        self._listen = listen or self.configuration.settings.listen
+        self.port = self._open_port(self._listen)
         self.port.names = {node.public_key: node.name for node in state.nodes.values()}
         store.batch.facts |= {"identity": self.identity, "endpoint": self.port.endpoint}
         self.invite(self.identity.master)
@@ -79,9 +86,27 @@ class Spooler:
                 raise
             return NodePort("127.0.0.1:0", key, self._hear)
 
-    def reload(self) -> None:
-        self.configuration = configuration.load(self.home.configuration, self.identity.master)
+    def reload(self) -> list[str]:
+        """Gives a line for each setting that is not in force."""
+        fresh = configuration.load(self.home.configuration, self.identity.master)
+        before = self.configuration.settings.metrics
+        if fresh.settings.metrics != before:
+            try:
+                self._serve_metrics(fresh.settings.metrics)
+            except Refusal:
+                self._serve_metrics(before)
+                raise
+        self.configuration = fresh
         self._configure()
+        return list(unapplied(fresh.settings, self._listen, self.state))
+
+    def _serve_metrics(self, address: str | None) -> None:
+        self._stop_metrics()
+        self._stop_metrics = lambda: None
+        if address:
+            from spooler.daemon.metrics import Metrics  # Most spoolers need never load it.
+
+            self._stop_metrics = Metrics(self.engine, address).close
 
     def _configure(self) -> None:
         self.launching.scratch = self.configuration.settings.scratch
@@ -107,6 +132,11 @@ class Spooler:
                 endpoint = endpoint.replace(anywhere, f"//{socket.gethostname()}:")
         keys = self.identity.public_key, node.public_key, node.secret_key
         return Invitation(wire.VERSION, name, endpoint, *keys)
+
+    def revoke(self, node: Node) -> None:
+        self.greeted.pop(node.name, None)
+        self.on_revoked(node.name)
+        self.port.revoke(node.public_key)
 
     async def tidy(self) -> None:
         """Keeps the history within its limits, a little at a time."""
@@ -135,8 +165,12 @@ class Spooler:
         match message:
             case messages.ClientOpened() | messages.ClientData() | messages.ClientClosed():
                 self.on_forwarded(node, message)
+            case messages.Findings():
+                if note := self.inspections.get(message.number):
+                    note(node, message)
             case _:
                 if isinstance(message, messages.Hello):
+                    self.greeted[node] = time.time()
                     self.on_forwarded(node, message)
                 self.engine.apply(events.Heard(node, message))
 

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from nodeagent.protocol.attempt import Rule
-from nodeagent.protocol.messages import Machine
+from nodeagent.protocol.messages import Findings, Machine, Marker
 from spooler.model.job import JobSpec, Payload, Placement
 from spooler.model.summary import JobInfo
 
@@ -32,6 +32,10 @@ class NodeStatus(Struct, frozen=True):
     reason: str
     machine: Machine | None
     version: str
+    joined: float = 0  # When its agent last greeted the spooler; 0 unless it is connected.
+    uid: int = 0  # Of its agent, like the next two.
+    directory: str = ""
+    enforcement: str = ""
 
 
 class Status(Struct, frozen=True):
@@ -44,12 +48,35 @@ class Status(Struct, frozen=True):
     jobs: int
     running: int
     trouble: str
+    shared: tuple[str, ...] = ()  # The configured folders that every host must see.
 
 
 class InviteNode(Request, frozen=True):
     """Answered with an Invitation."""
 
     name: str | None  # None for the master's own agent.
+
+
+class DrainNodes(Request, frozen=True):
+    nodes: list[str]
+    reason: str  # Empty to put them back in service.
+
+
+class RemoveNodes(Request, frozen=True):
+    nodes: list[str]
+    force: bool = False  # Also while tasks run there.
+
+
+class InspectNodes(Request, frozen=True):
+    """Answered with a NodeReport for each node that answers, by name."""
+
+    uids: dict[str, int]
+    markers: tuple[Marker, ...]
+
+
+class NodeReport(Struct, frozen=True):
+    findings: Findings
+    clock_lead: float  # The least by which its clock is ahead of the master's; negative if behind.
 
 
 class TraceQuery(Request, frozen=True):
@@ -139,7 +166,7 @@ class SharesQuery(Request, frozen=True):
 
 
 class Reload(Request, frozen=True):
-    pass
+    """Answered with a line for each setting that is not in force."""
 
 
 class RunOptions(Struct, frozen=True):
@@ -154,6 +181,9 @@ class RunOptions(Struct, frozen=True):
 AnyRequest = (
     StatusQuery
     | InviteNode
+    | DrainNodes
+    | RemoveNodes
+    | InspectNodes
     | TraceQuery
     | SubmitJobs
     | ActOnJobs

@@ -1,0 +1,1 @@
+"""Getting agents onto machines."""

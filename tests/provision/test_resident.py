@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+from nodeagent.protocol.invitation import Invitation
+from spooler.provision import resident
+
+
+def test_under_systemd_root_gets_a_unit_that_leaves_jobs_running(tmp_path, monkeypatch):
+    directory = tmp_path / "50% full/n01"
+    (directory / "builds").mkdir(parents=True)
+    (tmp_path / "systemctl").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n')
+    (tmp_path / "systemctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(resident, "SYSTEMD", tmp_path)
+    monkeypatch.setattr(resident, "UNITS", tmp_path)
+    monkeypatch.setattr(os, "getuid", lambda: 0)
+    invitation = Invitation(1, "n01", "tcp://127.0.0.1:1", "a", "b", "c")
+    resident.settle(resident.Order(str(directory), invitation, 3), Path("/build"))
+
+    name = "bpspool-agent-n01.service"
+    unit = (tmp_path / name).read_text()
+    assert 'ExecStart="/build/bin/python"' in unit
+    assert '50%% full/n01/agent.log" "--slots=3"\n' in unit
+    assert "KillMode=process" in unit
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert calls == ["daemon-reload", f"enable {name}", f"stop {name}", f"start {name}"]
+    assert (directory / "join").stat().st_mode & 0o077 == 0
