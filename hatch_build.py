@@ -24,6 +24,11 @@ COMPILER = [
     *("-fstack-protector-strong", "-ffunction-sections", "-fdata-sections", f"-I{LIBRARY}"),
     *EXTRA_FLAGS,
 ]
+SHARED = {
+    "hook": ("hook.so", ["-shared", "-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-ldl"]),
+    "lens": ("libfusemod_lens.so", ["-shared", "-pthread"]),
+    "asides": ("asides.so", ["-shared", "-U_FORTIFY_SOURCE"]),
+}
 
 
 def links_statically(scratch: Path) -> bool:
@@ -41,10 +46,7 @@ def archive_library(scratch: Path) -> Path:
 
 
 def link_program(folder: Path, archive: Path, static: bool) -> None:
-    if folder.name == "hook":
-        name, flags = "hook.so", ["-shared", "-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-ldl"]
-    else:
-        name, flags = folder.name, ["-static"] if static else []
+    name, flags = SHARED.get(folder.name, (folder.name, ["-static"] if static else []))
     target = folder.parent / "bin" / name
     target.parent.mkdir(exist_ok=True)
     fresh = target.with_name(f".{name}.{os.getpid()}")  # A running copy must not be overwritten.

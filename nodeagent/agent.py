@@ -24,6 +24,7 @@ from nodeagent.journal import Journal
 from nodeagent.link import Link
 from nodeagent.migrate.mover import Mover
 from nodeagent.process.hardware import Hardware
+from nodeagent.process.keepers import StartRefused
 from nodeagent.process.limiter import Limiter
 from nodeagent.process.starter import Starter
 from nodeagent.process.supervisor import STEP_ROLES, Supervisor
@@ -136,7 +137,9 @@ class Agent:
     async def start(self, spooler_socket: Path | None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             self._loop.add_signal_handler(number, self._stop)
-        self._state.hello = replace(self._state.hello, hub=await self._mover.start())
+        self._state.hello = replace(
+            self._state.hello, hub=await self._mover.start(), no_view=self._mover.views.obstacle
+        )
         self._recover()
         if spooler_socket:
             self._directory.link(layout.SPOOLER_SOCKET, spooler_socket)
@@ -291,8 +294,12 @@ class Agent:
     def _start_step(self, effect: effects.Start) -> None:
         if self._journal_error:
             self._starter.fail_step(effect.run, self._journal_error)
-        else:
-            self._starter.start_step(effect.run)
+            return
+        try:
+            with self._mover.views.step_entrance(effect.run) as descriptors:
+                self._starter.start_step(effect.run, descriptors)
+        except (OSError, StartRefused) as error:
+            self._starter.fail_step(effect.run, error)
 
     def _release(self, effect: effects.Release) -> None:
         self._starter.release(effect.attempt, effect.scratch)

@@ -101,6 +101,11 @@ class Launcher:
             yield b"as_agent", b"1"
 
 
+def flags(names: Iterable[bytes]) -> bytes:
+    """Fields that are set, for the end of an order."""
+    return _encode((name, b"1") for name in names)
+
+
 def _encode(fields: Iterable[Field]) -> bytes:
     return b"".join([b"%b %d\n%b\0" % (name, len(value), value) for name, value in fields])
 

@@ -29,6 +29,7 @@ class Kind(IntEnum):
     GONE = 9  # The ghost has exited.
     MISSED = 10  # Inquiry: a keeper has had no circuit for a while.
     DEPARTED = 11  # Inquiry: its ghost is no more.
+    SURVEY = 12  # Survey: what the master has mounted, from which a node plans its views.
 
 
 class Join(Struct, frozen=True, array_like=True):
@@ -42,6 +43,7 @@ class Request(Struct, frozen=True, array_like=True):
     ghost: GhostName
     node: str  # Empty to let the hub choose.
     fresh: bool  # The ghost has never heard from a keeper, so one may be started.
+    wanted: tuple[bytes, ...] | None = None  # Of `ghost --on`: its home, directory and TMPDIR.
 
 
 class Visit(Struct, frozen=True, array_like=True):
@@ -49,6 +51,7 @@ class Visit(Struct, frozen=True, array_like=True):
     origin: str
     ghost: GhostName
     fresh: bool
+    wanted: tuple[bytes, ...] | None = None
 
 
 class Placement(Struct, frozen=True, array_like=True):

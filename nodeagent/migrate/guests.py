@@ -17,6 +17,7 @@ from nodeagent.migrate.frames import Inquiry, Kind, Peer, Visit
 from nodeagent.migrate.port import Port, packet_socket, short_address
 from nodeagent.process.keepers import Keepers, StartRefused
 from nodeagent.protocol.attempt import AttemptId
+from nodeagent.view.views import Views
 
 _LISTENER_FD = 4
 _BUSY_SECONDS = 30
@@ -30,11 +31,12 @@ class KeeperPort(Port):
 
 
 class Guests:
-    def __init__(self, node: str, directory: Path, keepers: Keepers) -> None:
+    def __init__(self, node: str, directory: Path, keepers: Keepers, views: Views) -> None:
         self.shared: Sequence[str] = ()
         self._node = node
         self._directory = directory
         self._keepers = keepers
+        self._views = views
         self._folder = directory / "keepers"
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._missing_since: dict[Inquiry, float] = {}
@@ -99,7 +101,9 @@ class Guests:
             listener.bind(address)
             self._known.add(inquiry)
             listener.listen()
-            self._keepers.start_keeper(visit.permit, arguments, {_LISTENER_FD: listener.fileno()})
+            with self._views.entrance(visit.permit, visit.wanted) as descriptors:
+                descriptors[_LISTENER_FD] = listener.fileno()
+                self._keepers.start_keeper(visit.permit, arguments, descriptors)
 
     def _connect(self, inquiry: Inquiry) -> socket.socket:
         connection = packet_socket()

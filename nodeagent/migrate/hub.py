@@ -77,6 +77,7 @@ class HubServer:
         link.trust(join.node)
         self._switch.links[join.node] = link
         link.send(Kind.PING, 0)
+        link.send(Kind.SURVEY, 0, self._switch.survey)
 
 
 def _listen(host: str, port_file: Path) -> socket.socket:

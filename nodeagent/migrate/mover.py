@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from nodeagent.migrate.frames import encode
 from nodeagent.migrate.hub import HubServer
 from nodeagent.migrate.link import ping_interval
 from nodeagent.migrate.station import Station
@@ -14,6 +15,8 @@ from nodeagent.process.keepers import Keepers
 from nodeagent.protocol.attempt import AttemptId, Permit
 from nodeagent.protocol.invitation import Invitation
 from nodeagent.protocol.messages import Hub, Tickets, Welcome
+from nodeagent.view.survey import Survey
+from nodeagent.view.views import Views
 
 _LEASE_UNTIL_WELCOME = 60
 
@@ -28,7 +31,9 @@ class Mover:
         self._host = "0.0.0.0" if host == "*" else host
         self._directory = directory
         self._is_master = is_master
-        self._station = Station(invitation.node, directory, keepers)
+        self.views = Views(invitation.node, directory, keepers, is_master)
+        self._published: Survey | None = None
+        self._station = Station(invitation.node, directory, keepers, self.views)
         self._switch = Switch(invitation.node, self._station, _LEASE_UNTIL_WELCOME)
         self._server = HubServer(self._switch)
         self._uplink = Uplink(invitation.node, self._host, self._station, _LEASE_UNTIL_WELCOME)
@@ -51,6 +56,7 @@ class Mover:
     def welcome(self, welcome: Welcome) -> None:
         self._switch.lease = self._uplink.lease = welcome.lease
         self._station.guests.shared = welcome.shared
+        self.views.welcome(welcome)
         if welcome.hub and not self._is_master:
             self._uplink.aim(welcome.hub, welcome.ticket)
         if self._timer:
@@ -63,11 +69,13 @@ class Mover:
     def admit(self, permit: Permit) -> None:
         if self._is_master:
             self._switch.admit(permit)
+            self._publish()
 
     def forget(self, attempt: AttemptId) -> None:
         self._switch.forget(attempt)
         self._station.census.forget(attempt)
         self._station.guests.forget(attempt)
+        self.views.forget(attempt)
 
     def peak_programs(self, attempt: AttemptId) -> int:
         """The most programs that the attempt's ghosts on this host stood for at once."""
@@ -82,9 +90,15 @@ class Mover:
         """On time.monotonic's clock; 0 if never."""
         return time.monotonic() if self._is_master else self._uplink.heard
 
+    def _publish(self) -> None:
+        if self._is_master and (survey := self.views.surveyor.current()) is not self._published:
+            self._published = survey
+            self._switch.publish(encode(survey))
+
     def _tick(self) -> None:
         interval = ping_interval(self._switch.lease)
         self._timer = asyncio.get_running_loop().call_later(interval, self._tick)
+        self._publish()
         self._server.ping()
         self._uplink.ping()
         self._station.inquire()

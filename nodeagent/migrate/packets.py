@@ -17,6 +17,7 @@ STOPPED = b"S"
 
 _GREETING = re.compile(
     rb"O(\d{1,18})\.(\d{1,18})\.(\d{1,18})\0([0-9a-f]{16})\0([^\0]{0,255})\0([01])\0"
+    rb"((?:[^\0]*\0){3})?"
 )
 
 
@@ -24,9 +25,11 @@ def parse_greeting(packet: bytes, uid: int) -> Request | None:
     match = _GREETING.fullmatch(packet)
     if not match:
         return None
-    job, task, number, ghost, node, fresh = match.groups()
+    job, task, number, ghost, node, fresh, paths = match.groups()
     attempt = AttemptId(int(job), int(task), int(number))
-    return Request(attempt, uid, ghost.decode(), node.decode(errors="replace"), fresh == b"1")
+    wanted = tuple(paths.split(b"\0")[:-1]) if paths else None
+    name = node.decode(errors="replace")
+    return Request(attempt, uid, ghost.decode(), name, fresh == b"1", wanted)
 
 
 def placed(placement: Placement) -> bytes:

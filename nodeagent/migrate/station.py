@@ -11,6 +11,8 @@ from nodeagent.migrate.ghosts import Census, GhostPort, ghost_lives
 from nodeagent.migrate.guests import Guests, KeeperPort
 from nodeagent.migrate.port import Port, packet_socket, short_address
 from nodeagent.process.keepers import Keepers
+from nodeagent.view.survey import Survey
+from nodeagent.view.views import Views
 
 _OUT_OF_DESCRIPTORS_SECONDS = 0.1
 
@@ -18,9 +20,10 @@ _OUT_OF_DESCRIPTORS_SECONDS = 0.1
 class Station:
     hub: Peer
 
-    def __init__(self, node: str, directory: Path, keepers: Keepers) -> None:
+    def __init__(self, node: str, directory: Path, keepers: Keepers, views: Views) -> None:
         self.census = Census(directory / "moved")
-        self.guests = Guests(node, directory, keepers)
+        self.guests = Guests(node, directory, keepers, views)
+        self._views = views
         self._path = directory / packets.SOCKET
         self._keepers = keepers
         self._ports: dict[int, Port] = {}
@@ -66,6 +69,8 @@ class Station:
                 self.guests.dismiss(port.inquiry)
             case Kind.MISSED, _ if not ghost_lives(decode(payload, type=Inquiry).ghost):
                 self.hub.send(Kind.DEPARTED, 0, payload)
+            case Kind.SURVEY, _:
+                self._views.master = decode(payload, type=Survey)
             case Kind.DEPARTED, _:
                 self.guests.dismiss(decode(payload, type=Inquiry))
 

@@ -37,6 +37,7 @@ class _End(NamedTuple):
 class Switch:
     def __init__(self, master: str, local: Peer, lease: float) -> None:
         self.lease = lease
+        self.survey = b""
         self.links: dict[str, Link] = {}
         self._master = master
         self._local = local
@@ -55,6 +56,12 @@ class Switch:
         heard = self._last_heard | {node: link.heard for node, link in self.links.items()}
         now = time.monotonic()
         return {node: now - then for node, then in heard.items()}
+
+    def publish(self, survey: bytes) -> None:
+        if survey != self.survey:
+            self.survey = survey
+            for link in self.links.values():
+                link.send(Kind.SURVEY, 0, survey)
 
     def unlink(self, link: Link) -> None:
         if self.links.get(link.node) is link:
@@ -159,7 +166,7 @@ class Switch:
             self._ends[circuit ^ 1] = _End(target, request)
         self._tell(origin, Kind.PLACED, circuit, encode(placement))
         if circuit ^ 1 in self._ends:
-            visit = Visit(permit, origin, request.ghost, request.fresh)
+            visit = Visit(permit, origin, request.ghost, request.fresh, request.wanted)
             self._tell(target, Kind.HOST, circuit ^ 1, encode(visit))
         return None
 

@@ -5,6 +5,8 @@ from typing import Protocol
 
 from nodeagent.protocol.attempt import Permit
 
+VIEW_FD = 5  # A connection to the viewer; native/lib/view.h has the same number.
+
 
 class StartRefused(Exception):
     """Says in one line why nothing was started."""
@@ -22,6 +24,15 @@ class Keepers(Protocol):
 
     def must_wait(self, permit: Permit) -> bool:
         """Whether the lease has ended for it, so that the spooler is about to run it again."""
+
+    def start_viewer(
+        self,
+        permit: Permit,
+        arguments: Sequence[str | bytes],
+        descriptors: Mapping[int, int],
+        lingers: bool,
+    ) -> int:
+        """The same for `viewer`. One that lingers lets a killed warden tidy up through it."""
 
     def share_variables(self, permit: Permit) -> dict[bytes, bytes]:
         """OMP_NUM_THREADS, which yields to the user's own, and CUDA_VISIBLE_DEVICES, which not."""

@@ -14,11 +14,11 @@ from nodeagent.core import steps
 from nodeagent.core.events import Attached, Event, KeeperStarted, ProgramEnded
 from nodeagent.core.state import State
 from nodeagent.directory import ATTACH_SOCKET, Directory
-from nodeagent.launcher import Launcher
+from nodeagent.launcher import Launcher, flags
 from nodeagent.migrate.rules import arm_hook
 from nodeagent.process.attaching import AttachDesk, Caller
 from nodeagent.process.hardware import Hardware
-from nodeagent.process.keepers import StartRefused
+from nodeagent.process.keepers import VIEW_FD, StartRefused
 from nodeagent.process.record import Label, Role
 from nodeagent.process.supervisor import Supervisor
 from nodeagent.process.tree import Tree
@@ -50,7 +50,7 @@ class Starter:
         self._awaited: dict[str, Tree] = {}
         self.desk = AttachDesk(directory.listen(ATTACH_SOCKET, socket.SOCK_SEQPACKET), self._attach)
 
-    def start_step(self, run: Run) -> None:
+    def start_step(self, run: Run, descriptors: Mapping[int, int]) -> None:
         tree = self._supervisor.tree(run.permit)
         if run.launch.attached:
             tree.awaited = run
@@ -59,7 +59,8 @@ class Starter:
             return
         try:
             label = Label(tree.attempt, Role.WARDEN, run.step, _cell_name(tree))
-            self._spawn(label, ("warden", "run", str(tree.attempt)), self._order(run, tree), {})
+            order = self._order(run, tree) + flags([b"view"] if VIEW_FD in descriptors else [])
+            self._spawn(label, ("warden", "run", str(tree.attempt)), order, descriptors)
         except (OSError, ValueError) as error:
             self.fail_step(run, error)
 
@@ -70,16 +71,36 @@ class Starter:
     def start_keeper(
         self, permit: Permit, arguments: Sequence[str | bytes], descriptors: Mapping[int, int]
     ) -> int:
+        switches = [b"view"] if VIEW_FD in descriptors else []
+        return self._start_guest(permit, ("keeper", *arguments), descriptors, switches)
+
+    def start_viewer(
+        self,
+        permit: Permit,
+        arguments: Sequence[str | bytes],
+        descriptors: Mapping[int, int],
+        lingers: bool,
+    ) -> int:
+        switches = [b"lingers"] if lingers else []
+        return self._start_guest(permit, ("viewer", *arguments), descriptors, switches)
+
+    def _start_guest(
+        self,
+        permit: Permit,
+        argv: Sequence[str | bytes],
+        descriptors: Mapping[int, int],
+        switches: Sequence[bytes],
+    ) -> int:
         if refusal := steps.keeper_refusal(self._state, permit):
             raise StartRefused(refusal)
         self._emit(KeeperStarted(permit))
         tree = self._supervisor.tree(permit)
         label = Label(permit.id, Role.KEEPER, next(self._serial), _cell_name(tree))
-        order = self._launcher.keeper_order(permit, tree.limits, tree.cell)
+        order = self._launcher.keeper_order(permit, tree.limits, tree.cell) + flags(switches)
         try:
-            return self._spawn(label, ("keeper", *arguments), order, descriptors)
+            return self._spawn(label, argv, order, descriptors)
         except OSError as error:
-            raise StartRefused(f"{self._state.node} cannot start a keeper: {error}") from None
+            raise StartRefused(f"{self._state.node} cannot start a {argv[0]!s}: {error}") from None
 
     def must_wait(self, permit: Permit) -> bool:
         return steps.must_wait(self._state, permit)

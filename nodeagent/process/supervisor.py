@@ -1,6 +1,7 @@
 """Watches wardens and keepers, signals and kills their trees, and turns their ends into events."""
 
 import asyncio
+import logging
 import os
 import select
 import signal
@@ -17,6 +18,8 @@ from nodeagent.process.limiter import Limiter
 from nodeagent.process.record import Label, Records, Report, Request, Role
 from nodeagent.process.tree import Guardian, Tree, kill_all
 from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Permit
+
+log = logging.getLogger(__name__)
 
 FORCE_SECONDS = 2  # After this the agent kills a tree's members itself,
 LAST_RESORT_SECONDS = 20  # and after this its guardians too.
@@ -179,6 +182,8 @@ class Supervisor:
         if overdraft := self.limiter.overdraft(tree, report.usage):
             self._emit(overdraft)
         if label.role is Role.KEEPER:
+            if report.ending and report.ending.fault is Fault.HOST:
+                log.warning("attempt %s: %s", label.attempt, report.ending.detail)
             self._emit(KeeperEnded(label.attempt, report.usage))
         elif not reported:
             self._report_step(tree, label, report)

@@ -63,6 +63,7 @@ class Hello(Message, frozen=True):
     hub: Hub | None = None  # From the master's agent.
     enforcement: str = ""  # "cgroup v2", "cgroup v1", or "sampling (why not cgroups)".
     boot: str = ""  # The kernel's boot id, which containers on one machine share.
+    no_view: str = ""  # Why the master cannot serve its files, or a node see them, with the cure.
 
 
 class Heartbeat(Message, frozen=True):
@@ -155,6 +156,8 @@ class Welcome(Message, frozen=True):
     hub: Hub | None
     shared: tuple[str, ...] = ()  # Trees that the admin declares to be the same on every host.
     caps: Caps = Caps()
+    local: tuple[str, ...] = ()  # Trees that stay each node's own in a view.
+    cache: int = 0  # Bytes of the master's software that a node keeps for each user.
 
 
 class Tickets(Message, frozen=True):

@@ -78,6 +78,8 @@ class Settings(Struct, forbid_unknown_fields=True):
     placement: Placement = Placement.AUTO
     scratch: Folder | None = None
     shared: tuple[Folder, ...] = ()
+    local: tuple[Folder, ...] = ()
+    cache: Annotated[int, Meta(ge=0)] = 4 << 30
     managers: tuple[str, ...] = ()
     script_timeout: Positive = 600
     history_days: Seconds = 90

@@ -215,6 +215,8 @@ class Spooler:
             ticket=node.ticket,
             hub=master.hello.hub if master.hello else None,
             shared=settings.shared,
+            local=settings.local,
+            cache=settings.cache,
             caps=settings.master.caps,
         )
         self.port.send(node.name, welcome)

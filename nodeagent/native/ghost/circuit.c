@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,6 +83,16 @@ static void take_placement(const char *packet, size_t length) {
     patience = atof(third);
 }
 
+/* A named node keeps its own files, and gets these from the master if it lacks them. */
+static size_t add_wanted_paths(char *fields) {
+    char directory[PATH_MAX];
+    const char *paths[] = {getenv("HOME"), getcwd(directory, sizeof directory), getenv("TMPDIR")};
+    size_t length = 0;
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        length += sprintf(fields + length, "%.*s", PATH_MAX, paths[i] ? paths[i] : "") + 1;
+    return length;
+}
+
 static bool try_once(void) {
     static char packet[ANSWER_MAX];
     int fd = dial();
@@ -89,6 +100,8 @@ static bool try_once(void) {
         return false;
     ssize_t length = sprintf(packet, "%c%.64s%c%s%c%s%c%d", LETTER_OPEN, errand.attempt, 0, name, 0,
                              errand.node, 0, !channel_heard());
+    if (errand.context.by_hand)
+        length += add_wanted_paths(packet + length + 1);
     send(fd, packet, length + 1, MSG_NOSIGNAL);
     /* The agent hangs up first. It takes a ghost that does so for dead. */
     while ((length = await_packet(fd, packet)) > 0) {

@@ -12,6 +12,7 @@
 #include "stream.h"
 #include "trace.h"
 #include "waiting.h"
+#include "witnesses.h"
 
 /* `timeout` signals its child and then its group. A local program sees the two as one. */
 enum { SIGNALS_MERGE_MICROSECONDS = 5000 };
@@ -112,6 +113,7 @@ static void on_message(const struct message *message) {
     case MESSAGE_ENDED:
         memcpy(&ending, message->data, message->length == sizeof ending ? sizeof ending : 0);
         errand.ended = true;
+        witnesses_revalidate();
         emptied = !ending.descendants;
         mark_output_due();
         break;

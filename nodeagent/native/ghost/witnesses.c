@@ -1,5 +1,6 @@
 #include "witnesses.h"
 
+#include <argz.h>
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -27,6 +28,8 @@ static const char *const ANYWHERE[] = {
 };
 
 static char obstacle[PATH_MAX + 64];
+static char *networked; /* The witnesses of which this host may remember too much. */
+static size_t networked_length;
 
 static bool holds_anywhere(const char *path) {
     for (size_t i = 0; i < COUNT(ANYWHERE); i++)
@@ -60,6 +63,12 @@ static void testify(const char *path, const struct stat *status, enum role role)
     size_t size = strlen(path) + 1;
     memcpy(channel_scratch, &witness, sizeof witness);
     memcpy(channel_scratch + sizeof witness, path, size);
+    char *real = channel_scratch + sizeof witness + size;
+    if (realpath(path, real)) {
+        size += strlen(real) + 1;
+        if (witness.identity.networked)
+            argz_add(&networked, &networked_length, real);
+    }
     bool any_copy = errand.context.by_hand || role == ROLE_INSTALLED_LIBRARY;
     channel_send(MESSAGE_WITNESS, 0, any_copy, channel_scratch, sizeof witness + size);
 }
@@ -190,4 +199,9 @@ const char *witnesses_send(void) {
     for (char **argument = errand.argv + (*errand.argv != NULL); *argument; argument++)
         consider_argument(*argument);
     return obstacle[0] ? obstacle : NULL;
+}
+
+void witnesses_revalidate(void) {
+    for (char *path = NULL; (path = argz_next(networked, networked_length, path));)
+        revalidate(path);
 }

@@ -4,3 +4,6 @@
 
 /* Queues a witness for each. Returns why the program cannot move, or NULL. */
 const char *witnesses_send(void);
+
+/* Call when the program has ended, so that the script sees what it did on shared storage. */
+void witnesses_revalidate(void);

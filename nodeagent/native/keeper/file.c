@@ -5,12 +5,15 @@
 
 #include "sight.h"
 #include "stream.h"
+#include "view.h"
 
 enum { KEPT_FLAGS = O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECT | O_PATH };
 
 static bool open_same(struct stream *stream) {
     const struct descriptor *file = &stream->descriptor;
     struct stat status, opened;
+    if (file->kind != STREAM_DEVICE && !view_serves(stream->path))
+        revalidate(stream->path);
     if (stat(stream->path, &status) < 0)
         return false;
     if (file->kind != STREAM_DEVICE && !sight_same(stream->path, &status, &file->identity)) {

@@ -16,6 +16,7 @@
 #include "sight.h"
 #include "stream.h"
 #include "tree.h"
+#include "view.h"
 #include "waiting.h"
 
 enum { LISTENER_FD = 4 };
@@ -56,6 +57,8 @@ static void on_message(const struct message *message) {
         if (phase != DESCRIBING || message->length != sizeof launch.context)
             return launch_refuse("%s runs another build of bpspool; upgrade it", launch.node);
         memcpy(&launch.context, message->data, sizeof launch.context);
+        if (view_unfit())
+            return launch_refuse("%s", view_unfit());
         streams_open();
         phase = PREPARING;
     } else if (message->type == MESSAGE_SIGNAL || message->type == MESSAGE_GROUP_SIGNAL) {

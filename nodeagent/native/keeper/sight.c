@@ -7,10 +7,9 @@
 #include <unistd.h>
 
 #include "launch.h"
+#include "software.h"
+#include "view.h"
 
-static char *const SYSTEM_TREES[] = {
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/snap", NULL,
-};
 static const char *const ROLE_NAMES[ROLES] = {
     [ROLE_DIRECTORY] = "its directory",
     [ROLE_PROGRAM] = "the program",
@@ -30,7 +29,14 @@ static bool lies_in(const char *path, char *const *trees) {
     return *trees != NULL;
 }
 
+static bool is_installed(const char *path) {
+    char real[PATH_MAX];
+    return realpath(path, real) && software_in_system_tree(real);
+}
+
 bool sight_same(const char *path, const struct stat *status, const struct identity *theirs) {
+    if (view_serves(path))
+        return theirs->links;
     struct identity ours = identity_of(path, status);
     return identity_same(&ours, theirs) || (theirs->links && lies_in(path, launch.shared));
 }
@@ -47,9 +53,9 @@ static bool is_good_copy(const char *path, const struct stat *status,
     if (path_within(path, "/proc"))
         return false;
     if (S_ISREG(status->st_mode))
-        return same_size && (!witness->writable || lies_in(path, SYSTEM_TREES));
+        return same_size && (!witness->writable || is_installed(path));
     bool alike = strcmp(path, "/") == 0 || (same_size && status->st_nlink == theirs->links);
-    return (!witness->writable && alike) || lies_in(path, SYSTEM_TREES);
+    return (!witness->writable && alike) || is_installed(path);
 }
 
 void sight_check(const struct message *message) {
@@ -59,9 +65,17 @@ void sight_check(const struct message *message) {
         return;
     memcpy(&witness, message->data, sizeof witness);
     const char *path = message->data + sizeof witness, *role = ROLE_NAMES[witness.role % ROLES];
-    if ((witness.role == ROLE_DIRECTORY && chdir(path) < 0) || stat(path, &status) < 0)
+    const char *real = path + strlen(path) + 1;
+    real = real < message->data + message->length ? real : path;
+    bool served = view_serves(real);
+    if (served && witness.role != ROLE_DIRECTORY)
+        return;
+    if (!served)
+        revalidate(real);
+    if ((witness.role == ROLE_DIRECTORY && chdir(path) < 0) ||
+        (!served && stat(path, &status) < 0))
         launch_refuse("%s cannot see %s, %s: %s", launch.node, role, path, strerror(errno));
-    else if (!message->value && !sight_same(path, &status, &witness.identity) &&
+    else if (!served && !message->value && !sight_same(path, &status, &witness.identity) &&
              !is_good_copy(path, &status, &witness))
         launch_refuse("%s cannot see %s, %s: it has its own", launch.node, role, path);
 }

@@ -15,7 +15,7 @@ enum message_type {
     MESSAGE_ARGUMENTS,
     MESSAGE_ENVIRONMENT,
     MESSAGE_ORIGIN,     /* The directory of the ghost's agent. */
-    MESSAGE_WITNESS,    /* struct witness, then the path. value: 1 if it need only exist. */
+    MESSAGE_WITNESS,    /* struct witness, the path, the real path. value: 1 if any will do. */
     MESSAGE_DESCRIPTOR, /* struct descriptor, then a file's path. Opens the next stream. */
     MESSAGE_NUMBER,     /* value: a descriptor number that the stream has in the program. */
     MESSAGE_START,      /* struct context. */

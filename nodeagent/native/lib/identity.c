@@ -1,6 +1,7 @@
 #include "identity.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/vfs.h>
@@ -22,7 +23,7 @@ static const uint32_t NETWORK_FILE_SYSTEMS[] = {
     0xaad7aaea, /* PanFS */
 };
 
-static bool is_networked(const char *path) {
+bool is_networked(const char *path) {
     struct statfs system;
     if (statfs(path, &system) < 0)
         return false;
@@ -55,6 +56,16 @@ bool identity_same(const struct identity *one, const struct identity *other) {
         return false;
     bool one_kernel = one->boot[0] && memcmp(one->boot, other->boot, sizeof one->boot) == 0;
     return (one_kernel && one->device == other->device) || one->networked || other->networked;
+}
+
+void revalidate(const char *path) {
+    char parent[PATH_MAX];
+    struct statx status;
+    const char *name = strrchr(path, '/');
+    snprintf(parent, sizeof parent, "%.*s", name ? (int)(name + 1 - path) : 0, path);
+    /* Seeing that the directory has changed makes NFS look its names up again. */
+    statx(AT_FDCWD, parent, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status);
+    statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status);
 }
 
 bool path_within(const char *path, const char *tree) {

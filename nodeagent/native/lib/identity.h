@@ -12,10 +12,15 @@ struct identity {
     uint64_t networked;
 };
 
+bool is_networked(const char *path);
+
 /* Describes the file at `path`, whose stat is `status`. */
 struct identity identity_of(const char *path, const struct stat *status);
 
 bool identity_same(const struct identity *one, const struct identity *other);
+
+/* On a network file system, drops what this host remembers of an absolute path and its directory. */
+void revalidate(const char *path);
 
 /* Whether `path` is `tree` or lies below it, by their names. */
 bool path_within(const char *path, const char *tree);

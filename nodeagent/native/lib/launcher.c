@@ -14,6 +14,7 @@
 #include "order.h"
 #include "record.h"
 #include "tree.h"
+#include "view.h"
 
 static void enter_cgroups(void) {
     for (struct field file = {0}; order_next("cgroup", &file);) {
@@ -92,6 +93,7 @@ void launcher_begin(void) {
     order_load();
     tree_adopt_orphans();
     launcher_confine();
+    view_enter();
 }
 
 void launcher_enter(void) {

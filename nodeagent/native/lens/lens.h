@@ -1,0 +1,64 @@
+/* The lens: a libfuse module on top of sshfs, which adds exact attributes and a cache of software.
+
+   It runs on the node with the job owner's rights, in many threads, and outside the view: a path
+   that it opens itself is the node's own. Results are 0 or a negative errno. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "aside.h"
+#include "libfuse.h"
+
+extern struct fuse_fs *sshfs;
+
+/* master.c */
+
+struct facts {
+    int error;
+    bool watched, readable;
+    bool nodes_own; /* The master lacks it. */
+    uint64_t version;
+    struct stat status;
+};
+
+/* A link's target, or a directory's entries: each a byte for its type, a name and a NUL. */
+struct text {
+    char *bytes;
+    size_t length;
+};
+
+int master_ask(enum aside verb, const char *path, const int64_t *given, int64_t *value);
+struct facts master_facts(const char *path);
+int master_text(const char *path, const struct facts *facts, struct text *text);
+
+/* memory.c: these ask the master unless they remember. */
+
+struct facts memory_facts(const char *path);
+int memory_text(const char *path, struct text *text); /* The caller frees the bytes. */
+bool memory_was_watched(const char *path);
+
+/* Notes the version being opened, or 0. True if the kernel's pages hold that version already. */
+bool memory_reopens(const char *path, uint64_t version);
+
+void memory_doubt(void);             /* Others may have changed anything. */
+void memory_touch(const char *path); /* This node has changed it. NULL for any path. */
+
+/* landmarks.c: the directories and files on which the viewer mounts something. */
+
+void landmarks_load(void);
+void landmarks_end_building(void);
+bool landmarks_stand_in(const char *path, bool master_lacks_it, struct stat *status);
+
+/* cache.c */
+
+/* A descriptor for the same content on the node's disk, or -1. */
+int cache_open(const char *path, const struct facts *facts);
+
+/* files.c: what is open. */
+
+void files_install(struct fuse_operations *operations);
+opened files_remote(opened file); /* What sshfs knows it as; NULL if it has no such thing. */
+int files_status(opened file, struct stat *status);
+bool files_is_hidden(const char *path);
+int files_hidden_status(const char *path, struct stat *status);
+void files_renamed(const char *from, const char *to);
