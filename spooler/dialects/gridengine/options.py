@@ -225,6 +225,8 @@ _OPTIONS = (
     Option("-hard", (), _ALL, _flag("soft", False), "the -l and -q that follow must be met"),
     Option("-help", (), _EVERY, _flag("help"), "print this"),
     Option("-hold_jid", ("JOB,...",), _ALL, _predecessors, "wait until these jobs have ended"),
+    Option("-hold_tree", ("JOB,...",), ("qsub",), _predecessors,
+           "wait for these jobs and all that they submit"),
     Option("-hold_jid_ad", ("JOB,...",), _BATCH, _predecessors,
            "each task waits for the same task of these arrays"),
     Option("-i", ("PATH",), _BATCH, _filled("stdin", "stdin path"), "standard input"),

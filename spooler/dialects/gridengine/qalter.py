@@ -152,14 +152,16 @@ def _new_spec(call: Call, job: Job, request: Request, changes: list[Change]) -> 
     spec.normalise(call.state.site, request)
     relinked = {each.request for each in changes} & {"hold_jid", "hold_jid_ad"}
     # Names were bound at submission, and are not looked up again for another option's sake.
-    asked = replace(request, **dict.fromkeys({"hold_jid", "hold_jid_ad"} - relinked, ()))
+    asked = replace(
+        request, hold_tree=(), **dict.fromkeys({"hold_jid", "hold_jid_ad"} - relinked, ())
+    )
     if array := job.spec.array:
         asked.tasks = request.tasks or (array.first, array.last, array.step)
     fresh = spec.spec_of(call, asked, job.owner.uid)
     kept = (
         link
         for link in job.spec.dependencies
-        if ("hold_jid_ad" if link.each_task else "hold_jid") not in relinked
+        if link.tree or ("hold_jid_ad" if link.each_task else "hold_jid") not in relinked
     )
     return replace(
         _taking(job.spec, fresh, (each.spec for each in changes)),

@@ -38,9 +38,10 @@ async def show_jobs(call: Call, names: Sequence[str], users: Sequence[str], xml:
 
 async def show_reasons(call: Call, xml: bool) -> int:
     waiting: dict[Reason, list[int]] = defaultdict(list)
+    verdicts: waiting_reasons.Verdicts = {}
     async for jobs in pacing.slices(call, list(call.state.jobs.values()), pacing.PARAGRAPHS):
         for job in _live(jobs):
-            for reason in waiting_reasons.of_job(call.state, job):
+            for reason in waiting_reasons.of_job(call.state, job, verdicts):
                 waiting[reason].append(job.id)
     if xml:
         messages = [message_element(*reason, jobs) for reason, jobs in waiting.items()]

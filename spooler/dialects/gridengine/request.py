@@ -46,6 +46,7 @@ class Request(Struct, omit_defaults=True):
     tasks: tuple[int, int, int] | None = None  # -t: first, last and step.
     max_running: int = 0  # -tc
     hold_jid: tuple[str, ...] = ()
+    hold_tree: tuple[str, ...] = ()
     hold_jid_ad: tuple[str, ...] = ()
     start_time: float = 0  # -a
     priority: int = 0  # -p

@@ -157,6 +157,9 @@ def _is_node(call: Call, pattern: str) -> bool:
 def _dependencies(call: Call, request: Request, uid: int) -> tuple[Dependency, ...]:
     """A job that has ended, or never was, holds nothing back."""
     found = [Dependency(job.id) for job in predecessors(call, request.hold_jid, uid)]
+    roots = [job.id for job in predecessors(call, request.hold_tree, uid)]
+    roots += [int(by_id[1]) for by_id in map(_JOB_ID.fullmatch, request.hold_tree) if by_id]
+    found += [Dependency(root, tree=True) for root in dict.fromkeys(roots)]
     not_an_array = 'Can only specify "-hold_jid_ad" option with an array job (using "-t" option)'
     if request.hold_jid_ad and request.tasks is None:
         raise Rejection(not_an_array)

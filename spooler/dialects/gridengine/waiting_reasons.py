@@ -6,6 +6,9 @@ from typing import NamedTuple
 from spooler.core import dependency, tasks
 from spooler.core.state import State
 from spooler.model.job import Job
+from spooler.model.needs import Needs
+
+Verdicts = dict[tuple[int, Needs], list[str]]
 
 
 class Reason(NamedTuple):
@@ -13,7 +16,8 @@ class Reason(NamedTuple):
     text: str
 
 
-def of_job(state: State, job: Job) -> Iterator[Reason]:
+def of_job(state: State, job: Job, verdicts: Verdicts | None = None) -> Iterator[Reason]:
+    """With `verdicts`, jobs of one owner and shape share a verdict, which is slow to work out."""
     if not job.waiting:
         return
     if job.errors:
@@ -31,4 +35,7 @@ def of_job(state: State, job: Job) -> Iterator[Reason]:
     if 0 < job.spec.max_running <= len(state.running.get(job.id, ())):
         yield Reason(0, "job dropped because of its limit on tasks that run at once")
     else:
-        yield from (Reason(0, line) for line in state.scheduler.explain(job, state.now).lines())
+        known, shape = {} if verdicts is None else verdicts, (job.owner.uid, job.spec.needs)
+        if shape not in known:
+            known[shape] = state.scheduler.explain(job, state.now).lines()
+        yield from (Reason(0, line) for line in known[shape])
