@@ -20,7 +20,6 @@ from nodeagent.protocol.attempt import AttemptId
 
 _LISTENER_FD = 4
 _BUSY_SECONDS = 30
-_RERUN_SECONDS = 86_400  # The spooler, which ends the wait, may be away for long.
 _RERUN_SECONDS = 10
 _FOR_EVER = 1e9
 
@@ -57,8 +56,6 @@ class Guests:
         else:
             KeeperPort(connection, circuit, hub, ports).inquiry = inquiry
             return
-        if self._keepers.must_wait(visit.permit):
-            refusal = packets.refusal(f"{self._node} lost touch with the master", _RERUN_SECONDS)
         hub.send(Kind.DATA, circuit, refusal)
         hub.send(Kind.CLOSE, circuit)
 
@@ -84,6 +81,8 @@ class Guests:
 
     def _patience(self, visit: Visit, inquiry: Inquiry) -> float:
         """If the lease has ended the attempt here, the spooler must hear before the script does."""
+        if self._keepers.must_wait(visit.permit):
+            return _FOR_EVER
         self._known.add(inquiry)
         waited = time.monotonic() - self._missing_since.setdefault(inquiry, time.monotonic())
         return _FOR_EVER if visit.permit.rerunnable and waited < _RERUN_SECONDS else 0

@@ -26,6 +26,7 @@ from nodeagent.protocol.attempt import AttemptId, Permit
 # first. Its ghosts give up only if that never happens, as when a firewall blocks the hub alone.
 _RERUNNABLE_LEASES = 3
 _ADMIT_SECONDS = 5  # A step may start on a node before its Admit reaches the master.
+_RELINK_SECONDS = 5  # A node that returns may be given work before it has linked again.
 _RELAY_BYTES = 64 << 20
 
 
@@ -150,7 +151,8 @@ class Switch:
             lost = [target] if target else granted
             heard = max((self._last_heard.get(node, self._started) for node in lost), default=0)
             line = f"lost contact with {', '.join(lost)}; `bpspool status` shows the nodes"
-            return refuse(line, patience if time.monotonic() - heard < patience else 0)
+            long_gone = time.monotonic() - heard >= patience and not permit.rerunnable
+            return refuse(line, min(patience, _RELINK_SECONDS) if long_gone else patience)
         in_place = target == origin and not request.node
         slot = spread.enter(request.ghost, target)
         placement = Placement(target, slot, patience, permit if in_place else None)
