@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.dags import Dags
 from benchmarks.remote import exec_ms, round_trip_of, stream_mb_s
 from benchmarks.scheduler import HELD, Script
 from benchmarks.scheduling import Scheduling
@@ -74,7 +75,7 @@ def submit_held(count: int) -> tuple[list[str], float]:
     return jobs, taken
 
 
-class Bpspool(GridEngine, Scheduling):
+class Bpspool(GridEngine, Scheduling, Dags):
     def exec_ms(self) -> float:
         expect_copies_to_move()
         return exec_ms(heavy("true"), RUN)

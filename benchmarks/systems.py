@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.dags import Dags
 from benchmarks.remote import exec_ms, stream_mb_s
 from benchmarks.scheduler import HELD, Runner, Script, Spooler
 from benchmarks.timing import call, seconds, until
@@ -47,7 +48,7 @@ class Slurm(Spooler):
         return taken
 
 
-class HTCondor(Spooler):
+class HTCondor(Spooler, Dags):
     status, release, cancel = ("condor_q", "-nobatch"), ("condor_release",), ("condor_rm",)
 
     def describe(self, script: Script, *lines: str, tasks: int = 0) -> str:
