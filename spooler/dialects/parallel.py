@@ -92,7 +92,8 @@ def _choices(setting: Setting) -> Iterator[Choice]:
     # Open MPI 5, whose launcher is PRRTE.
     yield Choice({b"PRTE_MCA_prte_default_hostfile": hosts}, (b"PRTE_MCA_prte_default_dash_host",))
     yield Choice({b"PRTE_MCA_plm_ssh_agent": launchers, b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1"})
-    yield Choice({b"PRTE_MCA_rmaps_default_mapping_policy": b":oversubscribe"})
+    yield Choice({b"PRTE_MCA_rmaps_default_mapping_policy": b"slot:oversubscribe"})
+    yield Choice({b"PRTE_MCA_hwloc_default_binding_policy": b"none"})
 
     # MPICH, whose launcher is Hydra.
     yield Choice({b"HYDRA_HOST_FILE": _file(setting, _HYDRA_HOSTS)})
