@@ -1,0 +1,1 @@
+"""DAGs: their files and their rules. `spooler.dagman` is the program that runs one."""

@@ -1,0 +1,86 @@
+"""Rescue files, which say what a failed run had done so that the next one does only the rest."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+
+from spooler.dialects.condor.dag.graph import Graph
+from spooler.dialects.condor.dag.progress import Progress
+from spooler.dialects.condor.dag.properties import PROPERTIES
+from spooler.dialects.condor.dag.standing import Phase
+from spooler.dialects.condor.dag.statements import read_text, statements
+from spooler.dialects.text import printable
+
+HIGHEST = 999
+_HEADING = re.compile(
+    r"# Rescue DAG file, created after running\n#   the (.*) DAG file\n.*\n.*\(partial\)\n"
+)
+_NUMBERED = re.compile(r"(.*)\.rescue(\d{3})")
+
+
+def rescue_file(dags: Sequence[str], number: int) -> str:
+    return f"{dags[0]}{'_multi' * (len(dags) > 1)}.rescue{number:03}"
+
+
+def numbers(dags: Sequence[str]) -> list[int]:
+    """Of the rescue files that exist, in order."""
+    return [n for n in range(1, HIGHEST + 1) if os.access(rescue_file(dags, n), os.F_OK)]
+
+
+def retire_after(dags: Sequence[str], number: int) -> None:
+    for newer in numbers(dags):
+        if newer > number:
+            os.replace(rescue_file(dags, newer), rescue_file(dags, newer) + ".old")
+
+
+def rescued_dags(path: str) -> tuple[list[str], int] | None:
+    """If it is a rescue file that defines no nodes: the DAG files that do, and its number."""
+    named = _NUMBERED.fullmatch(path)
+    if not named or not (heading := _HEADING.match(read_text(path))):
+        return None
+    if not named[1].endswith("_multi") or os.path.exists(named[1]):
+        return [named[1]], int(named[2])
+    try:
+        return shlex.split(heading[1]), int(named[2])
+    except ValueError:
+        return None
+
+
+def apply_rescue(graph: Graph, path: str) -> list[str]:
+    """Gives a warning for each line that names a node which the DAG no longer has."""
+    warnings = []
+    for statement in statements(read_text(path), path):
+        if statement.keyword not in ("DONE", "RETRY"):
+            raise statement.place.refusal("a rescue file has only DONE and RETRY; drop this line")
+        name, change = PROPERTIES[statement.keyword](statement)
+        if (number := graph.numbers.get(name)) is None:
+            if not name.startswith("_condor_"):  # HTCondor's own nodes, between splices.
+                warnings.append(str(statement.place.refusal(f'there is no node "{name}" any more')))
+        elif number != graph.final:
+            change(graph.nodes[number])
+    return warnings
+
+
+def rescue_lines(dags: Sequence[str], progress: Progress, reset_retries: bool) -> Iterator[str]:
+    graph = progress.graph
+    pairs = [*zip(graph.nodes, progress.standings, strict=True)]
+    failed = [node.name for node, standing in pairs if standing.phase is Phase.FAILED]
+    yield "# Rescue DAG file, created after running"
+    yield f"#   the {printable(shlex.join(dags))} DAG file"
+    yield time.strftime("# Created %m/%d/%Y %H:%M:%S UTC", time.gmtime())
+    yield "# Rescue DAG version: 2.0.1 (partial)"
+    yield "#"
+    yield f"# Total number of Nodes: {len(pairs)}"
+    yield f"# Nodes premarked DONE: {progress.counts[Phase.DONE]}"
+    yield f"# Nodes that failed: {len(failed)}"
+    yield f"#   {','.join([*failed, '<ENDLIST>'])}"
+    yield ""
+    for number, (node, standing) in enumerate(pairs):
+        if standing.phase is Phase.DONE and number != graph.final:
+            yield f"DONE {node.name}"
+        if node.retries:
+            left = node.retries if reset_retries else node.retries - standing.retry
+            unless = "" if node.unless_exit is None else f" UNLESS-EXIT {node.unless_exit}"
+            yield f"RETRY {node.name} {left}{unless}"
