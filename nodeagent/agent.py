@@ -30,6 +30,7 @@ from nodeagent.process.supervisor import STEP_ROLES, Supervisor
 from nodeagent.protocol import layout, messages, wire
 from nodeagent.protocol.attempt import Ending, Fault
 from nodeagent.protocol.invitation import Invitation
+from nodeagent.scribes import Scribes
 
 log = logging.getLogger(__name__)
 
@@ -122,6 +123,9 @@ class Agent:
         self._starter = Starter(state, directory, self._hardware, supervisor, self._handle)
         self._mover = Mover(invitation, directory.path, self._starter, is_master)
         self._forwarder = Forwarder(lambda message: self._queue([effects.Send(message)]))
+        self._scribes = Scribes(
+            directory, self._starter.launcher, lambda report: self._queue([effects.Send(report)])
+        )
         self._actions: dict[type, Callable[[Any], None]] = {
             effects.Send: self._send,
             effects.Configure: self._configure,
@@ -207,6 +211,8 @@ class Agent:
     def _receive(self, message: messages.ToAgent | events.Connected | events.Disconnected) -> None:
         if isinstance(message, messages.ClientData | messages.ClientClosed):
             self._forwarder.deliver(message)
+        elif isinstance(message, messages.Append):
+            self._scribes.append(message)
         elif isinstance(message, messages.DropTraces):
             self._directory.drop_traces(message.jobs)
         elif isinstance(message, messages.Dismissed):

@@ -14,7 +14,7 @@ from nodeagent.process import record
 from nodeagent.process.cgroups import Cell
 from nodeagent.process.hardware import Limits
 from nodeagent.protocol.attempt import Launch, Permit, User
-from nodeagent.protocol.messages import Run
+from nodeagent.protocol.messages import Append, Run
 
 STAYING_NICE = 10
 
@@ -56,6 +56,10 @@ class Launcher:
 
     def cleaner_order(self, scratch: bytes, user: User) -> bytes:
         return _encode([*self._identities(user, None), (b"scratch", scratch), (b"last", b"1")])
+
+    def scribe_order(self, batch: Append) -> bytes:
+        entries = (b"%d %d %b\0%b" % (*each.mark, each.path, each.text) for each in batch.entries)
+        return _encode([*self._identities(batch.user, None), *((b"entry", e) for e in entries)])
 
     def spawn(
         self, argv: Sequence[str | bytes], record_fd: int, descriptors: Mapping[int, int]

@@ -32,6 +32,9 @@ class Kind(IntEnum):
     EXIT = 26  # A status, or minus a signal.
     ASIDE = 27  # Like ERR, but not counted when a call is repeated.
     REPLY = 28  # One value that answers a QUERY, in MessagePack.
+    READ_PART = 29  # A path, a NUL, an offset in decimal.
+    GLOB = 30  # A pattern; answered with NUL-ended paths.
+    CAPTURE = 31  # Like RUN, and answered with the program's output too.
 
 
 def frame(kind: Kind, payload: bytes = b"") -> bytes:

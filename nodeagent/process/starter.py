@@ -45,7 +45,7 @@ class Starter:
         self._hardware = hardware
         self._supervisor = supervisor
         self._emit = emit
-        self._launcher = Launcher(directory, state.is_master)
+        self.launcher = Launcher(directory, state.is_master)
         self._serial = itertools.count(time.time_ns() // 1000)
         self._awaited: dict[str, Tree] = {}
         self.desk = AttachDesk(directory.listen(ATTACH_SOCKET, socket.SOCK_SEQPACKET), self._attach)
@@ -75,7 +75,7 @@ class Starter:
         self._emit(KeeperStarted(permit))
         tree = self._supervisor.tree(permit)
         label = Label(permit.id, Role.KEEPER, next(self._serial), _cell_name(tree))
-        order = self._launcher.keeper_order(permit, tree.limits, tree.cell)
+        order = self.launcher.keeper_order(permit, tree.limits, tree.cell)
         try:
             return self._spawn(label, ("keeper", *arguments), order, descriptors)
         except OSError as error:
@@ -96,7 +96,7 @@ class Starter:
             self.desk.refuse(caller, "it has ended already")
         for path, user in scratch.items():
             label = Label(attempt, Role.CLEANER, next(self._serial))
-            order = self._launcher.cleaner_order(path, user)
+            order = self.launcher.cleaner_order(path, user)
             try:
                 self._spawn(label, ("warden", "clean", str(attempt)), order, {})
             except OSError as error:
@@ -107,7 +107,7 @@ class Starter:
     ) -> int:
         record = self._supervisor.records.create(label, order)
         try:
-            pid = self._launcher.spawn(argv, record, extra)
+            pid = self.launcher.spawn(argv, record, extra)
         except OSError:
             self._supervisor.records.remove(label)
             raise
@@ -117,7 +117,7 @@ class Starter:
         return pid
 
     def _order(self, run: Run, tree: Tree) -> bytes:
-        return self._launcher.step_order(run, self._environment(run), tree.limits, tree.cell)
+        return self.launcher.step_order(run, self._environment(run), tree.limits, tree.cell)
 
     def _environment(self, run: Run) -> list[bytes]:
         permit, launch = run.permit, run.launch

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from nodeagent.protocol.attempt import AttemptId, Bytes, Ending, Launch, Permit, Rule, Usage
+from nodeagent.protocol.attempt import AttemptId, Bytes, Ending, Launch, Permit, Rule, Usage, User
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -129,6 +129,14 @@ class Findings(Message, frozen=True):
     unseen: tuple[str, ...]  # Paths of markers.
 
 
+class Appended(Message, frozen=True):
+    """Answers Append, whether or not the logs took the entries."""
+
+    uid: int
+    mark: tuple[int, int]  # Of the last entry.
+    trouble: str = ""
+
+
 # From either side.
 
 
@@ -210,6 +218,19 @@ class Forget(Message, frozen=True):
     attempt: AttemptId
 
 
+class Entry(Struct, frozen=True, array_like=True):
+    mark: tuple[int, int]  # It rises from each entry of a user's to the next.
+    path: bytes
+    text: bytes
+
+
+class Append(Message, frozen=True):
+    """Has the master's agent add to a user's logs, as that user. No entry is written twice."""
+
+    user: User
+    entries: tuple[Entry, ...]
+
+
 class DropTraces(Message, frozen=True):
     """These jobs have left the history."""
 
@@ -245,6 +266,7 @@ FromAgent = (
     | OutOfMemory
     | Forfeited
     | Findings
+    | Appended
     | ClientOpened
     | ClientData
     | ClientClosed
@@ -260,6 +282,7 @@ ToAgent = (
     | Sweep
     | Forget
     | DropTraces
+    | Append
     | Inspect
     | Dismissed
     | ClientData

@@ -3,9 +3,11 @@
 from nodeagent.protocol.attempt import AttemptId
 from spooler.core import health, signals, steps, tasks
 from spooler.core.effects import Effects, Mail
+from spooler.core.notes import note
 from spooler.core.state import State
 from spooler.model.attempt import Attempt, Failure, Fate, Grant, Stage, Step
 from spooler.model.job import Job, Occasion, Placement
+from spooler.model.note import Happening
 from spooler.schedule.scheduler import Start
 
 FULL_MEMORY = 0.9
@@ -27,13 +29,13 @@ def dispatch(state: State) -> Effects:
 
 
 def _start(state: State, job: Job, grant: Grant) -> Effects:
-    if not (ready := tasks.ready(state, job)):  # The clock was set back before its start time.
+    if not (ready := tasks.next_up(state, job)):  # The clock was set back before its start time.
         tasks.offer(state, job)
         tasks.set_alarm(state, job.id, job.spec.not_before)
         return
     task = ready.first
     queue = state.site.queues.get(grant.queue)
-    placement, note = _placement(state, job, grant)
+    placement, remark = _placement(state, job, grant)
     rerunnable = job.spec.rerunnable
     attempt = Attempt(
         id=AttemptId(job.id, task, job.attempts_made.pop(task, 0) + 1),
@@ -43,13 +45,14 @@ def _start(state: State, job: Job, grant: Grant) -> Effects:
         started=state.now,
         steps=_steps(state, job, grant, placement),
         resumes=task in job.interrupted,
-        note=note,
+        note=remark,
     )
     job.interrupted -= {task}
     job.waiting -= job.waiting.one(task)
     job.started = job.started or state.now
     steps.enter(state, job, attempt)
     yield from tasks.progressed(state, job)
+    yield from note(state, job, ready.one(task), Happening.STARTED, grant)
     yield from health.on_start(state, job, attempt)
     if Occasion.BEGIN in job.spec.mail_on:
         yield Mail(job, task, Occasion.BEGIN)
@@ -81,11 +84,12 @@ def _steps(state: State, job: Job, grant: Grant, placement: Placement) -> tuple[
     host = job.spec.attached_to or (grant.nodes[0] if placement is Placement.NODE else master)
     queue = state.site.queues.get(grant.queue) if grant.shares else None
     environment = state.site.environments.get(grant.environment)
+    own = (Stage.FETCH, Stage.JOB, Stage.DELIVER) if job.spec.staged else (Stage.JOB,)
     planned = (
         Step(Stage.PROLOG, master, queue.prolog if queue else ""),
         Step(Stage.PE_START, master, environment.start if environment else ""),
-        Step(Stage.JOB, host),
+        *(Step(stage, host) for stage in own),
         Step(Stage.PE_STOP, master, environment.stop if environment else ""),
         Step(Stage.EPILOG, master, queue.epilog if queue else ""),
     )
-    return tuple(step for step in planned if step.command or step.stage is Stage.JOB)
+    return tuple(step for step in planned if step.command or step.stage in own)

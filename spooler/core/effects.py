@@ -9,6 +9,7 @@ from nodeagent.protocol.messages import Message
 from spooler.model.attempt import Attempt, Record
 from spooler.model.job import Job, Occasion
 from spooler.model.node import Node
+from spooler.model.note import Note
 from spooler.model.site import Definition
 
 
@@ -55,6 +56,12 @@ class Send(Struct, frozen=True):
     message: Message
 
 
+class SaveNote(Struct, frozen=True):
+    """Once it is on disk, it goes to its owner's log."""
+
+    note: Note
+
+
 class StartStep(Struct, frozen=True):
     """Sends a Run, whose launch is made from the job's payload."""
 
@@ -80,7 +87,15 @@ class Log(Struct, frozen=True):
 
 
 Write = (
-    SaveJob | RetireJob | SaveAttempt | DropAttempt | Account | SaveNode | DropNode | SaveDefinition
+    SaveJob
+    | RetireJob
+    | SaveAttempt
+    | DropAttempt
+    | Account
+    | SaveNode
+    | DropNode
+    | SaveDefinition
+    | SaveNote
 )
 Act = Send | StartStep | Greet | Mail | Log
 Effects = Iterator[Write | Act]

@@ -1,11 +1,16 @@
 """What people ask of jobs: submit, alter, cancel, hold, suspend and the rest."""
 
-from spooler.core import dependency, loss, records, signals, tasks
+from msgspec.structs import replace
+
+from spooler.core import conduct, dependency, loss, records, signals, tasks
 from spooler.core.effects import Account, Effects, SaveAttempt, SaveJob
+from spooler.core.notes import note
 from spooler.core.state import State
 from spooler.model import events
 from spooler.model.attempt import Failure, Fate
+from spooler.model.conduct import HoldReason
 from spooler.model.job import Hold, Job
+from spooler.model.note import Happening
 from spooler.model.refusal import NoSuchJob, Refusal
 from spooler.model.task_set import NO_TASKS, TaskSet
 
@@ -18,17 +23,32 @@ def on_submit(state: State, event: events.Submit) -> Effects:
         raise Refusal(f"{event.owner.name} has {limit:,} jobs, the limit; use an array, or wait")
     job = Job(state.last_job + 1, event.owner, event.group, state.now, spec, waiting=spec.tasks)
     if parent := state.jobs.get(event.parent):
+        if parent.bars_children:
+            raise Refusal(
+                f"job {parent.id} is being cancelled with its tree; it submits no more"
+            )
+        job.holds_children = parent.holds_children
         # A chain of jobs that each submit the next may go on for ever; its root is kept.
         job.ancestors = (*parent.ancestors[:1], *parent.ancestors[1:][2 - MAX_DEPTH :], parent.id)
     job.origin = event.origin
-    if event.held:
-        job.holds[Hold.USER] = spec.tasks
+    if held := spec.tasks if job.holds_children or event.held else spec.held:
+        job.holds[Hold.USER] = held
+    if spec.held:
+        why = "submitted on hold at user's request"
+        job.hold_reasons = (HoldReason(held, state.now, why, conduct.AT_SUBMISSION),)
     dependency.check(state, job, spec, event.past)
     dependency.bind(state, job, event.past)
     state.last_job = job.id
     tasks.enter(state, job)
+    yield from note(state, job, spec.tasks, Happening.SUBMITTED)
     if spec.immediate:
         state.immediate.add(job.id)
+    yield from tasks.changed(state, job)
+
+
+def on_rule_tree(state: State, event: events.RuleTree) -> Effects:
+    job = _job(state, event.job)
+    job.holds_children, job.bars_children = event.held, job.bars_children or event.cancelled
     yield from tasks.changed(state, job)
 
 
@@ -56,7 +76,7 @@ def on_alter(state: State, event: events.Alter) -> Effects:
 
 
 def on_cancel(state: State, event: events.Cancel) -> Effects:
-    job, why = _job(state, event.job), f"cancelled by {event.by}"
+    job, why = _job(state, event.job), event.reason or f"cancelled by {event.by}"
     running = state.attempts_of(job, event.tasks)
     _tell(state, job, event, "cancelled")
     yield SaveJob(job)
@@ -75,7 +95,9 @@ def cancel_waiting(state: State, job: Job, doomed: TaskSet, why: str) -> Effects
     job.errors = {task: error for task, error in job.errors.items() if task not in doomed}
     job.interrupted = frozenset(task for task in job.interrupted if task not in doomed)
     job.attempts_made = {task: n for task, n in job.attempts_made.items() if task not in doomed}
-    yield Account(records.of_cancelled(job, doomed, why, state.now))
+    record = records.of_cancelled(job, doomed, why, state.now)
+    yield Account(record)
+    yield from note(state, job, doomed, Happening.ACCOUNTED, record=record)
     yield from tasks.progressed(state, job, doomed, failed=True)
 
 
@@ -87,11 +109,30 @@ def on_set_hold(state: State, event: events.SetHold) -> Effects:
     yield from tasks.changed(state, job)
 
 
+def on_stop(state: State, event: events.Stop) -> Effects:
+    job = _job(state, event.job)
+    if not (held := _chosen(state.unfinished(job), event)):
+        return
+    for attempt in state.attempts_of(job, held):
+        if not attempt.failure:
+            yield from note(state, job, held.one(attempt.id.task), Happening.STOPPED, attempt.grant)
+        why, grace = event.reason.text, signals.notice(state, attempt)
+        yield from signals.end(state, attempt, Failure.HELD, why, Fate.RUN_AGAIN, grace)
+    if job.id in state.jobs:  # A claim has ended by now.
+        yield from conduct.hold_for(state, job, replace(event.reason, tasks=held, time=state.now))
+        yield from on_set_hold(state, events.SetHold(job.id, event.tasks, event.by))
+
+
 def on_release_hold(state: State, event: events.ReleaseHold) -> Effects:
     job = _job(state, event.job)
     held = job.holds.pop(event.hold, NO_TASKS)
     if rest := held - _chosen(held, event):
         job.holds[event.hold] = rest
+    freed = held - rest
+    if event.reason:
+        freed |= _chosen(TaskSet.of(job.errors, job.waiting.step), event)
+        job.errors = {task: error for task, error in job.errors.items() if task not in freed}
+    yield from _freed(state, job, freed, event.reason or f"released by {event.by}")
     _tell(state, job, event, "released")
     yield from tasks.changed(state, job)
 
@@ -120,10 +161,16 @@ def on_requeue(state: State, event: events.Requeue) -> Effects:
 
 def on_clear_error(state: State, event: events.ClearError) -> Effects:
     job = _job(state, event.job)
-    chosen = _chosen(job.waiting, event)
+    chosen = _chosen(TaskSet.of(job.errors, job.waiting.step), event)
     job.errors = {task: error for task, error in job.errors.items() if task not in chosen}
+    yield from _freed(state, job, chosen, f"error cleared by {event.by}")
     _tell(state, job, event, "error cleared")
     yield from tasks.changed(state, job)
+
+
+def _freed(state: State, job: Job, freed: TaskSet, why: str) -> Effects:
+    conduct.forget_reasons(job, freed)
+    yield from note(state, job, freed, Happening.RELEASED, text=why)
 
 
 def _job(state: State, number: int) -> Job:

@@ -4,7 +4,18 @@ import heapq
 from collections.abc import Callable
 from typing import Any
 
-from spooler.core import claims, dependency, jobs, lending, nodes, signals, site, steps, tasks
+from spooler.core import (
+    claims,
+    dependency,
+    jobs,
+    lending,
+    nodes,
+    periodic,
+    signals,
+    site,
+    steps,
+    tasks,
+)
 from spooler.core.dispatch import dispatch
 from spooler.core.effects import Act, Effects, Write
 from spooler.core.state import State
@@ -40,7 +51,7 @@ def restore(configured: Site, snapshot: Snapshot, now: float) -> State:
 def handle(state: State, event: events.Event, now: float) -> list[Write | Act]:
     """Raises a Refusal, with the state unchanged, for a request that cannot be granted."""
     if now < state.now - 1:  # The clock was set back.
-        state.next_roll_call = 0
+        state.next_roll_call = state.next_review = 0
     state.now = now
     return list(_HANDLERS[type(event)](state, event))
 
@@ -53,6 +64,7 @@ def on_tick(state: State, event: events.Tick) -> Effects:
             tasks.offer(state, job)
             for attempt in state.attempts_of(job):
                 yield from signals.on_alarm(state, attempt)
+    yield from periodic.review(state)
     while state.stuck:
         if job := state.jobs.get(state.stuck.pop()):
             yield from jobs.cancel_waiting(state, job, job.doomed & job.waiting, job.doom)
@@ -64,6 +76,7 @@ def on_tick(state: State, event: events.Tick) -> Effects:
 
 _HANDLERS: dict[type[events.Event], Callable[[State, Any], Effects]] = {
     events.Submit: jobs.on_submit,
+    events.RuleTree: jobs.on_rule_tree,
     events.Adopt: jobs.on_adopt,
     events.Waits: lending.on_waits,
     events.RenewClaim: claims.on_renew,
@@ -71,6 +84,7 @@ _HANDLERS: dict[type[events.Event], Callable[[State, Any], Effects]] = {
     events.Alter: jobs.on_alter,
     events.Cancel: jobs.on_cancel,
     events.SetHold: jobs.on_set_hold,
+    events.Stop: jobs.on_stop,
     events.ReleaseHold: jobs.on_release_hold,
     events.Suspend: jobs.on_suspend,
     events.Resume: jobs.on_resume,

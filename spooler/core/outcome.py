@@ -10,7 +10,8 @@ from spooler.model.job import Job
 from spooler.model.node import Node
 
 SCRIPT_REQUEUES, SCRIPT_OBJECTS = 99, 100
-HOST_FAULT_ATTEMPTS = 10  # After these, the task waits for a person. A bad node rests sooner.
+# A task that no host can start, or that kills its own warden, waits for a person after these.
+ATTEMPTS_IN_A_ROW = 10
 
 _FAULTS = {
     Fault.DIRECTORY: (Failure.DIRECTORY, Fate.AWAIT_REPAIR),
@@ -31,23 +32,32 @@ def judge(state: State, attempt: Attempt, ending: Ending) -> Effects:
         attempt.ending = ending
     if attempt.failure:
         return
+    retry = Fate.RUN_AGAIN if attempt.id.number % ATTEMPTS_IN_A_ROW else Fate.AWAIT_REPAIR
     if ending.fault is Fault.LOST:
         again = (attempt.rerunnable or is_unstarted(attempt)) and not stage.cleans_up
-        fail(attempt, Failure.NODE_LOST, ending.detail, Fate.RUN_AGAIN if again else Fate.END)
+        fate = retry if _host_stayed_up(state, attempt) else Fate.RUN_AGAIN
+        fail(attempt, Failure.NODE_LOST, ending.detail, fate if again else Fate.END)
     elif ending.fault is Fault.HOST and not stage.cleans_up:
-        tired = attempt.id.number >= HOST_FAULT_ATTEMPTS
-        fate = Fate.AWAIT_REPAIR if tired else Fate.RUN_AGAIN
-        fail(attempt, Failure.HOST, f"on {attempt.current.host}: {ending.detail}", fate)
+        fail(attempt, Failure.HOST, f"on {attempt.current.host}: {ending.detail}", retry)
     elif stage is Stage.JOB:
         _judge_job(job, attempt, ending)
+    elif stage in (Stage.FETCH, Stage.DELIVER) and ending != Ending():
+        _judge_transfer(attempt, ending)
     elif ending != Ending():
         yield from _judge_script(state, job, attempt, ending)
+
+
+def _host_stayed_up(state: State, attempt: Attempt) -> bool:
+    host = state.nodes.get(attempt.current.host)
+    return bool(host and host.up and host.hello and host.hello.epoch == attempt.epoch)
 
 
 def is_unstarted(attempt: Attempt) -> bool:
     """No agent has been told to run the job's own step."""
     stage = attempt.current.stage
-    return stage in (Stage.PROLOG, Stage.PE_START) or (stage is Stage.JOB and not attempt.epoch)
+    return stage in (Stage.PROLOG, Stage.PE_START, Stage.FETCH) or (
+        stage is Stage.JOB and not attempt.epoch
+    )
 
 
 def settle_fate(job: Job, attempt: Attempt) -> None:
@@ -90,6 +100,15 @@ def _judge_job(job: Job, attempt: Attempt, ending: Ending) -> None:
         fail(attempt, Failure.REQUEUED, f"exit_status of job = {status}", Fate.RUN_AGAIN)
     elif status is not None and status == job.spec.error_status:
         fail(attempt, Failure.ERROR, f"exit_status of job = {status}", Fate.AWAIT_REPAIR)
+
+
+def _judge_transfer(attempt: Attempt, ending: Ending) -> None:
+    """The step's complaint comes back as its exports."""
+    failure = Failure.INPUT if attempt.current.stage is Stage.FETCH else Failure.OUTPUT
+    said = attempt.exports.decode(errors="replace").strip().rpartition("\n")[2][:1000]
+    detail = f"Transfer {failure} files failure: {ending.detail or said}"
+    fail(attempt, failure, detail, Fate.AWAIT_REPAIR)
+    attempt.exports = b""
 
 
 def _judge_script(state: State, job: Job, attempt: Attempt, ending: Ending) -> Effects:

@@ -41,4 +41,5 @@ def _of_tasks(job: Job, tasks: TaskSet, now: float) -> Record:
         project=job.spec.needs.project,
         account=job.spec.account,
         priority=job.spec.priority,
+        success_status=job.spec.conduct.success_status if job.spec.conduct else 0,
     )

@@ -8,11 +8,13 @@ from spooler.core import outcome, steps, tasks
 from spooler.core.effects import Effects, Mail, SaveAttempt, Send
 from spooler.core.state import State
 from spooler.model.attempt import Attempt, Failure, Fate, Stage
-from spooler.model.job import Occasion
+from spooler.model.job import JobSpec, Occasion
 
 
 def notice(state: State, attempt: Attempt) -> float:
     """The seconds of warning that the job has asked for."""
+    if conduct := state.jobs[attempt.id.job].spec.conduct:
+        return conduct.grace
     queue = state.site.queues.get(attempt.grant.queue)
     return queue.notify_time if queue and state.jobs[attempt.id.job].spec.notify else 0
 
@@ -38,8 +40,7 @@ def end(
         yield _to_step(attempt, SIGKILL)
     elif not dying:
         yield from resume(state, attempt)
-        notify = state.jobs[attempt.id.job].spec.notify
-        yield from _warn(state, attempt, SIGUSR2 if notify else SIGTERM, grace)
+        yield from _warn(state, attempt, _warning(state.jobs[attempt.id.job].spec, failure), grace)
     yield SaveAttempt(attempt)
 
 
@@ -48,7 +49,7 @@ def suspend(state: State, attempt: Attempt) -> Effects:
         return
     attempt.suspended = attempt.was_suspended = True
     job = state.jobs[attempt.id.job]
-    if attempt.current.stage is Stage.JOB and (grace := notice(state, attempt)):
+    if job.spec.notify and attempt.current.stage is Stage.JOB and (grace := notice(state, attempt)):
         yield from _warn(state, attempt, SIGUSR1, grace)
     yield from enforce(attempt)
     yield SaveAttempt(attempt)
@@ -87,6 +88,13 @@ def enforce(attempt: Attempt) -> Effects:
 def _can_be_signalled(attempt: Attempt) -> bool:
     stage = attempt.current.stage
     return not (attempt.sweeping or stage.cleans_up or stage is Stage.CLAIM)
+
+
+def _warning(spec: JobSpec, failure: Failure) -> int:
+    if spec.conduct:
+        cancelled = failure is Failure.CANCELLED
+        return spec.conduct.cancel_signal if cancelled else spec.conduct.hold_signal
+    return SIGUSR2 if spec.notify else SIGTERM
 
 
 def _warn(state: State, attempt: Attempt, signal: int, grace: float) -> Effects:

@@ -60,6 +60,8 @@ class State:
     immediate: set[int] = field(default_factory=set)  # Jobs that must start at the next Tick.
     alarms: list[tuple[float, int]] = field(default_factory=list)  # A heap of (time, job).
     next_roll_call: float = 0
+    periodic: set[int] = field(default_factory=set)  # Jobs with rules to try again and again.
+    next_review: float = 0
 
     # A restart forgets these.
     streaks: dict[str, Streak] = field(default_factory=dict)  # By node.

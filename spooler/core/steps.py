@@ -4,11 +4,13 @@ from signal import SIGSTOP
 
 from nodeagent.protocol.attempt import Ending, Fault, Permit
 from nodeagent.protocol.messages import Admit, Forget, Signal, StepEnded, Sweep, Swept
-from spooler.core import health, outcome, records, tasks
+from spooler.core import conduct, health, outcome, records, tasks
 from spooler.core.effects import Account, DropAttempt, Effects, Mail, SaveAttempt, Send, StartStep
+from spooler.core.notes import note
 from spooler.core.state import State
 from spooler.model.attempt import Attempt, Failure, Fate, Stage, StepEnd
 from spooler.model.job import Job, Occasion
+from spooler.model.note import Happening
 
 
 def enter(state: State, job: Job, attempt: Attempt) -> None:
@@ -78,6 +80,11 @@ def lose(state: State, attempt: Attempt, why: str = "") -> Effects:
 
 
 def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
+    if _was_cut_short_by_reboot(state, attempt, ending):
+        # It comes again as a step of its own, since an agent never starts one number twice.
+        attempt.steps = (*attempt.steps[: attempt.step + 1], *attempt.steps[attempt.step :])
+        yield from _advance(state, attempt)
+        return
     yield from outcome.judge(state, attempt, ending)
     attempt.signal_at = 0
     if len(attempt.steps) > 1:
@@ -106,6 +113,13 @@ def swept(state: State, attempt: Attempt, node: str) -> Effects:
         yield from _advance(state, attempt)
 
 
+def _was_cut_short_by_reboot(state: State, attempt: Attempt, ending: Ending) -> bool:
+    if ending.fault is not Fault.LOST or not attempt.current.stage.cleans_up:
+        return False
+    hello = state.nodes[attempt.current.host].hello
+    return hello is not None and hello.epoch != attempt.epoch
+
+
 def _next_step(attempt: Attempt) -> int | None:
     """After a failure only clean-up is left, and only for what was reached."""
     for index in range(attempt.step + 1, len(attempt.steps)):
@@ -127,11 +141,13 @@ def _advance(state: State, attempt: Attempt) -> Effects:
 
 def _conclude(state: State, attempt: Attempt) -> Effects:
     job, task = state.jobs[attempt.id.job], attempt.id.task
+    reason = conduct.judge(state, job, attempt)
     outcome.settle_fate(job, attempt)
     record = records.of_attempt(job, attempt, state.now)
     _leave(state, job, attempt)
     yield DropAttempt(attempt.id)
     yield Account(record)
+    yield from note(state, job, record.tasks, Happening.ACCOUNTED, attempt.grant, record=record)
     touched = _hosts(attempt) if attempt.peak_programs else {step.host for step in attempt.steps}
     for host in sorted(touched | {state.site.master}):
         yield Send(host, Forget(attempt.id))
@@ -146,6 +162,8 @@ def _conclude(state: State, attempt: Attempt) -> Effects:
             job.interrupted |= {task}
         if attempt.fate is Fate.AWAIT_REPAIR:
             job.errors[task] = attempt.detail
+            if reason:
+                yield from conduct.hold_for(state, job, reason)
         yield from tasks.progressed(state, job)
     occasions = (Occasion.ABORT, Occasion.END) if attempt.failure else (Occasion.END,)
     if wanted := [occasion for occasion in occasions if occasion in job.spec.mail_on]:

@@ -2,13 +2,14 @@
 
 import heapq
 
-from spooler.core import dependency, lending
+from spooler.core import conduct, dependency, lending, parts
 from spooler.core.effects import Effects, RetireJob, SaveJob
 from spooler.core.state import State
 from spooler.model.job import Job
 from spooler.model.task_set import NO_TASKS, TaskSet
 
 STORY_LINES = 30
+PART_SECONDS = 10  # Between looks for a part that has become possible.
 
 
 def enter(state: State, job: Job) -> None:
@@ -18,6 +19,8 @@ def enter(state: State, job: Job) -> None:
     for ancestor in job.ancestors:
         state.descendants[ancestor].add(job.id)
     set_alarm(state, job.id, job.spec.not_before)
+    if job.spec.conduct and job.spec.conduct.periodic:
+        state.periodic.add(job.id)
 
 
 def set_alarm(state: State, job: int, time: float) -> None:
@@ -39,14 +42,25 @@ def ready(state: State, job: Job) -> TaskSet:
     return tasks
 
 
+def next_up(state: State, job: Job) -> TaskSet:
+    """The ready tasks that have the job's present needs."""
+    if not job.spec.parts:
+        return ready(state, job)
+    return ready(state, job) & (job.part or job.spec.parts[0].tasks)
+
+
 def startable(state: State, job: Job) -> int:
-    count = len(ready(state, job))
+    count = len(next_up(state, job))
     if job.spec.max_running:
         count = min(count, max(0, job.spec.max_running - len(state.running.get(job.id, ()))))
     return count
 
 
 def offer(state: State, job: Job) -> None:
+    if job.spec.parts and (tasks := ready(state, job)) and not parts.choose(state, job, tasks):
+        alarm = (state.now // PART_SECONDS + 1) * PART_SECONDS, job.id
+        if alarm not in state.alarms:
+            heapq.heappush(state.alarms, alarm)
     state.scheduler.offer(job, startable(state, job), len(job.ancestors))
 
 
@@ -67,6 +81,9 @@ def progressed(state: State, job: Job, ended: TaskSet = NO_TASKS, failed: bool =
         job.failed += len(ended)
     if ended and job.holds:
         job.holds = {hold: rest for hold, held in job.holds.items() if (rest := held - ended)}
+    if ended and job.exits:
+        job.exits = {task: count for task, count in job.exits.items() if task not in ended}
+    conduct.forget_reasons(job, ended)
     if job.waiting or job.id in state.running:
         yield from changed(state, job)
     else:

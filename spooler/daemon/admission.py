@@ -3,6 +3,7 @@
 import re
 
 import msgspec
+from msgspec.structs import replace
 
 from spooler import classad
 from spooler.core.state import State
@@ -29,6 +30,7 @@ def check(store: Store, spec: JobSpec, payload: Payload) -> None:
     if size > MAX_PAYLOAD:
         raise Refusal(f"the job is over {MAX_PAYLOAD >> 20} MB; keep its data in files")
     _check_spec(spec)
+    _check_parts(spec)
     texts = (*payload.argv, *payload.environment, payload.directory, payload.stdin, payload.stdout)
     if b"\0" in b"".join(texts) + (payload.stderr or b""):
         raise Refusal("an argument, a path or a variable has a NUL byte in it; remove that")
@@ -63,6 +65,25 @@ def _check_spec(spec: JobSpec) -> None:
             classad.parse(text)
         except classad.ClassAdError as error:
             raise Refusal(f"{text[:80]!r}: {error}") from None
+
+
+def _check_parts(spec: JobSpec) -> None:
+    rest = spec.tasks
+    for part in spec.parts:
+        _check_spec(replace(spec, needs=part.needs))
+        if not part.tasks.sound or part.tasks.step != rest.step or part.tasks - rest:
+            raise Refusal("a task is in two parts, or a part is outside the array; correct them")
+        rest -= part.tasks
+    if spec.parts and (rest or spec.lease or spec.attached_to):
+        raise Refusal("parts are for a batch array, and hold all of its tasks; correct them")
+    if spec.held and not (spec.held.sound and spec.held & spec.tasks == spec.held):
+        raise Refusal("a held task is outside the array; correct that")
+    if spec.staged and spec.dialect != "condor":
+        raise Refusal("only HTCondor's jobs transfer files; copy them in the script")
+    if conduct := spec.conduct:
+        numbers = (conduct.cancel_signal, conduct.hold_signal)
+        if not (0 <= conduct.grace < 2**31 and all(0 < number <= 64 for number in numbers)):
+            raise Refusal("a signal or the time to wait after it is out of range; correct it")
 
 
 def check_names(state: State, needs: Needs) -> None:

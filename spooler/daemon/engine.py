@@ -13,6 +13,7 @@ from spooler.core.effects import Act
 from spooler.core.state import State
 from spooler.model.events import Event, Tick
 from spooler.model.job import Job
+from spooler.model.note import Note
 from spooler.model.refusal import Refusal
 from spooler.store.history import StoredHistory
 from spooler.store.store import Store
@@ -24,6 +25,11 @@ log = logging.getLogger(__name__)
 Watcher = Callable[[Job], None]
 
 
+def children_of(job: int) -> int:
+    """The key for watchers of the jobs that it submitted."""
+    return -job
+
+
 class Engine:
     def __init__(self, state: State, store: Store, act: Callable[[list[Act]], None]) -> None:
         self.state = state
@@ -31,6 +37,7 @@ class Engine:
         self.history = StoredHistory(store, self.committed)
         # Told, after the commit, of each change to a job; under ANY_JOB, to any.
         self.watchers: defaultdict[int, set[Watcher]] = defaultdict(set)
+        self.on_note: Callable[[int, Note], None] = lambda serial, note: None
         self._act = act
         self._held: list[Act] = []
         self._after_commit: list[Callable[[], None]] = []
@@ -75,11 +82,13 @@ class Engine:
         held, self._held = self._held, []
         callbacks, self._after_commit = self._after_commit, []
         self._act(held)
+        for serial, note in batch.notes.items():
+            self.on_note(serial, note)
         for callback in callbacks:
             callback()
         if self.watchers:
             for job in (*batch.jobs.values(), *batch.ended_jobs.values()):
-                for key in (job.id, ANY_JOB):
+                for key in {job.id, ANY_JOB, children_of(job.parent)}:
                     for watcher in tuple(self.watchers.get(key, ())):
                         watcher(job)
         self._set_alarm(time.time() if troubled else self.state.next_alarm)
@@ -112,10 +121,15 @@ class Engine:
                     batch.facts["last_job"] = self.state.last_job
                 case effects.SaveAttempt(attempt):
                     batch.attempts[attempt.id.job, attempt.id.task] = attempt
+                    owner = self.state.jobs.get(attempt.id.job)
+                    if attempt.step and owner and owner.spec.attached_to:
+                        batch.jobs[owner.id] = owner  # Its client watches for the job's own step.
                 case effects.DropAttempt(which):
                     batch.attempts[which.job, which.task] = None
                 case effects.Account(record):
                     self.store.add_record(record)
+                case effects.SaveNote(note):
+                    self.store.add_note(note)
                 case effects.RetireJob(job):
                     batch.jobs.pop(job.id, None)
                     batch.ended_jobs[job.id] = job

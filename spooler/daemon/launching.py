@@ -40,6 +40,8 @@ class Launching:
         dressed = DIALECTS[job.spec.dialect].dress(setting, launch.plain(setting))
         if attempt.current.stage is Stage.JOB:
             return launch.for_job(setting, dressed)
+        if attempt.current.stage in (Stage.FETCH, Stage.DELIVER):
+            return dressed
         line = ScriptLine.parse(attempt.current.command)
         other = account_named(line.user) if line.user not in ("", job.owner.name) else None
         if other is None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from nodeagent.protocol.attempt import AttemptId
 from spooler.daemon import admission, lineage
@@ -93,6 +94,19 @@ class LiveCall(Call):
             return understand(self._read_ahead.pop(path), path)[1]
         return (await self._talk.ask(Kind.READ, b"" if path is None else path + b"\0", path))[1]
 
+    async def read_part(self, path: bytes, offset: int) -> bytes:
+        return (await self._talk.ask(Kind.READ_PART, b"%b\0%d" % (path, offset), path))[1]
+
+    async def glob(self, pattern: bytes) -> list[bytes]:
+        return sorted((await self._talk.ask(Kind.GLOB, pattern, pattern))[1].split(b"\0")[:-1])
+
+    async def output_of(self, argv: Sequence[bytes]) -> tuple[int, bytes]:
+        status, output = await self._talk.ask(Kind.CAPTURE, _program(argv, None), argv[0])
+        return os.waitstatus_to_exitcode(status), output
+
+    async def logs_written(self) -> None:
+        await self.spooler.logbook.written(self.user.uid)
+
     async def write_file(self, path: bytes, content: bytes, *, exclusive: bool = False) -> None:
         await self._talk.ask(Kind.CREATE if exclusive else Kind.WRITE, path + b"\0" + content, path)
 
@@ -112,14 +126,18 @@ class LiveCall(Call):
         self._exit = Kind.BECOME, _program(argv, environment)
         return 0
 
-    def submit(self, spec: JobSpec, payload: Payload, *, held: bool = False) -> Job:
+    def submit(
+        self, spec: JobSpec, payload: Payload, *, held: bool = False, anew: bool = False
+    ) -> Job:
         if self._submitted_before:
             number = self._submitted_before.pop(0)
             return self.find(number)
         admission.check(self._engine.store, spec, payload)
         self._check_priority(spec)
+        for part in spec.parts:
+            self._check_priority(replace(spec, priority=part.priority))
         parent = self.inside and self.state.attempt(self.inside.id)
-        origin = lineage.origin(parent, spec, payload) if parent else None
+        origin = lineage.origin(parent, spec, payload) if parent and not anew else None
         job = parent and origin and lineage.earlier_child(self.state, self.history, parent, origin)
         if parent and job and not spec.attached_to:
             self._engine.apply(events.Adopt(parent.id, job.id))
@@ -144,7 +162,7 @@ class LiveCall(Call):
             self._engine.store.put_payload(job.id, payload)
 
     def apply(self, event: events.Event) -> None:
-        if not isinstance(event, events.TaskEvent | events.Alter):
+        if not isinstance(event, events.TaskEvent | events.Alter | events.RuleTree):
             self.require_manager()
         elif event.job in self.state.jobs:
             self.require_control(self.state.jobs[event.job])

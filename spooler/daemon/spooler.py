@@ -19,6 +19,7 @@ from spooler.core import effects, machine
 from spooler.daemon import configuration
 from spooler.daemon.engine import Engine
 from spooler.daemon.launching import Launching
+from spooler.daemon.logbook import Logbook
 from spooler.daemon.mail import Outbox
 from spooler.daemon.node_port import NodePort
 from spooler.daemon.unapplied import unapplied
@@ -70,6 +71,8 @@ class Spooler:
         self.port = self._open_port(self._listen)
         self.port.names = {node.public_key: node.name for node in state.nodes.values()}
         store.batch.facts |= {"identity": self.identity, "endpoint": self.port.endpoint}
+        self.logbook = Logbook(self.engine, self._append)
+        self.engine.on_note = self.logbook.add
         self.invite(self.identity.master)
         self._configure()
 
@@ -165,6 +168,9 @@ class Spooler:
         match message:
             case messages.ClientOpened() | messages.ClientData() | messages.ClientClosed():
                 self.on_forwarded(node, message)
+            case messages.Appended():
+                if node == self.identity.master:
+                    self.logbook.hear(message)
             case messages.Findings():
                 if note := self.inspections.get(message.number):
                     note(node, message)
@@ -187,6 +193,10 @@ class Spooler:
                     self.outbox.post(act)
                 case effects.Log(text):
                     log.info("%s", text)
+        self.port.flush()
+
+    def _append(self, batch: messages.Append) -> None:
+        self.port.send(self.identity.master, batch)
         self.port.flush()
 
     def _start(self, order: effects.StartStep) -> None:
@@ -220,6 +230,7 @@ class Spooler:
         self.port.send(node.name, welcome)
         if node is master:
             self.master_joined.set()
+            self.logbook.resend()
 
 
 def _new_identity() -> Identity:

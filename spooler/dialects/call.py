@@ -78,6 +78,22 @@ class Call(ABC):
         """None is standard input. Raises the client's OSError, and EFBIG past MAX_FILE."""
 
     @abstractmethod
+    async def read_part(self, path: bytes, offset: int) -> bytes:
+        """Up to a megabyte of a file of any size; nothing at its end."""
+
+    @abstractmethod
+    async def glob(self, pattern: bytes) -> list[bytes]:
+        """The paths that match, in order, with a slash after each directory."""
+
+    @abstractmethod
+    async def output_of(self, argv: Sequence[bytes]) -> tuple[int, bytes]:
+        """Like `run`, and gives the program's standard output too."""
+
+    @abstractmethod
+    async def logs_written(self) -> None:
+        """Waits until the user's logs have all that has happened so far. It sends no output."""
+
+    @abstractmethod
     async def write_file(self, path: bytes, content: bytes, *, exclusive: bool = False) -> None: ...
 
     @abstractmethod

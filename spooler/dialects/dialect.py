@@ -1,6 +1,6 @@
 """What a dialect gives the spooler. Each folder here exports one, as `DIALECT`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nodeagent.protocol.attempt import Launch
@@ -8,6 +8,7 @@ from nodeagent.protocol.messages import Hello
 from spooler.dialects.call import Command
 from spooler.model.attempt import Attempt
 from spooler.model.job import Job, Payload
+from spooler.model.note import Note
 from spooler.model.site import Site
 
 
@@ -38,3 +39,5 @@ class Dialect:
     links: tuple[str, ...] = ()
     # Turns the plain launch of any step of one of its jobs into the dialect's own.
     dress: Callable[[Setting, Launch], Launch] = lambda setting, launch: launch
+    # What a note on a job with this `Payload.request` adds to which files, the same every time.
+    log: Callable[[Note, bytes], Iterable[tuple[bytes, bytes]]] = lambda note, request: ()

@@ -29,7 +29,9 @@ class Grant(Struct, frozen=True, omit_defaults=True):
 class Stage(StrEnum):
     PROLOG = "prolog"
     PE_START = "pe_start"
+    FETCH = "fetch"
     JOB = "job"
+    DELIVER = "deliver"
     PE_STOP = "pe_stop"
     EPILOG = "epilog"
     CLAIM = "claim"  # A claim's only step, which no agent hears of.
@@ -60,6 +62,7 @@ class Failure(StrEnum):
     NODE_LOST = "node lost"
     PREEMPTED = "preempted"
     REQUEUED = "requeued"  # By its own exit status, or by a person.
+    HELD = "held"
     ERROR = "error"  # By its own exit status.
     DIRECTORY = "directory"
     INPUT = "input"
@@ -141,6 +144,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     project: str = ""
     account: str = ""
     priority: int = 0
+    success_status: int = 0
     note: str = ""
     step_ends: tuple[StepEnd, ...] = ()
 
@@ -153,4 +157,4 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
     @property
     def succeeded(self) -> bool:
-        return self.failure is None and self.status == 0
+        return self.failure is None and self.status == self.success_status

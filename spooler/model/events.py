@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from nodeagent.protocol.attempt import AttemptId, User
 from nodeagent.protocol.messages import Forfeited, Heartbeat, Hello, OutOfMemory, StepEnded, Swept
+from spooler.model.conduct import HoldReason
 from spooler.model.job import Hold, JobSpec, Origin
 from spooler.model.node import Node
 from spooler.model.site import Definition, Site
@@ -63,16 +64,32 @@ class TaskEvent(Event, frozen=True):
     by: str
 
 
+class RuleTree(Event, frozen=True):
+    """What was just done to a whole tree also goes for the children that this job submits next."""
+
+    job: int
+    held: bool
+    cancelled: bool
+
+
 class Cancel(TaskEvent, frozen=True):
     force: bool = False  # No warning, and no waiting for a silent node.
+    reason: str = ""
 
 
 class SetHold(TaskEvent, frozen=True):
     hold: Hold = Hold.USER
 
 
+class Stop(TaskEvent, frozen=True):
+    """Holds tasks for a reason, and ends the attempts of those that run."""
+
+    reason: HoldReason  # Its tasks and time are set when it takes effect.
+
+
 class ReleaseHold(TaskEvent, frozen=True):
     hold: Hold = Hold.USER
+    reason: str = ""  # With one, errors are cleared too.
 
 
 class Suspend(TaskEvent, frozen=True):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from nodeagent.protocol.attempt import Rule, User
+from spooler.model.conduct import Conduct, HoldReason, Part
 from spooler.model.needs import Needs
 from spooler.model.task_set import NO_TASKS, ONLY_TASK, TaskSet
 
@@ -67,10 +68,18 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     account: str = ""
     mail_on: tuple[Occasion, ...] = ()
     mail_to: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()  # If its tasks differ. `needs` and `priority` are one part's.
+    held: TaskSet = NO_TASKS  # From the start.
+    conduct: Conduct | None = None
+    staged: bool = False  # Steps of the dialect's fetch files before it, and deliver them after.
+    logged: bool = False  # What befalls it goes into its owner's log.
 
     @property
     def tasks(self) -> TaskSet:
         return self.array or ONLY_TASK
+
+    def needs_of(self, task: int) -> Needs:
+        return next((part.needs for part in self.parts if task in part.tasks), self.needs)
 
 
 class Payload(Struct, frozen=True, omit_defaults=True):
@@ -111,10 +120,15 @@ class Job(Struct, omit_defaults=True):
     doomed: TaskSet = NO_TASKS  # Waiting tasks whose dependency can never be met.
     doom: str = ""  # And why.
     attempts_made: dict[int, int] = {}  # Only for tasks that went back to waiting.
+    exits: dict[int, int] = {}  # How often their programs have exited, if the conduct asks.
+    hold_reasons: tuple[HoldReason, ...] = ()
+    part: TaskSet | None = None  # The tasks of the part whose turn it is.
     started: float = 0  # When its first task did.
     ended: float = 0
     failed: int = 0  # Tasks that ended other than with status 0, cancelled ones included.
     ancestors: tuple[int, ...] = ()  # The job that submitted it comes last.
+    holds_children: bool = False  # Its tree is held, so what it submits is too.
+    bars_children: bool = False  # Its tree is cancelled.
     origin: Origin | None = None
     interrupted: frozenset[int] = frozenset()  # Waiting tasks whose last attempt was cut off.
     closed_a_queue: bool = False  # One of its prep or clean-up scripts has; no other will.
@@ -130,6 +144,9 @@ class Job(Struct, omit_defaults=True):
         for tasks in self.holds.values():
             held |= tasks
         return held
+
+    def hold_reason(self, task: int) -> HoldReason | None:
+        return next((reason for reason in self.hold_reasons if task in reason.tasks), None)
 
     def label(self, task: int) -> str:
         return f"{self.id}.{task}" if self.spec.array else str(self.id)

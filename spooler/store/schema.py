@@ -31,6 +31,7 @@ MIGRATIONS = (
         failed INTEGER, body BLOB NOT NULL);
     CREATE INDEX records_by_job ON records (job);
     """,
+    "CREATE TABLE notes (serial INTEGER PRIMARY KEY, body BLOB NOT NULL);",
 )
 
 

@@ -1,6 +1,7 @@
 """The spooler's durable memory. Writes gather in a batch, and reads see them at once."""
 
 import sqlite3
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from spooler.model.attempt import Attempt, Record
 from spooler.model.job import Job, Payload
 from spooler.model.node import Node
+from spooler.model.note import Note
 from spooler.model.receipt import Receipt
 from spooler.model.site import Definition
 from spooler.model.snapshot import Snapshot
@@ -34,6 +36,8 @@ class Store:
         self.trouble = ""  # Why the last commit failed.
         self._payloads: dict[int, Payload] = {}
         self._last_position = self.fact("last_position", int) or 0
+        self._last_note = self.fact("last_note", int) or 0
+        self._written_notes: list[tuple[int]] = []
 
     def load(self) -> Snapshot:
         rows = self.database.execute
@@ -80,6 +84,21 @@ class Store:
         self.batch.records[self._last_position] = record
         self.batch.facts["last_position"] = self._last_position
 
+    def add_note(self, note: Note) -> int:
+        """Serials follow the clock, so that they still rise after a backup is put in place."""
+        serial = self._last_note = max(self._last_note + 1, int(note.time * 1e6))
+        self.batch.notes[serial] = note
+        self.batch.facts["last_note"] = serial
+        return serial
+
+    def notes(self) -> list[tuple[int, Note]]:
+        rows = self.database.execute("SELECT * FROM notes ORDER BY serial")
+        return [(serial, decode(body, type=Note)) for serial, body in rows]
+
+    def drop_notes(self, serials: Iterable[int]) -> None:
+        """They go with the next commit. One that outlives a crash is not written again."""
+        self._written_notes += [(serial,) for serial in serials]
+
     def body(self, table_where: str, key: object) -> bytes:
         row = self.database.execute(f"SELECT body FROM {table_where}", (key,)).fetchone()
         return row[0] if row else b""
@@ -90,7 +109,9 @@ class Store:
             try:
                 self.database.execute("BEGIN")
                 self.batch.write(self.database)
+                self.database.executemany("DELETE FROM notes WHERE serial = ?", self._written_notes)
                 self.database.execute("COMMIT")
+                self._written_notes = []
                 self.batch, self.trouble = Batch(), ""
             except sqlite3.OperationalError as error:
                 if self.database.in_transaction:

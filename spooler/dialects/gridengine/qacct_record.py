@@ -19,6 +19,7 @@ _FAILURES = {
     Failure.NODE_LOST: (22, "execd doesn't know this job"),
     Failure.PREEMPTED: _RESCHEDULED,
     Failure.REQUEUED: _RESCHEDULED,
+    Failure.HELD: _RESCHEDULED,
     Failure.ERROR: (30, "application error returned"),
     Failure.DIRECTORY: (28, "changing into working directory"),
     Failure.INPUT: _NO_FILE,

@@ -149,6 +149,9 @@ static void obey(int fd, bool repeated) {
         case CREATE: result = errand_write(&request, O_EXCL); break;
         case REMOVE: result = unlink(request.data) < 0 ? -errno : 0; break;
         case STAT: result = errand_mode(request.data); break;
+        case READ_PART: result = errand_read_part(&request, &data); break;
+        case GLOB: result = errand_glob(request.data, &data); break;
+        case CAPTURE: result = errand_capture(&request, &data); break;
         case RUN: result = errand_run(&request, repeated); break;
         default: errx(2, "the spooler is newer than this command; run `bpspool link` again");
         }

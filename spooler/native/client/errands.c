@@ -4,6 +4,9 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <dirent.h>
+#include <fnmatch.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -52,6 +55,69 @@ int errand_write(const struct bytes *request, int flags) {
 int errand_mode(const char *path) {
     struct stat status;
     return stat(path, &status) < 0 ? -errno : (int)status.st_mode;
+}
+
+int errand_read_part(const struct bytes *request, struct bytes *content) {
+    enum { PART = 1 << 20 };
+    int fd = open(request->data, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return -errno;
+    bytes_reserve(content, PART);
+    ssize_t size = pread(fd, content->data, PART, atoll(strchr(request->data, 0) + 1));
+    int result = size < 0 ? -errno : 0;
+    content->size = size < 0 ? 0 : size;
+    close(fd);
+    return result;
+}
+
+/* Extends `path`, which is `length` long, by whatever matches. glob(3) would bring the password
+   database into a static program. */
+static void match(char *path, size_t length, const char *pattern, struct bytes *paths) {
+    size_t slashes = strspn(pattern, "/"), size = strcspn(pattern + slashes, "/");
+    if (length + slashes + size + NAME_MAX + 2 > PATH_MAX || paths->size > MAX_FILE) return;
+    *(char *)mempcpy(path + length, pattern, slashes) = 0;
+    length += slashes, pattern += slashes;
+    struct stat status;
+    if (!size) {
+        if (stat(path, &status) < 0) return;
+        if (S_ISDIR(status.st_mode) && path[length - 1] != '/') strcpy(path + length++, "/");
+        bytes_add(paths, path, length + 1);
+        return;
+    }
+    char *name = strndupa(pattern, size);
+    if (!strpbrk(name, "*?[")) {
+        match(path, stpcpy(path + length, name) - path, pattern + size, paths);
+        return;
+    }
+    DIR *folder = opendir(length ? path : ".");
+    for (struct dirent *entry; folder && (entry = readdir(folder));) {
+        bool is_link_up = !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..");
+        if (!is_link_up && !fnmatch(name, entry->d_name, FNM_PERIOD))
+            match(path, stpcpy(path + length, entry->d_name) - path, pattern + size, paths);
+    }
+    if (folder) closedir(folder);
+}
+
+int errand_glob(const char *pattern, struct bytes *paths) {
+    char path[PATH_MAX];
+    match(path, 0, pattern, paths);
+    return paths->size > MAX_FILE ? -E2BIG : 0;
+}
+
+int errand_capture(const struct bytes *request, struct bytes *output) {
+    int ends[2], status = 0;
+    if (pipe2(ends, O_CLOEXEC) < 0) return -errno;
+    signal(SIGCHLD, SIG_DFL);
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(ends[1], 1);
+        errand_become(request);
+    }
+    int result = child < 0 ? -errno : 0;
+    close(ends[1]);
+    if (child > 0) result = slurp(ends[0], output);
+    close(ends[0]);
+    while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) {}
+    return result < 0 ? result : status;
 }
 
 void errand_become(const struct bytes *request) {

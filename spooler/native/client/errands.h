@@ -7,7 +7,10 @@
 int errand_read(const struct bytes *request, struct bytes *content);
 int errand_write(const struct bytes *request, int flags);
 int errand_mode(const char *path);
+int errand_read_part(const struct bytes *request, struct bytes *content);
+int errand_glob(const char *pattern, struct bytes *paths);
 
 /* Gives the wait status. The same request in a repeated call gets the status again. */
 int errand_run(const struct bytes *request, bool repeated);
+int errand_capture(const struct bytes *request, struct bytes *output);
 _Noreturn void errand_become(const struct bytes *request);
