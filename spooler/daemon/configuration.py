@@ -1,5 +1,6 @@
 """Reads bpspool.toml and the rules and definitions that lie beside it."""
 
+import codecs
 import difflib
 import grp
 import re
@@ -13,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from nodeagent.protocol.attempt import Rule
+from nodeagent.protocol.attempt import Bytes, Rule
 from nodeagent.protocol.messages import Caps
 from nodeagent.protocol.rule_file import RuleError, parse_rules
 from spooler.dialects.gridengine import definitions
@@ -26,6 +27,8 @@ from spooler.model.script_line import ScriptLine
 from spooler.model.site import Queue, Site
 from spooler.schedule.ads import check_policy
 
+MAX_FILE = 1 << 20
+
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
@@ -33,6 +36,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e10)]
 Address = Annotated[str, Meta(pattern=r"^(\[[0-9A-Fa-f:]+\]|[\w.-]+):[0-9]{1,5}$")]
 Folder = Annotated[str, Meta(pattern="^/")]
 
+_QUEUE_NAME = re.compile(r"\w[\w.-]*")
 # Settings that may be written as "1:30:00" or "4G", in whichever table they stand.
 _UNITS: dict[str, Callable[[str], float]] = {
     **dict.fromkeys(("lease", "script_timeout", "run_time", "warning_time"), parse_duration),
@@ -45,10 +49,10 @@ class QueueTable(Struct, forbid_unknown_fields=True):
     aliases: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ("*",)
     slots: Count | None = None
-    order: int = 0
+    order: Annotated[int, Meta(ge=-(2**31), le=2**31)] = 0
     run_time: Seconds = 0
     warning_time: Seconds = 0
-    memory_limit: Annotated[int, Meta(ge=0)] = 0
+    memory_limit: Bytes = 0
     environments: tuple[str, ...] | None = None  # None for all that the files define.
     prolog: str = ""
     epilog: str = ""
@@ -58,8 +62,8 @@ class QueueTable(Struct, forbid_unknown_fields=True):
 
 class MasterTable(Struct, forbid_unknown_fields=True):
     scripts: Count = 4000
-    job_memory: Annotated[int, Meta(ge=0)] = 0
-    total_memory: Annotated[int, Meta(ge=0)] = 0
+    job_memory: Bytes = 0
+    total_memory: Bytes = 0
     job_cpus: Seconds = 0
     total_cpus: Seconds = 0
 
@@ -99,7 +103,10 @@ def load(path: Path, master: str) -> Configuration:
     """Raises a Refusal that names the file at fault. A missing file means the defaults."""
     try:
         settings = read_settings(path)
-        check_policy(settings.policy)
+        try:
+            check_policy(settings.policy)
+        except Refusal as error:
+            raise Refusal(f"{path}: {error}") from None
         rule_files = (SHIPPED_CONF / "default.rules", path.with_name("site.rules"))
         rules = tuple(
             rule
@@ -117,8 +124,14 @@ def load(path: Path, master: str) -> Configuration:
 def read_settings(path: Path) -> Settings:
     if not path.exists():
         return Settings()
+    with path.open("rb") as file:
+        content = file.read(MAX_FILE + 1)
+    if len(content) > MAX_FILE:
+        raise Refusal(f"{path} is over {MAX_FILE >> 20} MB; name nodes by patterns")
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return msgspec.convert(_in_units(tomllib.loads(path.read_text("utf-8-sig"))), Settings)
+        text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
+        return msgspec.convert(_in_units(tomllib.loads(text)), Settings)
     except UnicodeDecodeError:
         raise Refusal(f"{path}: not UTF-8 text; save the file as UTF-8") from None
     except (msgspec.ValidationError, ValueError, Refusal, RecursionError) as error:
@@ -127,7 +140,7 @@ def read_settings(path: Path) -> Settings:
 
 def _in_units(table: dict[str, Any]) -> dict[str, Any]:
     for key, value in table.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "attributes":  # Those have the admin's own names.
             _in_units(value)
         elif isinstance(value, str) and key in _UNITS:
             try:
@@ -174,6 +187,8 @@ def _site(settings: Settings, path: Path, master: str) -> Site:
 
 
 def _queue(name: str, table: QueueTable, environments: tuple[str, ...], path: Path) -> Queue:
+    if not _QUEUE_NAME.fullmatch(name):
+        raise Refusal(f"{path}: {name!r} cannot name a queue; use letters, digits and . _ -")
     for script in filter(None, (table.prolog, table.epilog)):
         try:
             ScriptLine.parse(script)
