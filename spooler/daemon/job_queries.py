@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nodeagent.protocol.attempt import AttemptId, Launch
 from spooler.daemon import admission
+from spooler.daemon.children import follow_children
 from spooler.daemon.explanation import explain
 from spooler.daemon.live_call import LiveCall
 from spooler.daemon.summaries import summary
@@ -43,7 +44,7 @@ async def submit(call: LiveCall, request: requests.SubmitJobs) -> None:
             payload = new.payload
             if new.inherits:
                 payload = replace(payload, environment=request.environment)
-            ids.append(call.submit(spec, payload, held=new.held).id)
+            ids.append(call.submit(spec, payload, held=new.held, anew=new.anew).id)
     finally:
         call.reply(ids)
 
@@ -55,6 +56,9 @@ async def act(call: LiveCall, request: requests.ActOnJobs) -> None:
     for job in reversed(jobs):  # A job before those that it waits for, lest it start.
         if job.id in call.state.jobs or request.action == "renew claim":
             call.apply(_ACTIONS[request.action](job.id, None, call.user.name))
+        if request.tree and job.id in call.state.jobs:
+            held, cancelled = request.action == "hold", request.action == "cancel"
+            call.apply(events.RuleTree(job.id, held, cancelled))
 
 
 async def list_jobs(call: LiveCall, request: requests.JobsQuery) -> None:
@@ -166,6 +170,7 @@ ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]
     requests.ActOnJobs: act,
     requests.JobsQuery: list_jobs,
     requests.Follow: follow,
+    requests.FollowChildren: follow_children,
     requests.WhyQuery: why,
     requests.UsageQuery: accounts,
     requests.OutputsQuery: outputs,

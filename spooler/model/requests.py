@@ -10,6 +10,7 @@ from spooler.model.job import JobSpec, Payload, Placement
 from spooler.model.summary import JobInfo
 
 MAX_BATCH = 500
+NO_STATUS = -1002  # Of a task that was cancelled or lost.
 Action = Literal["cancel", "hold", "release", "renew claim", "release claim"]
 
 
@@ -95,6 +96,7 @@ class NewJob(Struct, frozen=True):
     payload: Payload
     held: bool = False
     inherits: bool = False  # Its environment is the batch's.
+    anew: bool = False  # Never the child that an earlier attempt of the caller submitted.
 
 
 class SubmitJobs(Request, frozen=True):
@@ -125,6 +127,29 @@ class Follow(Request, frozen=True):
     jobs: list[int] | None  # None follows every job, for ever.
     tree: bool = False
     since: float = 0  # With no `jobs`: also tell of what has ended since then.
+
+
+class FollowChildren(Request, frozen=True):
+    """Answered with a Family: now, and at each change to a job that this one submitted."""
+
+    job: int
+
+
+class Child(Struct, frozen=True, omit_defaults=True):
+    job: int
+    idle: int = 0  # These count tasks.
+    held: int = 0
+    running: int = 0
+    failed: bool = False  # One has, and others live.
+    ended: bool = False
+    # How many tasks ended with each status, or minus each signal, in order of first occurrence.
+    statuses: dict[int, int] = {}
+
+
+class Family(Struct, frozen=True):
+    children: list[Child]
+    cancelled: bool  # The parent has been, and lives on its grace.
+    whole: bool = True  # No other child has news.
 
 
 class WhyQuery(Request, frozen=True):
@@ -190,6 +215,7 @@ AnyRequest = (
     | SharesQuery
     | JobsQuery
     | Follow
+    | FollowChildren
     | WhyQuery
     | UsageQuery
     | OutputsQuery
