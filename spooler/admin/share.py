@@ -13,5 +13,11 @@ def share(json: Json = False) -> None:
     if json:
         print_json(rows)
         return
-    cells = ([f"{c:.3f}" if isinstance(c, float) else c for c in astuple(row)] for row in rows)
-    print(table([name.upper() for name in ShareRow.__struct_fields__], cells))
+    headings = [name.upper() for name in ShareRow.__struct_fields__]
+    print(table(headings, (list(map(_cell, astuple(row))) for row in rows)))
+
+
+def _cell(value: object) -> object:
+    if value in (None, ""):
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else value
