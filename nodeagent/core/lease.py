@@ -56,9 +56,9 @@ def on_renewed(state: State, renewed: Renewed, now: float) -> Iterator[Effect]:
 
 
 def on_tick(state: State, tick: Tick, now: float) -> Iterator[Effect]:
+    yield from check(state, now)  # First: wardens and keepers have acted on a lease that ended.
     if tick.hub_heard and not state.lease_lapsed:
         yield from _renew(state, tick.hub_heard, now)
-    yield from check(state, now)
     beat = state.lease / BEATS_A_LEASE
     if not state.welcomed:
         if now >= state.hello_at + min(HELLO_SECONDS, beat):

@@ -122,7 +122,8 @@ def roll_call(state: State) -> Effects:
             yield from health.end_rest(state, node)
         if node.up:
             yield from _check_on(state, node)
-        due += [node.rests_until, node.heard + lease / 2, _lost_at(state, node)]
+        due += [node.heard + lease / 2, node.heard + patience(state, node)]
+        due += [_lost_at(state, node), node.rests_until]
     state.next_roll_call = min(time for time in due if time > state.now)
 
 

@@ -60,7 +60,10 @@ def on_step_ended(state: State, node: str, report: StepEnded) -> Effects:
         attempt.usage += report.usage
         attempt.peak_programs = max(attempt.peak_programs, report.peak_programs)
         attempt.exports += report.exports + b"\n" if report.exports else b""
-        yield from ended(state, attempt, report.ending)
+        if report.ending.fault is Fault.LOST and _has_rebooted(state, attempt):
+            yield from lose(state, attempt, f"{node} was restarted")
+        else:
+            yield from ended(state, attempt, report.ending)
 
 
 def on_swept(state: State, node: str, report: Swept) -> Effects:
@@ -80,7 +83,8 @@ def lose(state: State, attempt: Attempt, why: str = "") -> Effects:
 
 
 def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
-    if _was_cut_short_by_reboot(state, attempt, ending):
+    unfinished_clean_up = ending.fault is Fault.LOST and attempt.current.stage.cleans_up
+    if unfinished_clean_up and _has_rebooted(state, attempt):
         # It comes again as a step of its own, since an agent never starts one number twice.
         attempt.steps = (*attempt.steps[: attempt.step + 1], *attempt.steps[attempt.step :])
         yield from _advance(state, attempt)
@@ -113,9 +117,7 @@ def swept(state: State, attempt: Attempt, node: str) -> Effects:
         yield from _advance(state, attempt)
 
 
-def _was_cut_short_by_reboot(state: State, attempt: Attempt, ending: Ending) -> bool:
-    if ending.fault is not Fault.LOST or not attempt.current.stage.cleans_up:
-        return False
+def _has_rebooted(state: State, attempt: Attempt) -> bool:
     hello = state.nodes[attempt.current.host].hello
     return hello is not None and hello.epoch != attempt.epoch
 

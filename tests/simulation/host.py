@@ -12,7 +12,7 @@ from nodeagent.protocol.messages import Hello, Machine
 
 KILLED = Ending(signal=int(SIGKILL))
 LOST = Ending(signal=int(SIGKILL), fault=Fault.LOST, detail="lost")
-GHOST_FAILED = Ending(status=255)
+KEEPER_MISSING, GHOST_GAVE_UP = Ending(status=255), Ending(status=254)
 
 
 @dataclass(eq=False)
@@ -172,6 +172,7 @@ class Host:
         """Moves a ghost on, and returns whether its script still waits for it."""
         world, target, permit = self.world, ghost.target, script.permit
         if script.doomed or script.stopped:
+            ghost.heard = world.now
             return True
         if not world.is_linked(target):
             failed = world.now > ghost.heard + world.site.lease * (3 if permit.rerunnable else 1)
@@ -189,5 +190,5 @@ class Host:
                 return False
             failed = not steps.must_wait(target.state, permit)
         if failed:
-            script.ending = GHOST_FAILED
+            script.ending = KEEPER_MISSING if world.is_linked(target) else GHOST_GAVE_UP
         return not failed

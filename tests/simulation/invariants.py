@@ -7,7 +7,7 @@ from msgspec.msgpack import decode
 from spooler.core import tasks
 from spooler.model.attempt import Attempt, Failure, Fate, Stage
 from spooler.model.job import Condition, Job
-from tests.simulation.host import GHOST_FAILED
+from tests.simulation.host import KEEPER_MISSING
 
 ASKED_FOR_ANOTHER_RUN = (Failure.REQUEUED, Failure.ERROR, Failure.PREEMPTED)
 
@@ -148,7 +148,7 @@ class Invariants:
                 assert self.starts[attempt, "pe_stop"], f"{attempt} was never stopped"
         for record in spooler.records:
             spec = spooler.ended_jobs[record.job].spec
-            if spec.rerunnable and record.ending == GHOST_FAILED:
+            if spec.rerunnable and record.ending == KEEPER_MISSING:
                 assert record.failure, f"job {record.job} failed with its node, and was not rerun"
             if record.succeeded and not spec.lease:
                 attempt = record.job, record.tasks.first, record.attempt

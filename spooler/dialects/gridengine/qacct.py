@@ -13,7 +13,7 @@ from spooler.dialects.gridengine.flags import Flag, failure, misuse, parse, with
 from spooler.dialects.gridengine.job_rows import DEPARTMENT
 from spooler.dialects.gridengine.qacct_record import record_text
 from spooler.dialects.text import printable
-from spooler.model.attempt import Record
+from spooler.model.attempt import Failure, Record
 from spooler.model.history import Heading, Search, Totals
 
 FLAGS = {
@@ -136,6 +136,9 @@ async def _show_records(call: Call, question: _Question) -> bool:
         async for part in pacing.slices(call, texts, pacing.PARAGRAPHS):
             call.out("".join(part))
             found = True
+        starved = (record for record in page if record.failure is Failure.MEMORY)
+        if question.job and (last := [r for r in starved if any(_texts(r, question))][-1:]):
+            call.hint(f"job {last[0].job}: {last[0].detail}")
     return found
 
 
