@@ -14,7 +14,7 @@ from spooler.model.refusal import Refusal
 VERBS = (
     *("run", "trace", "advise", "link", "shell"),
     *("jobs", "why", "wait", "logs", "top", "cancel", "hold", "release", "usage"),
-    *("claim", "share"),
+    *("dag", "claim", "share"),
     *("up", "down", "status", "serve", "agent", "node", "doctor", "pe", "reload", "backup"),
 )
 TAKE_A_COMMAND = ("run", "shell")  # Their options end at the first argument.

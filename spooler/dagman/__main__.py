@@ -1,0 +1,41 @@
+"""What condor_submit_dag and condor_dagman become: `submit|run PATH_OF_CONDOR_DAGMAN WORD...`."""
+
+import gc
+import os
+import sys
+
+from spooler.dagman import submit
+from spooler.dagman.surroundings import surroundings
+from spooler.dialects.condor.dag.order import read_order
+from spooler.dialects.condor.options import Shown
+from spooler.dialects.text import printable
+from spooler.model.refusal import Refusal
+
+
+def main() -> int:
+    verb, dagman, *arguments = sys.argv[1:]
+    gc.set_threshold(100_000)  # A large graph is many small objects, and none is garbage.
+    try:
+        order, context = read_order(arguments), surroundings(dagman)
+        if verb == "submit":
+            return submit.submit(order, context, dagman)
+        from spooler.dagman.run import run
+
+        return run(order, context, dagman)
+    except Shown as shown:
+        print(shown.text("condor_submit_dag"), end="")
+        return 0
+    except Refusal as refusal:
+        why = str(refusal)
+    except OSError as error:
+        why = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except KeyboardInterrupt:
+        return 130
+    print(f"ERROR: {printable(why)}", file=sys.stderr)
+    return 1
+
+
+if __name__ == "__main__":
+    status = main()
+    sys.stdout.flush()
+    os._exit(status)  # Taking a large graph apart would only keep the user waiting.

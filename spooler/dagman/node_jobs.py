@@ -1,0 +1,119 @@
+"""Makes the job of a node, from its submit file and its variables."""
+
+import os
+from contextlib import chdir
+from dataclasses import replace as amended
+
+from msgspec.structs import replace
+
+from spooler import classad
+from spooler.dagman.submit import literal, write_submit_file
+from spooler.dialects.call import MAX_FILE
+from spooler.dialects.condor.context import Context
+from spooler.dialects.condor.dag.graph import Node
+from spooler.dialects.condor.dag.order import DEEP, Order, Plan, read_order
+from spooler.dialects.condor.dag.progress import Progress
+from spooler.dialects.condor.dag.standing import Phase
+from spooler.dialects.condor.submission import prepare_here
+from spooler.model.job import JobSpec
+from spooler.model.refusal import Refusal
+from spooler.model.requests import NewJob
+
+MAX_PARENTS = 200  # A node with more is not told their names.
+_LABELS = ("DAGNodeName", "DAGParentNodeNames", "DAGManNodeRetry")
+
+
+class NodeJobs:
+    def __init__(self, order: Order, plan: Plan, context: Context, dagman: str, job: int) -> None:
+        self._order, self._plan, self._context = order, plan, context
+        self._dagman, self._job = dagman, job
+        self._parents: list[list[list[int]]] = [[] for _ in plan.graph.nodes]
+        for link in plan.graph.links:
+            for child in link.children:
+                self._parents[child].append(link.parents)
+        log = os.path.join(os.fsdecode(context.directory), order.file("nodes.log"))
+        self._common = [
+            f"My.DAGManJobId = {job}",
+            f"dagman_log = {literal(log)}",
+            f"batch_name = {literal(order.batch_name(job))}",
+            *["notification = never"] * ("suppress_notification" in order.line),
+        ]
+
+    def make(self, number: int, progress: Progress) -> NewJob:
+        """Raises Refusal or OSError."""
+        node, retry = self._plan.graph.nodes[number], progress.standings[number].retry
+        name, parents = literal(node.name), literal(self._parent_names(number))
+        before = [
+            f"JOB = {name}",
+            f"NODE_NAME = {name}",
+            f"RETRY = {retry}",
+            f"DAG_STATUS = {progress.status:d}",
+            f"FAILED_COUNT = {progress.counts[Phase.FAILED]}",
+            f"DAGManJobId = {self._job}",
+            f"DAG_PARENT_NAMES = {parents}",
+        ]
+        after = [
+            *self._common,
+            f"My.DAGNodeName = {_quote(name)}",
+            f"My.DAGParentNodeNames = {_quote(parents)}",
+            f"My.DAGManNodeRetry = {retry}",
+            f"submit_event_notes = DAG Node: {name}",
+        ]
+        if priority := node.priority + self._order.priority:
+            before.append(f"priority = {priority}")
+        for key, variable in node.variables.items():
+            appended = variable.appended
+            lines = after if appended or (appended is None and self._appends) else before
+            lines.append(f"{key} = {variable.value}")
+        context = self._context
+        if node.directory:
+            folder = os.path.join(context.directory, os.fsencode(node.directory))
+            context = amended(context, directory=folder)
+        text = self._text(node, context, retry)
+        prepared = prepare_here(
+            text, amended(context, source=node.file, before=before, after=after)
+        )
+        return NewJob(_unlabelled(prepared.spec), prepared.payload, anew=True)
+
+    @property
+    def _appends(self) -> bool:
+        return self._plan.settings.default_append_vars
+
+    def _parent_names(self, number: int) -> str:
+        links, nodes = self._parents[number], self._plan.graph.nodes
+        if sum(map(len, links)) > MAX_PARENTS:
+            return ""
+        return ",".join(dict.fromkeys(nodes[parent].name for link in links for parent in link))
+
+    def _text(self, node: Node, context: Context, retry: int) -> bytes:
+        if node.text is not None:
+            return os.fsencode(node.text)
+        if node.is_dag:
+            return self._sub_dag(node, context, retry)
+        with open(os.path.join(node.directory, node.file), "rb") as file:
+            text = file.read(MAX_FILE + 1)
+        if len(text) > MAX_FILE:
+            raise Refusal(f"{node.file} is over {MAX_FILE >> 20} MB; is it a submit file?")
+        return text
+
+    def _sub_dag(self, node: Node, context: Context, retry: int) -> bytes:
+        inherited = (*DEEP, "force") if not retry and not self._plan.rescue else DEEP
+        arguments = [*self._order.words(inherited), "-update_submit", node.file]
+        arguments += ["-priority", str(node.priority + self._order.priority)]
+        arguments += ["-batch-name", self._order.batch_name(self._job)]
+        with chdir(node.directory or "."):
+            return write_submit_file(read_order(arguments), context, self._dagman)[1]
+
+
+def _quote(text: str) -> str:
+    return classad.unparse(text, literal_backslash=True)
+
+
+def _unlabelled(spec: JobSpec) -> JobSpec:
+    """Nodes that differ only in labels that nothing reads can wait as one shape."""
+    needs = spec.needs
+    kept = tuple(pair for pair in needs.attributes if pair[0] not in _LABELS)
+    readers = repr((needs.requirements, needs.rank, kept, spec.conduct)).lower()
+    if any(label.lower() in readers for label in _LABELS):
+        return spec
+    return replace(spec, needs=replace(needs, attributes=kept))

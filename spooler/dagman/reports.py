@@ -1,0 +1,97 @@
+"""The files that describe a run: the DOT and status files as it goes, and those at its end."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from spooler.dagman.story import Story
+from spooler.dialects.condor.dag import pictures, rescue
+from spooler.dialects.condor.dag.graph import Report
+from spooler.dialects.condor.dag.order import Order, Plan
+from spooler.dialects.condor.dag.progress import Progress
+from spooler.dialects.condor.dag.standing import Phase
+
+TALLY = Report("", 1)  # The table in the story.
+_NODES_A_SECOND = 2000  # A large DAG's files are rewritten less often.
+
+
+class Reports:
+    def __init__(self, order: Order, plan: Plan, progress: Progress, story: Story) -> None:
+        self._order, self._plan, self._progress, self._story = order, plan, progress, story
+        self._started = time.time()
+        wanted = filter(None, (TALLY, plan.graph.dot, plan.graph.status_file))
+        self._earliest = dict.fromkeys(wanted, 0.0)
+        self._stale = set(self._earliest)
+
+    @property
+    def next_time(self) -> float:
+        return min((self._earliest[report] for report in self._stale), default=float("inf"))
+
+    def note_change(self) -> None:
+        self._stale.update(self._earliest)
+
+    def write_due(self, idle: int, held: int) -> None:
+        now = time.monotonic()
+        for report in [each for each in self._stale if self._earliest[each] <= now]:
+            self._write(report, Phase.QUEUED, idle, held)
+            least = len(self._progress.standings) / _NODES_A_SECOND if report.path else 0
+            self._earliest[report] = now + max(report.seconds, least)
+            self._stale.remove(report)
+
+    def write_rescue(self) -> None:
+        settings, dags = self._plan.settings, self._order.dags
+        highest = min(settings.max_rescue_num, rescue.HIGHEST)
+        if number := min(max(rescue.numbers(dags), default=0) + 1, highest):
+            path = rescue.rescue_file(dags, number)
+            self._story.warn(f"Writing Rescue DAG to {path}...")
+            lines = rescue.rescue_lines(dags, self._progress, settings.reset_retries_upon_rescue)
+            self._replace(path, lines)
+
+    def write_last(self, job: int, exit_status: int) -> None:
+        for report in self._earliest:
+            if report.seconds < float("inf"):
+                self._write(report, Phase.FAILED if exit_status else Phase.DONE, 0, 0)
+        progress, now = self._progress, time.time()
+        pairs = zip(progress.graph.nodes, progress.standings, strict=True)
+        counts = Counter((node.is_dag, standing.phase) for node, standing in pairs)
+        metrics: dict[str, object] = {
+            "client": "condor_dagman",
+            "type": "metrics",
+            "start_time": round(self._started, 3),
+            "end_time": round(now, 3),
+            "duration": round(now - self._started, 3),
+            "exitcode": exit_status,
+            "dagman_id": str(job),
+            "rescue_dag_number": self._plan.rescue,
+        }
+        for is_dag, name in enumerate(("jobs", "dag_jobs")):
+            metrics[name] = sum(counts[bool(is_dag), phase] for phase in Phase)
+            metrics[f"{name}_failed"] = counts[bool(is_dag), Phase.FAILED]
+            metrics[f"{name}_succeeded"] = counts[bool(is_dag), Phase.DONE]
+        metrics["total_jobs"] = len(progress.standings)
+        metrics["total_jobs_run"] = progress.counts[Phase.DONE] + progress.counts[Phase.FAILED]
+        metrics["DagStatus"] = progress.status
+        text = json.dumps(metrics, indent=4, separators=(",", ":"))
+        self._replace(self._order.file("metrics"), [text])
+
+    def _write(self, report: Report, whole: Phase, idle: int, held: int) -> None:
+        graph, standings = self._plan.graph, self._progress.standings
+        if report is TALLY:
+            self._story.tally(self._progress, held)
+        elif report is graph.dot:
+            links = ((link.parents, link.children) for link in graph.links)
+            self._replace(report.path, pictures.dot_lines(standings, links))
+        else:
+            lines = pictures.status_lines(self._order.dags, standings, whole, idle, held)
+            self._replace(report.path, lines)
+
+    def _replace(self, path: str, lines: Iterable[str]) -> None:
+        """A reader finds the old file or the new, and never half of one."""
+        try:
+            with open(f"{path}.tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
+                file.writelines(f"{line}\n" for line in lines)
+            os.replace(f"{path}.tmp", path)
+        except OSError as error:
+            self._story.warn(f"ERROR: cannot write {path}: {error.strerror}")

@@ -1,0 +1,204 @@
+"""DAGs on a real cluster: options, removal, and recovery from every kind of interruption."""
+
+import json
+import re
+
+import psutil
+import pytest
+
+from tests.cluster import Cluster, eventually
+
+STEP = """#!/bin/sh
+cd '{folder}'
+echo "$*" >>trace
+while [ -e "$1.gate" ]; do sleep 0.05; done
+[ ! -e "$1.fails" ]
+"""
+CHAIN = "JOB a s\nJOB b s\nJOB c s\nPARENT a CHILD b\nPARENT b CHILD c\n"
+
+
+class Desk:
+    def __init__(self, cluster, folder):
+        self.cluster, self.folder = cluster, folder
+        self.write("step", STEP.format(folder=folder)).chmod(0o755)
+        self.write("s", f"executable = {folder}/step\narguments = $(JOB) $(more)\nqueue\n")
+        self.write("trace")
+
+    def write(self, name, text=""):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(text)
+        return self.folder / name
+
+    def read(self, name):
+        return (self.folder / name).read_text()
+
+    def run(self, *argv, **options):
+        return self.cluster.run(*argv, cwd=self.folder, **options)
+
+    def submit(self, *argv, text=None, **options):
+        if text:
+            self.write("x.dag", text)
+        said = self.run("condor_submit_dag", *argv or ["x.dag"], check=True, **options).stdout
+        return int(re.search(r"cluster (\d+)", said)[1])
+
+    def finish(self, job):
+        return self.cluster.bpspool("wait", job).returncode
+
+    def trace(self):
+        return self.read("trace").splitlines()
+
+    def gated(self, text=CHAIN):
+        """Submits it, and returns when b is running."""
+        self.write("b.gate")
+        job = self.submit(text=text)
+        eventually(lambda: "b" in self.trace())
+        return job
+
+    def open_gate(self):
+        (self.folder / "b.gate").unlink()
+
+    def dagman(self):
+        def is_ours(process):
+            words, folder = process.info["cmdline"] or [], process.info["cwd"]
+            return "spooler.dagman" in words and folder == str(self.folder)
+
+        return next(filter(is_ours, psutil.process_iter(["cmdline", "cwd"])))
+
+
+@pytest.fixture
+def desk(cluster, tmp_path):
+    return Desk(cluster, tmp_path)
+
+
+def test_an_unknown_node_is_refused_before_any_file_is_written(desk):
+    desk.write("x.dag", "JOB a s\nPARENT a CHILD z\n")
+    done = desk.run("condor_submit_dag", "x.dag")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == 'ERROR: x.dag:2: unknown node "z"; define it with JOB\n'
+    assert not list(desk.folder.glob("x.dag.*"))
+
+
+def test_a_killed_dag_recovers(desk):
+    job = desk.gated()
+    desk.dagman().kill()
+    desk.open_gate()
+    assert (desk.finish(job), desk.trace()) == (0, ["a", "b", "c"])
+    assert "RECOVERY" in desk.read("x.dag.dagman.out")
+
+
+def test_a_job_whose_submission_the_journal_missed_is_found_again(desk):
+    job = desk.gated()
+    desk.run("condor_hold", job, check=True)
+    eventually(lambda: desk.cluster.ask("why", job)["job"]["state"] == "held")
+    entries = desk.read("x.dag.journal").splitlines(keepends=True)
+    last = max(at for at, entry in enumerate(entries) if "Sending" in entry)
+    desk.write("x.dag.journal", "".join(entries[: last + 1]) + '{"type":"Stan')
+    desk.open_gate()
+    desk.run("condor_release", job, check=True)
+    assert (desk.finish(job), desk.trace()) == (0, ["a", "b", "c"])
+
+
+def test_no_node_runs_twice_while_the_spooler_and_the_dag_are_killed(tmp_path):
+    with Cluster(tmp_path / "cluster", nodes=1) as cluster:
+        desk, names = Desk(cluster, tmp_path), [f"n{number}" for number in range(150)]
+        desk.write("x.dag", "".join(f"JOB {name} s\n" for name in [*names, "b"]))
+        desk.write("b.gate")
+        job = desk.submit("-maxjobs", "6", "x.dag")
+        for count in (10, 40, 70, 100):
+            eventually(lambda count=count: len(desk.trace()) >= count)
+            if count % 20:
+                cluster.kill()
+                cluster.up()
+            else:
+                desk.dagman().kill()
+        desk.open_gate()
+        assert (desk.finish(job), sorted(desk.trace())) == (0, sorted([*names, "b"]))
+
+
+def test_removal_ends_the_nodes_runs_the_final_one_and_leaves_a_rescue_file(desk):
+    job = desk.gated(CHAIN + "RETRY b 3\nFINAL f s\nSCRIPT PRE f step $DAG_STATUS $FAILED_COUNT")
+    desk.run("condor_rm", job, check=True)
+    desk.cluster.bpspool("wait", "--tree", job)
+    assert desk.trace() == ["a", "b", "4 0", "f"]
+    assert re.findall("^DONE .*", desk.read("x.dag.rescue001"), re.MULTILINE) == ["DONE a"]
+
+
+def test_a_dag_in_the_queue_cannot_be_submitted_again(desk):
+    job = desk.gated()
+    assert f"as job {job}" in desk.run("condor_submit_dag", "-f", "x.dag").stderr
+    desk.open_gate()
+    assert (desk.finish(job), desk.trace()) == (0, ["a", "b", "c"])
+
+
+def test_a_halt_file_lets_running_nodes_end_and_starts_no_more(desk):
+    job = desk.gated()
+    desk.write("x.dag.halt")
+    desk.open_gate()
+    assert (desk.finish(job), desk.trace()) == (1, ["a", "b"])
+    assert (desk.finish(desk.submit()), desk.trace()) == (0, ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("words", [["-dorescuefrom", "1", "x.dag"], ["-f", "x.dag.rescue001"]])
+def test_an_older_rescue_file_can_be_chosen_or_submitted(desk, words):
+    fails = desk.write("b.fails")
+    assert desk.finish(desk.submit(text=CHAIN)) == 1
+    desk.write("x.dag.rescue002", "DONE a\nDONE b\n")
+    fails.unlink()
+    assert (desk.finish(desk.submit(*words)), desk.trace()) == (0, ["a", "b", "b", "c"])
+    assert (desk.folder / "x.dag.rescue002.old").exists()
+
+
+def test_several_files_run_as_one_dag_each_in_its_own_folder(desk):
+    for folder in ("one", "two's $(x)"):
+        desk.write(f"{folder}/s", "executable = ../step\narguments = $(JOB)\nqueue\n")
+        desk.write(f"{folder}/y.dag", "JOB a s")
+    desk.write("1.a.fails")
+    assert desk.finish(desk.submit("-usedag", "two's $(x)/y.dag", "one/y.dag")) == 1
+    assert sorted(desk.trace()) == ["0.a", "1.a"]
+    assert desk.read("two's $(x)/y.dag_multi.rescue001").endswith("\nDONE 0.a\n")
+
+
+def test_a_post_script_learns_why_a_job_gave_no_status(desk):
+    desk.write("many", "executable = step\narguments = p$(Process)\nqueue 2\n")
+    desk.write("p0.fails"), desk.write("p1.gate")
+    text = "JOB a nowhere\nJOB m many\nJOB n s NOOP\nSCRIPT POST ALL_NODES step $JOB $RETURN"
+    assert desk.finish(desk.submit(text=text)) == 0
+    assert {"a -1001", "m 1", "n 0"} <= set(desk.trace())
+    assert "nowhere: No such file" in desk.read("x.dag.dagman.out")
+
+
+def test_a_variable_throttles_and_priorities_order(desk):
+    text = "JOB a s\nJOB b s\nJOB c s\nPRIORITY b 9\nPRIORITY c 5\n"
+    job = desk.submit(text=text, env={"_CONDOR_DAGMAN_MAX_JOBS_SUBMITTED": "1"})
+    assert (desk.finish(job), desk.trace()) == (0, ["b", "c", "a"])
+
+
+def test_a_node_moves_its_heavy_program(desk):
+    desk.write("s", "executable = /bin/sh\narguments = \"-c 'echo | gzip >/dev/null'\"\nqueue\n")
+    job = desk.submit(text="JOB a s")
+    assert desk.finish(job) == 0
+    programs = desk.cluster.ask("trace", desk.cluster.ask("dag", job)["nodes"][0]["job"])[
+        "programs"
+    ]
+    assert [each["argv"][0] for each in programs if each["moved"]] == ["gzip"]
+
+
+def test_the_graph_is_drawn_with_each_state(desk):
+    diamond = "JOB a s\nJOB b s\nJOB c s DONE\nJOB d s\nPARENT a CHILD b c\nPARENT b c CHILD d\n"
+    job = desk.gated(diamond + "DOT x.dot UPDATE\nNODE_STATUS_FILE x.status")
+    drawn = re.sub(r" +job \d+", "", desk.cluster.bpspool("dag", job, check=True).stdout)
+    assert drawn.splitlines()[1:] == [
+        "[##########          ] 2/4 done, 1 waiting, 1 queued",
+        "",
+        "●    a  done",
+        "├─╮",
+        "│ ◐  b  queued",
+        "● │  c  done",
+        "╰─┤",
+        "  ○  d  waiting",
+    ]
+    desk.open_gate()
+    assert desk.finish(job) == 0
+    assert '"b" -> "d";' in desk.read("x.dot") and "d (Done)" in desk.read("x.dot")
+    assert "NodesDone = 4;" in desk.read("x.status")
+    assert json.loads(desk.read("x.dag.metrics"))["jobs_succeeded"] == 4
