@@ -43,6 +43,8 @@ def archive_library(scratch: Path) -> Path:
 def link_program(folder: Path, archive: Path, static: bool) -> None:
     if folder.name == "hook":
         name, flags = "hook.so", ["-shared", "-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-ldl"]
+    elif folder.name == "finalize":
+        name, flags = "finalize.so", ["-shared", "-U_FORTIFY_SOURCE", "-ldl"]
     else:
         name, flags = folder.name, ["-static"] if static else []
     target = folder.parent / "bin" / name

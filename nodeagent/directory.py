@@ -11,7 +11,7 @@ from nodeagent.protocol import layout
 from nodeagent.protocol.attempt import User
 
 NATIVE = Path(__file__).resolve().parent / "native/bin"
-PROGRAMS = ("warden", "keeper", "ghost", "hook.so")
+PROGRAMS = ("warden", "keeper", "ghost", "hook.so", "finalize.so")
 ATTACH_SOCKET = "attach.sock"  # native/warden/attach.c has the same name.
 
 _LEASE = struct.Struct("=d")

@@ -17,6 +17,13 @@ _LETTERS = {
 }
 # These ask for more than a task: a tunnel, a subsystem, another server.
 _NEED_A_SERVER = frozenset(f"-{letter}" for letter in "DGJLNOQRVWpsw")
+# The ranks inherit this from their proxy. native/finalize/finalize.c says why they need it.
+_FOR_MPICH = rb"""
+case $BPSPOOL_AGENT in *[:\ ]*) ;; *)
+    export LD_PRELOAD="$BPSPOOL_AGENT/bin/finalize.so${LD_PRELOAD:+:$LD_PRELOAD}"
+    export ASAN_OPTIONS="${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0"
+esac
+"""
 
 
 class Request(NamedTuple):
@@ -46,7 +53,8 @@ def _task(call: Call, node: str, request: Request) -> list[bytes]:
     """As over ssh, the user's shell runs the command, in the home directory if the node has it."""
     shell = call.shell if call.shell.endswith(b"sh") else b"/bin/sh"
     login = [shell, b"-c", os.fsencode(request.command)] if request.command else [shell, b"-l"]
-    at_home = [b"/bin/sh", b"-c", b'cd 2>/dev/null; exec "$@"', b"rsh", *login]
+    preload = _FOR_MPICH if "hydra_pmi_proxy" in request.command else b""
+    at_home = [b"/bin/sh", b"-c", preload + b'cd 2>/dev/null; exec "$@"', b"rsh", *login]
     wants_terminal = "-t" in request.options or not request.command
     terminal = wants_terminal and call.terminal and "-T" not in request.options
     start = b'cd / && exec "$@"'
