@@ -1,9 +1,11 @@
 """The dialects that exist, and which command a name means."""
 
-from spooler.dialects import bproc, gridengine, native, pbs, trial
+from spooler.dialects import bproc, condor, gridengine, native, pbs, trial
 from spooler.dialects.call import Command
 
-DIALECTS = {each.DIALECT.name: each.DIALECT for each in (native, trial, bproc, gridengine, pbs)}
+DIALECTS = {
+    each.DIALECT.name: each.DIALECT for each in (native, trial, bproc, condor, gridengine, pbs)
+}
 QSUB_DIALECTS = (
     "gridengine",
     "pbs",

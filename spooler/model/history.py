@@ -35,6 +35,9 @@ class History(Protocol):
     def jobs(self, owner: str | None, limit: int, name: str | None = None) -> list[Job]:
         """The last jobs to have ended, newest first. `name` is a shell pattern."""
 
+    def descendants(self, job: Job) -> list[Job]:
+        """Those that have ended."""
+
     def records(self, job: int, after: int = 0, limit: int = 10_000) -> list[tuple[int, Record]]:
         """A job's records in order, each with its position: pass the last as `after` for more."""
 

@@ -1,0 +1,151 @@
+"""Prints ads for -long, -json, -autoformat and -format, which every listing command takes."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from spooler import classad
+from spooler.classad import Ad, Expression, Value
+from spooler.dialects import pacing
+from spooler.dialects.call import Call
+from spooler.dialects.condor import printf
+from spooler.dialects.condor.options import REST, Line, Option
+from spooler.dialects.text import printable
+from spooler.model.refusal import Refusal
+
+OPTIONS = (
+    Option("long", 1, help="Print whole ads"),
+    Option("json", 2, help="Print whole ads in JSON"),
+    Option("attributes", 2, 1, "Print only these attributes of them"),
+    Option("autoformat", 5, REST, "Print expressions; add any of :jlhVr,tng", qualified=True),
+    Option("af", 2, REST, same_as="autoformat", qualified=True),
+    Option("format", 1, 2, "Print an expression with a printf format"),
+    Option("constraint", 1, 1, "Take only what meets this expression"),
+    Option("wide", 1, help="Cut no line short (none ever is)", qualified=True),
+)
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"'}
+
+
+class Column(NamedTuple):
+    text: str
+    expression: Expression
+    form: str | None = None
+
+
+def expression(text: str) -> Expression:
+    try:
+        return classad.parse(text, literal_backslash=True)
+    except classad.ClassAdError as error:
+        raise Refusal(f'"{text[:80]}" is not an expression: {error}') from None
+
+
+def long_form(ad: Ad, names: Iterable[str] | None = None) -> str:
+    ordered = sorted(ad if names is None else names, key=str.lower)
+    return "".join(f"{name} = {_raw(ad[name])}\n" for name in ordered)
+
+
+def is_wanted(line: Line) -> bool:
+    return any(name in line for name in ("long", "json", "autoformat", "format"))
+
+
+async def write(call: Call, line: Line, ads: Iterable[Ad | None]) -> None:
+    """None stands for an ad that was passed over, so that a long search also lets others run."""
+    columns, style = _columns(line)
+    rows: list[list[str]] = []
+    count = 0
+    async for part in pacing.slices(call, ads, pacing.PARAGRAPHS):
+        for ad in (ad for ad in part if ad is not None):
+            if not columns:
+                call.out(_whole(line, ad, count))
+            elif "h" in style:
+                rows.append(_cells(ad, columns, style, call.state.now))
+            else:
+                call.out(_row(_cells(ad, columns, style, call.state.now), columns, style))
+            count += 1
+    if rows:
+        await pacing.write(call, _table(rows, columns, style), pacing.LINES)
+    if count and "json" in line and not columns:
+        call.out("]\n")
+
+
+def _columns(line: Line) -> tuple[list[Column], str]:
+    columns, style = [], ""
+    for given in line.options:
+        if given.name == "format":
+            form = re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[0]), given.values[0])
+            printf.formatted(form, 0)
+            columns.append(Column(given.values[1], expression(given.values[1]), form))
+        elif given.name == "autoformat":
+            style += given.qualifier
+            columns += [Column(text, expression(text)) for text in given.values]
+    if unknown := set(style) - set("jlhVr,tng"):
+        raise Refusal(f"-autoformat has no style {min(unknown)}; choose among jlhVr,tng")
+    if "j" in style:
+        columns.insert(0, Column(" ID", classad.parse('strcat(ClusterId, ".", ProcId)')))
+    return columns, style
+
+
+def _cells(ad: Ad, columns: list[Column], style: str, now: float) -> list[str]:
+    cells = []
+    for column in columns:
+        value = classad.evaluate(column.expression, ad, now=now)
+        if isinstance(value, str):
+            value = "".join(printable(piece) + end for piece, end in _pieces(value))
+        if column.form is not None:
+            is_absent = value is classad.UNDEFINED and not re.search(r"%[-\d.]*[vV]", column.form)
+            cells.append("" if is_absent else printf.formatted(column.form, value) or "")
+        elif column.text == " ID":
+            cells.append(f"ID = {value}" if "l" in style else str(value))
+        else:
+            text = _raw(value) if "V" in style else printf.plain(value)
+            text = _raw(ad.get(column.text, column.expression)) if "r" in style else text
+            cells.append(f"{column.text} = {text}" if "l" in style else text)
+    return cells
+
+
+def _pieces(text: str) -> Iterable[tuple[str, str]]:
+    """Tabs and newlines are kept; other control characters never reach the terminal."""
+    parts = re.split(r"([\t\n])", text)
+    return zip(parts[::2], [*parts[1::2], ""], strict=True)
+
+
+def _row(cells: list[str], columns: list[Column], style: str) -> str:
+    if all(column.form is not None for column in columns):
+        return "".join(cells)
+    between = "," * ("," in style) + ("\n" if "n" in style else "\t" if "t" in style else " ")
+    return "\n" * ("g" in style) + between.join(cells) + "\n"
+
+
+def _table(rows: list[list[str]], columns: list[Column], style: str) -> Iterable[str]:
+    rows = [[column.text for column in columns], *rows]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    return (_row(list(map(str.ljust, row, widths)), columns, style) for row in rows)
+
+
+def _whole(line: Line, ad: Ad, count: int) -> str:
+    chosen = set(re.split(r"[\s,]+", " ".join(line.all("attributes")).lower())) - {""}
+    names = sorted((name for name in ad if name.lower() in chosen or not chosen), key=str.lower)
+    if "json" not in line:
+        return long_form(ad, names) + "\n"
+    text = json.dumps({name: _json(ad[name]) for name in names}, indent=2)
+    return (
+        (",\n" if count else "[\n") + re.sub(r'"/Expr\((.*)\)/"', r'"\\/Expr(\1)\\/"', text) + "\n"
+    )
+
+
+def _json(value: Value | Expression) -> object:
+    if isinstance(value, Expression) and not classad.references(value):
+        value = classad.evaluate(value, Ad())
+    if isinstance(value, tuple):
+        return list(map(_json, value))
+    if isinstance(value, Ad):
+        return {name: _json(each) for name, each in value.items()}
+    if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return None if value is classad.UNDEFINED else f"/Expr({_raw(value)})/"
+
+
+def _raw(value: Value | Expression) -> str:
+    return printable(classad.unparse(value, literal_backslash=True))

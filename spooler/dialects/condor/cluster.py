@@ -1,0 +1,195 @@
+"""A job of any dialect, seen as a cluster: its procs' states and ads, as of one moment."""
+
+import os
+from collections.abc import Sequence
+from copy import copy
+from enum import IntEnum
+from functools import cached_property
+
+from spooler import classad
+from spooler.classad import Ad
+from spooler.core.conduct import BY_USER
+from spooler.dialects.call import Call
+from spooler.dialects.condor import attributes, words
+from spooler.dialects.condor.attributes import Attributes
+from spooler.dialects.condor.description import Description, decode
+from spooler.dialects.condor.proc import UNIVERSES, Proc
+from spooler.model.attempt import Attempt, Failure, Record
+from spooler.model.job import Job
+from spooler.model.refusal import Refusal
+from spooler.model.task_set import TaskSet
+from spooler.schedule.ads import expression
+
+
+class Status(IntEnum):
+    IDLE = 1
+    RUNNING = 2
+    REMOVED = 3
+    COMPLETED = 4
+    HELD = 5
+    SUSPENDED = 7
+
+    @property
+    def letter(self) -> str:
+        return " IRXCH>S"[self]
+
+
+_EXITED = (None, Failure.REQUEUED, Failure.ERROR)
+
+
+class Cluster:
+    def __init__(self, call: Call, job: Job) -> None:
+        self._call, self.job = call, copy(job)
+        self.attempts = dict(call.state.running.get(job.id, {}))
+        self.procs = call.state.unfinished(job)
+        step = job.waiting.step
+        removed = TaskSet.of((t for t, a in self.attempts.items() if a.cancelled), step)
+        held = (job.held | TaskSet.of(job.errors, step)) & self.procs
+        # A hold from another dialect lets a running task go on.
+        running = TaskSet.of((t for t, a in self.attempts.items() if not _stops(job, a)), step)
+        suspended = TaskSet.of((t for t, a in self.attempts.items() if a.suspended), step)
+        self.by_status = {
+            Status.REMOVED: removed,
+            Status.HELD: held - running - removed,
+            Status.SUSPENDED: (suspended & running) - removed,
+            Status.RUNNING: running - suspended - removed,
+            Status.IDLE: self.procs - held - running - removed,
+        }
+        self._shared: tuple[range, Attributes] = range(0), {}
+
+    @cached_property
+    def description(self) -> Description | None:
+        return decode(self._call.request(self.job)) if self.job.spec.dialect == "condor" else None
+
+    def status(self, task: int) -> Status:
+        return next(status for status, tasks in self.by_status.items() if task in tasks)
+
+    def ad(self, task: int) -> Ad:
+        job, status, attempt = self.job, self.status(task), self.attempts.get(task)
+        starts = attempt.id.number if attempt else job.attempts_made.get(task, 0)
+        known: Attributes = {
+            "JobStatus": status.value,
+            "EnteredCurrentStatus": int(attempt.started if attempt else job.submitted),
+            "NumJobStarts": starts,
+            "NumJobCompletions": job.exits.get(task, 0),
+            "RemoteWallClockTime": 0.0,
+            "ExitBySignal": False,
+            "ServerTime": int(self._call.state.now),
+        }
+        if starts:
+            known["JobStartDate"] = int(
+                max(job.started, attempt.started if starts == 1 and attempt else 0)
+            )
+        if attempt:
+            known["JobCurrentStartDate"] = int(attempt.started)
+        if attempt and attempt.grant.shares:
+            known["RemoteHost"] = slot_name(attempt.host, attempt.grant.shares[0].slots)
+        if status is Status.HELD:
+            known |= self._hold(task)
+        return self._ad(task, known)
+
+    def final_ad(self, task: int, records: Sequence[Record]) -> Ad:
+        """From all of the task's records."""
+        last, ran = records[-1], [record for record in records if record.started]
+        exited = last.ending if last.failure is not Failure.CANCELLED else None
+        known: Attributes = {
+            "JobStatus": (Status.COMPLETED if exited else Status.REMOVED).value,
+            "EnteredCurrentStatus": int(last.ended),
+            "CompletionDate": int(last.ended) if exited else 0,
+            "NumJobStarts": len(ran),
+            "NumJobCompletions": sum(bool(r.ending) and r.failure in _EXITED for r in ran),
+            "RemoteWallClockTime": float(round(sum(r.ended - r.started for r in ran))),
+            "RemoteUserCpu": round(float(last.usage.user_seconds), 2),
+            "RemoteSysCpu": round(float(last.usage.system_seconds), 2),
+            "ExitBySignal": bool(exited and exited.signal),
+        }
+        if exited:
+            known["ExitSignal" if exited.signal else "ExitCode"] = exited.signal or exited.status
+        else:
+            known["RemoveReason"] = last.detail
+        if ran:
+            peak = max(record.usage.peak_memory for record in ran)
+            known |= {"MemoryUsage": -(-peak >> 20), "ResidentSetSize": peak >> 10}
+            known["JobStartDate"] = int(ran[0].started)
+            known["JobCurrentStartDate"] = int(ran[-1].started)
+            if (grant := ran[-1].grant) and grant.shares:
+                known["LastRemoteHost"] = slot_name(grant.nodes[0], grant.shares[0].slots)
+        return self._ad(task, known)
+
+    def _ad(self, task: int, known: Attributes) -> Ad:
+        job, master = self.job, self._call.state.site.master
+        identity = {
+            "MyType": "Job",
+            "ClusterId": job.id,
+            "ProcId": task,
+            "Owner": job.owner.name,
+            "User": f"{job.owner.name}@{master}",
+            "QDate": int(job.submitted),
+            "GlobalJobId": f"{master}#{job.id}.{task}#{int(job.submitted)}",
+            "TotalSubmitProcs": len(job.spec.tasks),
+        }
+        return Ad({**self._submitted(task), **identity, **known})
+
+    def _hold(self, task: int) -> Attributes:
+        if reason := self.job.hold_reason(task):
+            return {
+                "HoldReason": reason.text,
+                "HoldReasonCode": reason.code,
+                "HoldReasonSubCode": reason.subcode,
+                "EnteredCurrentStatus": int(reason.time),
+            }
+        if task in self.job.errors:
+            return {"HoldReason": self.job.errors[task], "HoldReasonCode": 0}
+        kinds = ", ".join(hold for hold, tasks in self.job.holds.items() if task in tasks)
+        return {"HoldReason": f"{kinds} hold", "HoldReasonCode": BY_USER}
+
+    def _submitted(self, task: int) -> Attributes:
+        if task in self._shared[0]:
+            return self._shared[1]
+        if self.description is None:
+            self._shared = range(self.job.spec.tasks.last + 1), self._foreign()
+            return self._shared[1]
+        proc = Proc(self.description, self.job.id, task)
+        try:
+            found = attributes.everything(proc)
+        except Refusal:  # It is held for this when its turn comes.
+            return self._foreign()
+        if not self._call.may_control(self.job):
+            del found["Environment"]
+        if not proc.macros.individual:
+            self._shared = self.description.batch_of(task).procs, found
+        return found
+
+    def _foreign(self) -> Attributes:
+        spec, needs = self.job.spec, self.job.spec.needs
+        found: Attributes = {
+            **{name: expression(text) for name, text in needs.attributes},
+            "Cmd": spec.name,
+            "JobBatchName": spec.name,
+            "JobUniverse": UNIVERSES["vanilla" if needs.min_slots else "local"],
+            "JobPrio": spec.priority,
+            "RequestCpus": needs.min_slots,
+            "RequestMemory": needs.memory * needs.min_slots >> 20,
+            "Requirements": classad.parse(needs.requirements or "true"),
+        }
+        if self._call.may_control(self.job):
+            payload = self._call.payload(self.job)
+            found["Iwd"] = os.fsdecode(payload.directory)
+            if self.description is None and not self.job.ended:
+                given = payload.argv[payload.script is None :]
+                found["Arguments"] = words.join(list(map(os.fsdecode, given)))
+        return found
+
+
+def slot_name(node: str, slots: Sequence[int]) -> str:
+    return f"slot1_{min(slots, default=0) + 1}@{node}"
+
+
+def dag_of(job: Job) -> int:
+    """The job of the DAG that it is a node of, or 0."""
+    named = dict(job.spec.needs.attributes).get("DAGManJobId")
+    return job.parent if named == str(job.parent) else 0
+
+
+def _stops(job: Job, attempt: Attempt) -> bool:
+    return attempt.failure is Failure.HELD or job.hold_reason(attempt.id.task) is not None

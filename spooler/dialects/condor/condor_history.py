@@ -1,0 +1,102 @@
+"""condor_history: lists the jobs that have left the queue, the last to end first."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from spooler.classad import Ad
+from spooler.dialects import pacing
+from spooler.dialects.call import Call
+from spooler.dialects.condor import ad_text, columns, options
+from spooler.dialects.condor.cluster import Cluster, Status
+from spooler.dialects.condor.complaint import reporting
+from spooler.dialects.condor.options import Option
+from spooler.dialects.condor.selection import Selection, target
+from spooler.model.attempt import Fate, Record
+from spooler.model.job import Job
+
+MAX_CLUSTERS = 20_000  # Older ones are found by their number.
+OPTIONS = (
+    Option("limit", 3, 1, "List at most this many jobs"),
+    Option("match", 1, 1, same_as="limit"),
+    Option("backwards", 1, help="List the last to end first, as usual"),
+    Option("forwards", 4, help="List the first to end first"),
+    Option("completedsince", 3, 1, "List jobs that ended after this time, in seconds since 1970"),
+    *ad_text.OPTIONS,
+)
+_HEADING = " ID     OWNER          SUBMITTED   RUN_TIME     ST COMPLETED   CMD            \n"
+
+Ended = tuple[int, Cluster, Record, dict[int, list[Record]]]  # With each task's earlier records.
+
+
+@reporting
+async def condor_history(call: Call) -> int:
+    line = options.parse(call.arguments, OPTIONS)
+    selection = Selection(map(target, line.operands), line.all("constraint"), call.state.now)
+    limit, since = line.number("limit"), line.number("completedsince") or 0
+    everyone = not (selection.targets or selection.constraints or "forwards" in line)
+    ended: list[Ended] = []
+    jobs = _jobs(call, selection, min(limit or MAX_CLUSTERS, MAX_CLUSTERS) if everyone else None)
+    async for part in pacing.slices(call, jobs, pacing.PARAGRAPHS):
+        for job in part:
+            ended += [each for each in await _endings(call, job) if each[2].ended > since]
+    ended.sort(key=lambda each: each[0], reverse="forwards" not in line)
+    await call.logs_written()
+    ads = _ads(ended, selection, limit, backwards="forwards" not in line)
+    if ad_text.is_wanted(line):
+        await ad_text.write(call, line, ads)
+    else:
+        call.out(_HEADING)
+        await pacing.write(call, ("" if ad is None else _row(ad) for ad in ads), pacing.PARAGRAPHS)
+    return 0
+
+
+def _jobs(call: Call, selection: Selection, most: int | None) -> list[Job]:
+    live, history = call.state.jobs, call.history
+    if (numbers := selection.clusters) is not None:
+        return list(filter(None, (live.get(number) or history.job(number) for number in numbers)))
+    arrays = (job for job in live.values() if job.spec.array and (job.started or job.failed))
+    jobs = [*arrays, *history.jobs(None, most or MAX_CLUSTERS)]
+    return [job for job in jobs if selection.among(job, job.spec.tasks)]
+
+
+async def _endings(call: Call, job: Job) -> list[Ended]:
+    cluster, position = Cluster(call, job), 0
+    earlier: defaultdict[int, list[Record]] = defaultdict(list)
+    endings: list[Ended] = []
+    while records := call.history.records(job.id, position, pacing.LINES):
+        for position, record in records:
+            if record.fate is Fate.END:
+                endings.append((position, cluster, record, earlier))
+            else:
+                earlier[record.tasks.first].append(record)
+        if len(records) < pacing.LINES:
+            break
+        await call.flush()
+    return endings
+
+
+def _ads(
+    ended: list[Ended], selection: Selection, room: int | None, backwards: bool
+) -> Iterator[Ad | None]:
+    for _, cluster, record, earlier in ended:
+        tasks = selection.among(cluster.job, record.tasks)
+        spans = [range(start, stop, tasks.step) for start, stop in tasks.runs]
+        for span in (each[::-1] for each in spans[::-1]) if backwards else spans:
+            for task in span:
+                if room == 0:
+                    return
+                ad = cluster.final_ad(task, [*earlier.get(task, ()), record])
+                is_taken = selection.accepts(ad)
+                room = room and room - is_taken
+                yield ad if is_taken else None
+
+
+def _row(ad: Ad) -> str:
+    name = f"{ad['ClusterId']}.{ad['ProcId']}"
+    ran, done = columns.number(ad, "RemoteWallClockTime"), columns.number(ad, "CompletionDate")
+    status = Status(columns.number(ad, "JobStatus")).letter
+    return (
+        f"{name:7} {columns.text(ad, 'Owner'):14} {columns.date(columns.number(ad, 'QDate'))} "
+        f"{columns.duration(ran) if ran else '':12} {status:2} "
+        f"{columns.date(done) if done else '':11} {columns.command(ad, whole_path=True):15}\n"
+    )

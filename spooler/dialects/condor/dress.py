@@ -1,0 +1,139 @@
+"""Makes each step of a proc from the submit file: its program, files and variables."""
+
+import os
+from dataclasses import replace as altered
+from shlex import join, quote
+
+from msgspec.structs import replace
+
+from nodeagent.protocol.attempt import Launch
+from spooler.classad import Ad
+from spooler.dialects import launch as launches
+from spooler.dialects.attach import remote_command
+from spooler.dialects.condor import attributes, transfer
+from spooler.dialects.condor.ad_text import long_form
+from spooler.dialects.condor.description import decode
+from spooler.dialects.condor.proc import Proc
+from spooler.dialects.condor.submission import inherited_by
+from spooler.dialects.dialect import Setting
+from spooler.model.attempt import Stage
+
+_THREAD_COUNTS = [
+    "CUBACORES",
+    "GOMAXPROCS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHON_CPU_COUNT",
+    "ROOT_MAX_THREADS",
+    "TF_NUM_THREADS",
+]
+
+
+def dress(setting: Setting, launch: Launch) -> Launch:
+    which, stage = setting.attempt.id, setting.attempt.current.stage
+    proc = Proc(decode(setting.payload.request), which.job, which.task)
+    if stage in (Stage.FETCH, Stage.DELIVER):
+        return _transfer(setting, proc, launch)
+    scratch = os.fsdecode(setting.scratch)
+    directory = f"{scratch}/{transfer.SANDBOX}" if transfer.has_sandbox(proc) else proc.directory
+    given = dict(entry.partition(b"=")[::2] for entry in setting.payload.environment)
+    environment = inherited_by(proc, given)
+    for name, value in (_variables(setting, proc, directory) | proc.environment).items():
+        environment[os.fsencode(name)] = os.fsencode(value)
+    payload = replace(
+        setting.payload,
+        argv=tuple(map(os.fsencode, (transfer.program(proc, scratch), *proc.arguments))),
+        directory=os.fsencode(directory if stage is Stage.JOB else proc.directory),
+        environment=tuple(name + b"=" + value for name, value in environment.items()),
+    )
+    launch = launches.plain(altered(setting, payload=payload))
+    if stage is not Stage.JOB:
+        return launch
+    launch = replace(launch, files=launch.files | _ads(setting, proc))
+    if proc.universe == "parallel":
+        return _shell(launch, _parallel_script(setting, proc))
+    stdin, stdout, stderr = map(os.fsencode, _streams(proc))
+    return replace(launch, stdin=stdin, stdout=stdout, stderr=stderr, truncate=True)
+
+
+def _streams(proc: Proc) -> list[str]:
+    """Outputs go straight to where a transfer would have left them."""
+    remaps = transfer.remapped(proc) if transfer.has_sandbox(proc) else {}
+    names = [proc.text("input"), *(remaps.get(n, n) for n in map(proc.text, ("output", "error")))]
+    return [os.path.join(proc.directory, name or os.devnull) for name in names]
+
+
+def _variables(setting: Setting, proc: Proc, directory: str) -> dict[str, str]:
+    scratch = os.fsdecode(setting.scratch)
+    variables = {"_CONDOR_JOB_AD": f"{scratch}/.job.ad", "PWD": directory}
+    if not proc.takes_slots:
+        return variables | {"CONDOR_ID": f"{proc.cluster}.{proc.number}"}
+    space = directory if transfer.has_sandbox(proc) else f"{scratch}/tmp"
+    return variables | {
+        **dict.fromkeys(_THREAD_COUNTS, str(_cpus(setting))),
+        "BATCH_SYSTEM": "HTCondor",
+        "TEMP": f"{scratch}/tmp",
+        "_CONDOR_JOB_IWD": directory,
+        "_CONDOR_MACHINE_AD": f"{scratch}/.machine.ad",
+        "_CONDOR_SCRATCH_DIR": space,
+        "_CONDOR_SLOT": "slot1",
+    }
+
+
+def _cpus(setting: Setting) -> int:
+    return setting.job.spec.needs_of(setting.attempt.id.task).per_node or 1
+
+
+def _ads(setting: Setting, proc: Proc) -> dict[str, bytes]:
+    job, attempt = setting.job, setting.attempt
+    own = {"ClusterId": job.id, "ProcId": proc.number, "Owner": job.owner.name}
+    own |= {"NumJobStarts": attempt.id.number - 1, "QDate": int(job.submitted)}
+    ads = {".job.ad": attributes.everything(proc) | own}
+    if shares := attempt.grant.shares:
+        memory = shares[0].memory >> 20
+        ads[".machine.ad"] = {"Machine": attempt.host, "Cpus": _cpus(setting), "Memory": memory}
+    return {name: os.fsencode(long_form(Ad(ad))) for name, ad in ads.items()}
+
+
+def _transfer(setting: Setting, proc: Proc, launch: Launch) -> Launch:
+    scratch, ending = os.fsdecode(setting.scratch), setting.attempt.ending
+    if not transfer.has_sandbox(proc):
+        script = ""
+    elif ending is None:
+        script = transfer.fetch_script(proc, scratch)
+    else:
+        wanted = (proc.integer("success_exit_code", -255) or 0) % 256
+        script = transfer.deliver_script(
+            proc, scratch, (ending.status, ending.signal) == (wanted, 0)
+        )
+    exports = setting.scratch + b"/complaints"
+    environment = (b"PATH=" + launches.SYSTEM_PATH, b"BPSPOOL_EXPORTS=" + exports)
+    return replace(_shell(launch, script), environment=environment, directory=b"/", exports=exports)
+
+
+def _parallel_script(setting: Setting, first: Proc) -> str:
+    """Starts a copy for each machine. The job ends with the first, unless it asks to wait."""
+    cpus, scratch = _cpus(setting), os.fsdecode(setting.scratch)
+    nodes = [s.node for s in setting.attempt.grant.shares for _ in range(len(s.slots) // cpus)]
+    lines = []
+    for number, node in enumerate(nodes):
+        proc = Proc(first.description, first.cluster, first.number, number)
+        argv = map(os.fsencode, (transfer.program(proc, scratch), *proc.arguments))
+        own = proc.environment | {"_CONDOR_PROCNO": number, "_CONDOR_NPROCS": len(nodes)}
+        remote = map(os.fsdecode, remote_command(setting.agent_directory, node, list(argv)))
+        stdin, stdout, stderr = map(quote, _streams(proc))
+        command = join(["/usr/bin/env", *(f"{k}={v}" for k, v in own.items()), *remote])
+        lines.append((f": >{stdout} 2>{stderr}", f"{command} <{stdin} >>{stdout} 2>>{stderr}"))
+    script = [empty for empty, _ in lines] + [f"{start} &" for _, start in lines[1:]]
+    if "wait_for_all" in first.text("my.parallelshutdownpolicy").lower():
+        return "\n".join([*script, lines[0][1], "status=$?; wait; exit $status\n"])
+    return "\n".join([*script, f"exec {lines[0][1]}\n"])
+
+
+def _shell(launch: Launch, script: str) -> Launch:
+    argv = (b"/bin/sh", launch.scratch + b"/script")
+    files = launch.files | {"script": os.fsencode(script)}
+    return replace(launch, program=argv[0], argv=argv, files=files)

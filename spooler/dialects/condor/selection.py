@@ -1,0 +1,84 @@
+"""Which jobs a command line names: by cluster, by cluster.proc, by owner and by constraint."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from spooler import classad
+from spooler.classad import Ad
+from spooler.dialects import pacing
+from spooler.dialects.call import Call
+from spooler.dialects.condor.ad_text import expression
+from spooler.dialects.condor.cluster import Cluster
+from spooler.model.job import Job
+from spooler.model.refusal import Refusal
+from spooler.model.task_set import NO_TASKS, TaskSet
+
+_ID = re.compile(r"(\d{1,18})(?:\.(\d{1,18})?)?", re.ASCII)
+
+
+class Target(NamedTuple):
+    cluster: int | None = None
+    proc: int | None = None
+    owner: str | None = None
+
+    def among(self, job: Job, tasks: TaskSet) -> TaskSet:
+        if self.cluster not in (None, job.id) or self.owner not in (None, job.owner.name):
+            return NO_TASKS
+        if self.proc is None:
+            return tasks
+        return tasks.one(self.proc) if self.proc in tasks else NO_TASKS
+
+
+def target(word: str) -> Target:
+    if match := _ID.fullmatch(word):
+        return Target(int(match[1]), int(match[2]) if match[2] else None)
+    if not re.fullmatch(r"[^\W\d][\w.$@-]*", word):
+        raise Refusal(f'"{word}" names no job; write CLUSTER, CLUSTER.PROC or a user')
+    return Target(owner=word.partition("@")[0])
+
+
+class Selection:
+    """Any one of the targets, and all of the constraints."""
+
+    def __init__(self, targets: Iterable[Target], constraints: Sequence[str], now: float) -> None:
+        self.targets = list(targets)
+        self.constraints = [expression(text) for text in constraints]
+        self._now = now
+
+    @property
+    def clusters(self) -> list[int] | None:
+        """None unless it names nothing but clusters and procs."""
+        numbers = {each.cluster for each in self.targets}
+        return sorted(filter(None, numbers)) if numbers and None not in numbers else None
+
+    def among(self, job: Job, tasks: TaskSet) -> TaskSet:
+        named = NO_TASKS
+        for each in self.targets:
+            if part := each.among(job, tasks):
+                named |= part
+        return named if self.targets else tasks
+
+    def accepts(self, ad: Ad) -> bool:
+        return all(classad.holds(each, ad, now=self._now) for each in self.constraints)
+
+    async def live(self, call: Call) -> list[tuple[Cluster, TaskSet]]:
+        """The clusters that have some of the procs in the queue, and those procs."""
+        jobs, numbers = call.state.jobs, self.clusters
+        found, looked = [], 0
+        async for part in pacing.slices(call, list(jobs) if numbers is None else numbers, 500):
+            for job in filter(None, map(jobs.get, part)):
+                if not self.among(job, job.spec.tasks):
+                    continue
+                cluster = Cluster(call, job)
+                tasks = self.among(job, cluster.procs)
+                if self.constraints:
+                    kept = []
+                    for task in tasks:
+                        kept += [task] * self.accepts(cluster.ad(task))
+                        if (looked := looked + 1) % pacing.PARAGRAPHS == 0:
+                            await call.flush()
+                    tasks = TaskSet.of(kept, tasks.step)
+                if tasks:
+                    found.append((cluster, tasks))
+        return found
