@@ -55,14 +55,31 @@ static void peek(struct stream *stream, int64_t ahead) {
             send_data(stream, channel_scratch, length);
 }
 
-static void pump(struct stream *stream) {
+static void yield(struct stream *stream) {
+    turn_yield(&stream->turn, stream->turn_used);
+    stream->turn_used = false;
+}
+
+/* What the program has not read must be taken from it before another may have it. */
+static void yield_if_due(struct stream *stream) {
+    if (stream->recalling || !turn_is_due(&stream->turn))
+        return;
+    if (stream->sent == stream->taken)
+        return yield(stream);
+    channel_tell(MESSAGE_RECALL, stream->index, 0);
+    stream->recalling = true;
+}
+
+static void offer(struct stream *stream) {
     int fd = *stream->numbers, waiting = 0;
     bool hung_up = stream->events & HUNG_UP;
-    if (stream->at_eof)
-        return;
     if (stream->events || stream->sending) {
-        if (ioctl(fd, FIONREAD, &waiting) == 0 && waiting > stream->sent - stream->taken)
+        if (ioctl(fd, FIONREAD, &waiting) == 0 && waiting > stream->sent - stream->taken) {
+            stream->sending = true;
+            if (!turn_take(&stream->turn, &stream->descriptor.identity))
+                return;
             peek(stream, stream->sent - stream->taken);
+        }
         stream->at_eof = hung_up && waiting <= stream->sent - stream->taken;
         if (stream->at_eof)
             channel_tell(MESSAGE_EOF, stream->index, 0);
@@ -73,7 +90,22 @@ static void pump(struct stream *stream) {
         wait_for(fd, POLLRDHUP | (stream->sent == stream->taken ? POLLIN : 0), &stream->events);
 }
 
+static void pump(struct stream *stream) {
+    yield_if_due(stream);
+    bool had_turn = stream->turn.state == TURN_HELD;
+    if (!stream->recalling && !stream->at_eof)
+        offer(stream);
+    if (!had_turn)
+        yield_if_due(stream);
+}
+
 static void on_message(struct stream *stream, const struct message *message) {
+    if (message->type == MESSAGE_RECALL) {
+        stream->sent = stream->taken;
+        stream->recalling = stream->at_eof = false;
+        stream->sending = true;
+        yield(stream);
+    }
     if (message->type == MESSAGE_CLOSED)
         stream_close(stream);
     if (message->type != MESSAGE_TAKEN)
@@ -81,7 +113,7 @@ static void on_message(struct stream *stream, const struct message *message) {
     discard(stream, message->value);
     bool was_busy = stream->taken >= BUSY_STREAM;
     stream->taken += message->value;
-    stream->sending = true;
+    stream->sending = stream->turn_used = true;
     /* No more than the pipe holds can be on its way, so its size sets the speed. */
     if (!was_busy && stream->taken >= BUSY_STREAM && copies[1] >= 0 &&
         fcntl(copies[1], F_SETPIPE_SZ, STREAM_WINDOW) > 0)

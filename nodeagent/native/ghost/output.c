@@ -14,8 +14,10 @@ void output_open(struct stream *stream, int fd) {
     struct stat status;
     struct sink *sink = &stream->sink;
     sink->fd = fd;
-    if (fstat(fd, &status) < 0 || S_ISREG(status.st_mode))
+    if (fstat(fd, &status) < 0 || S_ISREG(status.st_mode)) {
+        sink->style = SINK_FILE;
         return;
+    }
     if (S_ISSOCK(status.st_mode)) {
         sink->style = SINK_SOCKET;
         return;
@@ -42,12 +44,14 @@ static void pump(struct stream *stream) {
         return output_fail(stream, error);
     if (stream->at_eof && sink->start == sink->end)
         return stream_close(stream);
-    if (sink->written - stream->credited >= output_window(stream->credited) / 4) {
-        channel_tell(MESSAGE_TAKEN, stream->index, sink->written - stream->credited);
+    /* A file's unfinished line counts as taken, or its rest could not come. */
+    int64_t taken = sink->written + (sink->style == SINK_FILE ? sink->end - sink->start : 0);
+    if (taken - stream->credited >= output_window(stream->credited) / 4) {
+        channel_tell(MESSAGE_TAKEN, stream->index, taken - stream->credited);
         if (sink->style == SINK_PIPE && stream->credited < BUSY_STREAM &&
             sink->written >= BUSY_STREAM && fcntl(sink->fd, F_GETPIPE_SZ) < BUSY_PIPE)
             fcntl(sink->fd, F_SETPIPE_SZ, BUSY_PIPE);
-        stream->credited = sink->written;
+        stream->credited = taken;
     }
     wait_for(sink->fd, sink_ready(sink) ? POLLOUT : 0, &stream->events);
 }

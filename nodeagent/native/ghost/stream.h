@@ -4,6 +4,7 @@
 #include "channel.h"
 #include "conversation.h"
 #include "sink.h"
+#include "turn.h"
 
 struct stream {
     int index;
@@ -20,6 +21,8 @@ struct stream {
 
     int64_t sent, taken; /* What the program may read, and how much of it has been consumed. */
     bool sending;
+    struct turn turn;
+    bool turn_used, recalling;
 };
 
 struct stream_class {

@@ -104,11 +104,22 @@ static bool add(int fd) {
     return true;
 }
 
+/* A program that locked the file again through a new description would wait for its own ghost. */
+static bool holds_lock(int fd) {
+    char text[256];
+    snprintf(text, sizeof text, "/proc/self/fdinfo/%d", fd);
+    int about = open(text, O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(about, text, sizeof text);
+    close(about);
+    return length > 0 && memmem(text, length, "lock:", 5);
+}
+
 /* A prep script that runs as root has the user's output file, whose name the user controls. */
 static bool may_open_by_name(int fd) {
     struct stat status;
     return fstat(fd, &status) == 0 && status.st_nlink &&
-           (!errand.context.by_hand || status.st_uid == geteuid());
+           (!errand.context.by_hand || status.st_uid == geteuid()) &&
+           (fd <= STDERR_FILENO || !holds_lock(fd));
 }
 
 static void describe_file(struct stream *stream) {
@@ -136,6 +147,7 @@ static void describe(struct stream *stream) {
         struct pollfd output = {.fd = fd};
         descriptor->broken = poll(&output, 1, 0) > 0;
         output_open(stream, fd);
+        descriptor->alone = S_ISREG(descriptor->identity.mode) && may_open_by_name(fd);
     }
     char *path = channel_scratch + sizeof *descriptor;
     ssize_t length = readlink(proc_fd_path(fd), path, PATH_MAX);
@@ -186,6 +198,7 @@ void stream_close(struct stream *stream) {
     }
     if (own_sink)
         close(stream->sink.fd);
+    turn_yield(&stream->turn, true);
     sink_clear(&stream->sink);
     stream->closed = true;
 }

@@ -41,6 +41,18 @@ static bool open_file(struct stream *stream) {
     return REPLICA_CLASS.open(stream);
 }
 
+/* Appends from two kernels can overwrite each other, as they do on NFS. */
+bool file_open_appended(struct stream *stream) {
+    struct stat status;
+    if (!stream->descriptor.alone || stat(stream->path, &status) < 0)
+        return false;
+    struct identity ours = identity_of(stream->path, &status);
+    if (!identity_one_kernel(&ours, &stream->descriptor.identity) || !open_same(stream))
+        return false;
+    stream->class = &FILE_CLASS;
+    return true;
+}
+
 static bool settle(struct stream *stream, bool first) {
     off_t offset = first ? lseek(stream->ours, 0, SEEK_CUR) : -1;
     if (offset >= 0 && offset != stream->descriptor.offset) {

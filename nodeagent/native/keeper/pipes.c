@@ -1,6 +1,7 @@
 /* The pipes through which the program reads and writes what the ghost has as pipes or sockets. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,7 +10,7 @@
 #include "waiting.h"
 
 enum { READ_END, WRITE_END };
-static const double REPORT_SECONDS = 0.01, DUPLEX_LOOK_SECONDS = 0.1;
+static const double REPORT_SECONDS = 0.01, DUPLEX_LOOK_SECONDS = 0.1, WRITE_SECONDS = 0.1;
 
 static bool open_pipe(struct stream *stream, int their_end, int our_flags) {
     int ends[2];
@@ -70,7 +71,25 @@ static void pump_input(struct stream *stream) {
     wait_for(stream->ours, sink_ready(sink) ? POLLOUT : 0, &stream->events);
 }
 
+/* Each byte goes either to the program or to these reads, so the count is exact. */
+static void take_back(struct stream *stream) {
+    bool is_socket = stream->gauge != stream->ours;
+    int fd = is_socket ? stream->gauge
+                       : open(proc_fd_path(stream->ours), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    for (ssize_t length; (length = is_socket ? recv(fd, channel_scratch, CHUNK, MSG_DONTWAIT)
+                                             : read(fd, channel_scratch, CHUNK)) > 0;)
+        stream->sink.written -= length;
+    if (!is_socket)
+        close(fd);
+    sink_clear(&stream->sink);
+    stream->at_eof = false;
+    report(stream, stream->sink.written);
+    channel_tell(MESSAGE_RECALL, stream->index, 0);
+}
+
 static void on_input_message(struct stream *stream, const struct message *message) {
+    if (message->type == MESSAGE_RECALL)
+        take_back(stream);
     if (message->type == MESSAGE_DATA)
         sink_add(&stream->sink, message->data, message->length, false);
     stream->at_eof |= message->type == MESSAGE_EOF;
@@ -83,6 +102,8 @@ static bool settle_input(struct stream *stream, bool first) {
 }
 
 static bool open_output(struct stream *stream) {
+    if (file_open_appended(stream))
+        return true;
     if (!open_pipe(stream, WRITE_END, 0))
         return false;
     if (stream->descriptor.broken)
@@ -102,7 +123,12 @@ static void read_output(struct stream *stream) {
         /* A shorter read has emptied the pipe, so it ends where a write did. */
         bool cut = length == credit && unread(stream->ours);
         enlarge_when_busy(stream, stream->sent, stream->sent + length);
-        stream_send(stream, MESSAGE_DATA, cut, channel_scratch, length);
+        /* Unless that write was too long for the pipe. A file would have taken it whole. */
+        bool doubted = S_ISREG(stream->descriptor.identity.mode) &&
+                       channel_scratch[length - 1] != '\n' &&
+                       (stream->whole_by || length >= PIPE_BUF);
+        stream->whole_by = doubted ? monotonic_seconds() + WRITE_SECONDS : 0;
+        stream_send(stream, MESSAGE_DATA, cut || doubted, channel_scratch, length);
         if (!cut && !(stream->events & POLLHUP))
             return;
     }
@@ -111,8 +137,17 @@ static void read_output(struct stream *stream) {
 static void pump_output(struct stream *stream) {
     if (stream->events)
         read_output(stream);
-    if (!stream->closed && stream_credit(stream))
-        wait_for(stream->ours, POLLIN, &stream->events);
+    if (stream->closed || !stream_credit(stream))
+        return;
+    wait_for(stream->ours, POLLIN, &stream->events);
+    if (!stream->whole_by)
+        return;
+    double left = stream->whole_by - monotonic_seconds();
+    wait_at_most(left);
+    if (left <= 0 && !unread(stream->ours)) {
+        channel_tell(MESSAGE_DATA, stream->index, false);
+        stream->whole_by = 0;
+    }
 }
 
 /* The rest goes without credit: the ghost must learn of the end even if its reader is stuck. */

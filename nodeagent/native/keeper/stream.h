@@ -27,6 +27,7 @@ struct stream {
     bool awaited; /* The program cannot start until the EOF has come. */
 
     int64_t sent, taken; /* What the program wrote, and how much of it the ghost has passed on. */
+    double whole_by;     /* If no more comes until then, the last write is taken to be complete. */
     int64_t due;         /* How much of it precedes the program's end. */
     struct replica *replica;
 };
@@ -70,6 +71,9 @@ static inline ssize_t stream_credit(const struct stream *stream) {
 
 /* Sends bytes that the program wrote. */
 void stream_send(struct stream *stream, int type, int64_t value, const char *data, size_t length);
+
+/* Makes an output the very file that the ghost appends to, if that is safe. */
+bool file_open_appended(struct stream *stream);
 
 /* For the program, between vfork and exec. */
 void terminal_enter(void);

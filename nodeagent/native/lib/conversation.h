@@ -36,6 +36,7 @@ enum message_type {
     MESSAGE_EOF,      /* The writers have gone. */
     MESSAGE_CLOSED,   /* The readers have gone. */
     MESSAGE_TAKEN,    /* value: bytes that have been consumed, so that as many more may be sent. */
+    MESSAGE_RECALL,   /* Unread input is taken back; the keeper answers in kind when it is. */
     MESSAGE_WANTED,   /* The keeper asks for a file's content, or for typed input. */
     MESSAGE_PATCH,    /* Bytes of a file. value: their offset. */
     MESSAGE_TRUNCATE, /* value: the file's length. */
@@ -88,7 +89,7 @@ struct descriptor {
     struct identity identity;
     int64_t offset;
     bool broken;    /* An output whose reader has already gone. */
-    bool alone;     /* No other process can write through this file's offset. */
+    bool alone;     /* Nobody else needs this file's offset, so it may be opened afresh. */
     bool read_back; /* The program may read what is already in the file. */
     struct termios modes;
     uint16_t rows, columns;

@@ -53,8 +53,12 @@ struct identity identity_of(const char *path, const struct stat *status) {
 bool identity_same(const struct identity *one, const struct identity *other) {
     if (one->inode != other->inode || (one->mode & S_IFMT) != (other->mode & S_IFMT))
         return false;
-    bool one_kernel = one->boot[0] && memcmp(one->boot, other->boot, sizeof one->boot) == 0;
-    return (one_kernel && one->device == other->device) || one->networked || other->networked;
+    return identity_one_kernel(one, other) || one->networked || other->networked;
+}
+
+bool identity_one_kernel(const struct identity *one, const struct identity *other) {
+    return one->boot[0] && memcmp(one->boot, other->boot, sizeof one->boot) == 0 &&
+           one->device == other->device && one->inode == other->inode;
 }
 
 bool path_within(const char *path, const char *tree) {

@@ -17,6 +17,9 @@ struct identity identity_of(const char *path, const struct stat *status);
 
 bool identity_same(const struct identity *one, const struct identity *other);
 
+/* Whether both hosts reach the file through one kernel, as containers on one machine do. */
+bool identity_one_kernel(const struct identity *one, const struct identity *other);
+
 /* Whether `path` is `tree` or lies below it, by their names. */
 bool path_within(const char *path, const char *tree);
 

@@ -10,6 +10,8 @@
 
 #include "channel.h"
 
+enum { LONGEST_LINE = 1 << 20 };
+
 void sink_add(struct sink *sink, const char *data, size_t length, bool cut) {
     size_t kept = sink->end - sink->start;
     sink->cut = cut;
@@ -32,18 +34,19 @@ size_t sink_ready(const struct sink *sink) {
     size_t kept = sink->end - sink->start;
     if (!sink->cut || !kept)
         return kept;
-    size_t tail = kept < PIPE_BUF ? kept : PIPE_BUF;
+    size_t longest = sink->style == SINK_FILE ? LONGEST_LINE : PIPE_BUF;
+    size_t tail = kept < longest ? kept : longest;
     const char *first = sink->bytes + sink->start,
                *newline = memrchr(first + kept - tail, '\n', tail);
     if (newline)
         return newline + 1 - first;
-    return kept < PIPE_BUF ? 0 : kept;
+    return kept < longest ? 0 : kept;
 }
 
 /* A pipe takes PIPE_BUF bytes whole or not at all. What has a NUL is no text, and goes in bulk. */
 static size_t piece(const struct sink *sink, size_t ready) {
     const char *first = sink->bytes + sink->start;
-    if (ready <= PIPE_BUF || sink->style == SINK_WHOLE)
+    if (ready <= PIPE_BUF || sink->style == SINK_WHOLE || sink->style == SINK_FILE)
         return ready;
     if (sink->style != SINK_BLOCKING && memchr(first, 0, PIPE_BUF))
         return ready;

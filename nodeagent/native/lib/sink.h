@@ -6,7 +6,8 @@
 #include <stdint.h>
 
 enum sink_style {
-    SINK_WHOLE,    /* A file, or a descriptor of our own that does not block. */
+    SINK_WHOLE,    /* A descriptor of our own that does not block. */
+    SINK_FILE,     /* It takes a write of any length whole. */
     SINK_PIPE,     /* It does not block, but others may write to it too. */
     SINK_BLOCKING, /* Others share its flags, so it is asked before each small write. */
     SINK_SOCKET,

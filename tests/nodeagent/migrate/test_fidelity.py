@@ -29,7 +29,7 @@ SCRIPTS = {
         seq 500000 > $private/in
         { read -r a; ./heavy line 0 seek 0 0 line 0 seek 0 3000000; head -n 2; } < $private/in""",
     "sole writer has the file itself": """
-        ./heavy say one read out > out 2>&1 < /dev/null &
+        : > out; ./heavy say one read out > out 2>&1 < /dev/null &
         until [ "$(wc -c < out)" -gt 8 ]; do sleep 0.01; done; kill $!; head -n 2 out""",
     "late sibling shares the offset": """
         { ./heavy count a 3000 & ./heavy count b 3000 & } > out; wait; sort out | cksum""",
@@ -84,5 +84,5 @@ def test_moved_programs_behave_as_local_ones(hosts, script):
 
 
 def test_write_that_fails_on_the_master_fails_the_program(hosts):
-    job = hosts.run("(trap '' XFSZ; ulimit -f 1; ./heavy bytes 9000 >> log); echo $?")
+    job = hosts.run("(exec >> log; rm log; trap '' XFSZ; ulimit -f 1; ./heavy bytes 9000); echo $?")
     assert job.output == "bpspool: ./heavy: write error on descriptor 1: File too large\n1\n"
