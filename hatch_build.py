@@ -26,6 +26,7 @@ COMPILER = [
 ]
 SHARED = {
     "hook": ("hook.so", ["-shared", "-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-ldl"]),
+    "finalize": ("finalize.so", ["-shared", "-U_FORTIFY_SOURCE", "-ldl"]),
     "lens": ("libfusemod_lens.so", ["-shared", "-pthread"]),
     "asides": ("asides.so", ["-shared", "-U_FORTIFY_SOURCE"]),
 }

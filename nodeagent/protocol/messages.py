@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from nodeagent.protocol.attempt import AttemptId, Bytes, Ending, Launch, Permit, Rule, Usage
+from nodeagent.protocol.attempt import AttemptId, Bytes, Ending, Launch, Permit, Rule, Usage, User
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -130,6 +130,14 @@ class Findings(Message, frozen=True):
     unseen: tuple[str, ...]  # Paths of markers.
 
 
+class Appended(Message, frozen=True):
+    """Answers Append, whether or not the logs took the entries."""
+
+    uid: int
+    mark: tuple[int, int]  # Of the last entry.
+    trouble: str = ""
+
+
 # From either side.
 
 
@@ -156,6 +164,7 @@ class Welcome(Message, frozen=True):
     hub: Hub | None
     shared: tuple[str, ...] = ()  # Trees that the admin declares to be the same on every host.
     caps: Caps = Caps()
+    view: bool = False  # Whether a node shows jobs the master's files.
     local: tuple[str, ...] = ()  # Trees that stay each node's own in a view.
     cache: int = 0  # Bytes of the master's software that a node keeps for each user.
 
@@ -213,6 +222,19 @@ class Forget(Message, frozen=True):
     attempt: AttemptId
 
 
+class Entry(Struct, frozen=True, array_like=True):
+    mark: tuple[int, int]  # It rises from each entry of a user's to the next.
+    path: bytes
+    text: bytes
+
+
+class Append(Message, frozen=True):
+    """Has the master's agent add to a user's logs, as that user. No entry is written twice."""
+
+    user: User
+    entries: tuple[Entry, ...]
+
+
 class DropTraces(Message, frozen=True):
     """These jobs have left the history."""
 
@@ -248,6 +270,7 @@ FromAgent = (
     | OutOfMemory
     | Forfeited
     | Findings
+    | Appended
     | ClientOpened
     | ClientData
     | ClientClosed
@@ -263,6 +286,7 @@ ToAgent = (
     | Sweep
     | Forget
     | DropTraces
+    | Append
     | Inspect
     | Dismissed
     | ClientData

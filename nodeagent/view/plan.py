@@ -68,13 +68,16 @@ def grafted(
 ) -> Plan:
     """For work that was sent to the node itself: all is the node's, but for the `wanted` paths.
 
-    Each brings the master's whole top directory with it, except in a temporary directory.
+    Each brings the master's whole top directory with it, except below a temporary directory.
     """
     parts = {
         t.path: Part(t.path, Source.LINK if t.target else Source.NODE, t.target) for t in node.tops
     }
     for path in wanted:
         if source_of(full, path) is not Source.MASTER:
+            continue
+        if path in TEMPORARY:
+            parts[path] = Part(path, Source.MASTER)
             continue
         if any(within(path, tree) for tree in TEMPORARY):
             if point := next(filter(lacks, _ancestry(path)), None):

@@ -46,8 +46,8 @@ class Views:
     def entrance(self, permit: Permit, wanted: Sequence[bytes] | None) -> Iterator[dict[int, int]]:
         """The descriptors that take a keeper or a warden into its view, if it needs one.
 
-        `wanted` is None for a moved program. Other work names its home and then the paths that it
-        needs. Raises OSError or StartRefused.
+        `wanted` is None for a moved program. Other work names its home, its directory, and any
+        other paths that it needs. Raises OSError or StartRefused.
         """
         connection = self._open(permit, wanted)
         with connection or contextlib.nullcontext():
@@ -70,9 +70,12 @@ class Views:
         master, node = self.master, self.surveyor.current()
         if master and wanted is None and master.architecture != node.architecture:
             return _refusal(f"{self._node} is {node.architecture}, not {master.architecture}")
-        if not master or not master.server or self.obstacle or permit.deputy:
+        welcome = self._welcome
+        if not (welcome and welcome.view and master and master.server):
             return None
-        parts = self._whole(master, node)
+        if self.obstacle or permit.deputy:
+            return None
+        parts = self._whole(master, node, welcome)
         if parts and wanted is not None:
             parts = plan.grafted(parts, node, _missed(wanted, permit.owner), _lacks)
         if not parts:
@@ -82,11 +85,10 @@ class Views:
             return self._connect(name)
         return self._start(name, permit, self._arguments(permit, master, parts), wanted is not None)
 
-    def _whole(self, master: Survey, node: Survey) -> Plan:
+    def _whole(self, master: Survey, node: Survey, welcome: Welcome) -> Plan:
         if not self._planned or self._planned[0] is not master or self._planned[1] is not node:
-            welcome = self._welcome
-            declared = (*welcome.shared, *welcome.local) if welcome else ()
-            links = [self._directory / name for name in welcome.commands[:1]] if welcome else []
+            declared = (*welcome.shared, *welcome.local)
+            links = [self._directory / name for name in welcome.commands[:1]]
             ours = [self._directory.resolve(), NATIVE, *(link.resolve().parent for link in links)]
             kept = [os.fsencode(os.path.normpath(path)) for path in (*declared, *ours)]
             kept += filter(os.path.exists, plan.NAME_THE_NODE)
@@ -158,8 +160,10 @@ def _refusal(reason: str) -> socket.socket:
 
 def _missed(wanted: Sequence[bytes], user: User) -> Iterator[bytes]:
     """A node's own home is no use to a job, except to root's, which may be there to tend it."""
-    for position, path in enumerate(wanted):
-        if path.startswith(b"/") and ((position == 0 and user.uid != 0) or _lacks(path)):
+    home, directory = wanted[:2]
+    needed = {home if user.uid else b"", directory if directory in plan.TEMPORARY else b""}
+    for path in wanted:
+        if path.startswith(b"/") and (path in needed or _lacks(path)):
             yield os.path.normpath(path)
 
 

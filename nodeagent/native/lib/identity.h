@@ -19,7 +19,10 @@ struct identity identity_of(const char *path, const struct stat *status);
 
 bool identity_same(const struct identity *one, const struct identity *other);
 
-/* On a network file system, drops what this host remembers of an absolute path and its directory. */
+/* Whether both hosts reach the file through one kernel, as containers on one machine do. */
+bool identity_one_kernel(const struct identity *one, const struct identity *other);
+
+/* Drops what a network file system remembers here of an absolute path and its directory. */
 void revalidate(const char *path);
 
 /* Whether `path` is `tree` or lies below it, by their names. */
