@@ -46,6 +46,9 @@ class Launching:
         other = account_named(line.user) if line.user not in ("", job.owner.name) else None
         if other is None:
             return launch.for_script(setting, dressed, line)
+        # A dialect leaves the owner's value in any variable that it does not set itself.
+        setting = self._setting(job, attempt, replace(payload, environment=()))
+        dressed = DIALECTS[job.spec.dialect].dress(setting, launch.plain(setting))
         scratch = self._scratch(other.user.uid, b"", f"{attempt.id}.{attempt.current.stage}")
         return launch.for_other_user(setting, dressed, line, other.user, other.home, scratch)
 

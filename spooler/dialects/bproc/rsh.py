@@ -19,7 +19,7 @@ _LETTERS = {
 _NEED_A_SERVER = frozenset(f"-{letter}" for letter in "DGJLNOQRVWpsw")
 # The ranks inherit this from their proxy. native/finalize/finalize.c says why they need it.
 _FOR_MPICH = rb"""
-case $BPSPOOL_AGENT in *[:\ ]*) ;; *)
+case $BPSPOOL_AGENT in *:* | *" "*) ;; *)
     export LD_PRELOAD="$BPSPOOL_AGENT/bin/finalize.so${LD_PRELOAD:+:$LD_PRELOAD}"
     export ASAN_OPTIONS="${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0"
 esac

@@ -25,7 +25,7 @@ def on_testbed(script):
     """Runs as root in alice's home, with FILES. Returns the output's parts between `--` lines."""
     names = [word for path in FILES for word in ("-C", path.parent, path.name)]
     archive = subprocess.check_output(["tar", "--mode=a+rX", "-cf", "-", *names])
-    command = ["timeout", "-sKILL", "180", "bash", "-xc", PRELUDE + script]
+    command = ["timeout", "-sKILL", "180", "bash", "-c", PRELUDE + script]
     argv = [REPOSITORY / "scripts/testbed", "--root", "--", *command]
     done = subprocess.run(argv, input=archive, capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
@@ -43,10 +43,13 @@ def test_unchanged_mpirun_runs_in_the_grant_and_ends_with_it(mpi):
         as-user alice bpspool run --slots 12 mpirun.{mpi} ./ranks; echo --
         as-user alice bpspool run --slots 12 mpirun.{mpi} -np 4 ./ranks; echo --
         as-user alice bpspool run mpirun.{mpi} ./ranks; echo --
+        for again in $(seq 5); do  # MPI_Finalize has a race.
+            as-user alice bpspool run --slots 12 mpirun.{mpi} ./ranks >/dev/null
+        done
         as-user alice touch out
         echo mpirun.{mpi} ./ranks hold | qsub -pe mpi 12
         head -n 12 >/dev/null < <(tail -n +1 -f out)
-        qdel 6 >&2; bpspool wait 6 || true
+        qdel 11 >&2; bpspool wait 11 || true
         ps -o comm= -u alice || true
     """)
     assert Counter(by_qsub) == Counter(by_run) == {f"node{n}:66": 4 for n in (1, 2, 3)}
@@ -55,7 +58,7 @@ def test_unchanged_mpirun_runs_in_the_grant_and_ends_with_it(mpi):
 
 
 def test_root_script_reaches_nodes_as_root_and_its_owner_cannot_steer_it():
-    start, job, steered = on_testbed(r"""
+    start, job, steered, prolog = on_testbed(r"""
         cat >/tmp/start <<'END'
 #!/bin/bash
 id -un; pwd; echo ${MINE-unset}
@@ -71,10 +74,16 @@ END
         qsub -sync y -pe admin 12 -v MINE=1,PATH=$PWD:/usr/bin,BASH_ENV=$PWD/id-trap \
             -v BPSPOOL_EXPORTS=/tmp/steered,BPSPOOL_AGENT=$PWD,PYTHONPATH=$PWD \
             <<<'echo --; echo $FROM_ROOT; bpsh 0 id -un; echo --'
-        head -n 11 out; ls /tmp | grep steered || true
+        head -n 11 out; ls /tmp | grep steered || true; echo --
+
+        printf '#!/bin/sh\necho "$0 $1 $JOB_ID $SGE_ROOT $NSLOTS" >/tmp/seen\n' >/tmp/prolog
+        chmod 755 /tmp/prolog
+        qconf -mattr queue prolog 'root@/tmp/prolog $sge_root' all.q >&2
+        as-user alice env JOB_ID=mine SGE_ROOT=mine NSLOTS=mine bpspool run true; cat /tmp/seen
     """)
     assert start == ["root", "/", "unset", "0:", "root", "1:", "root", "2:", "root", "root"]
     assert (job, steered) == (["handed", "alice"], [])
+    assert prolog == ["/tmp/prolog"]
 
 
 def test_example_stages_data_to_each_node_and_removes_it():
