@@ -8,6 +8,7 @@ native/lib/trace.c appends lines of tab-separated fields: a letter, microseconds
     S  reason                                      it stays after all
     E  writer status user_us system_us peak_kB     a moved program ended, says its ghost
     R  writer status user_us system_us peak_kB     the writer reaped the process
+    K  signal process group                        it signals one of the two; ghosts read this
 """
 
 import os
@@ -169,4 +170,5 @@ _HANDLERS: dict[bytes, Callable[[_Story, float, int, list[str]], None]] = {
     b"S": _Story.on_stay,
     b"E": _Story.on_end,
     b"R": _Story.on_reap,
+    b"K": lambda *_: None,
 }

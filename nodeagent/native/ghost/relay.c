@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "aim.h"
 #include "circuit.h"
 #include "errand.h"
 #include "stream.h"
@@ -65,8 +66,7 @@ static void forward_signals(void) {
             terminal_resize();
         continues += signal == SIGCONT;
         sigaddset(&errand.forwarded, signal);
-        bool from_terminal = info.ssi_code == SI_KERNEL && signal != SIGALRM && signal != SIGXCPU;
-        channel_tell(from_terminal ? MESSAGE_GROUP_SIGNAL : MESSAGE_SIGNAL, 0, signal);
+        channel_tell(aim_of(&info), 0, signal);
     }
 }
 
@@ -136,13 +136,23 @@ static void let_own_children_finish(void) {
             usleep(1000);
 }
 
+/* A signal to the group that came too late to be passed on is still meant for the descendants. */
+static void bequeath_signals(pid_t heir) {
+    for (struct signalfd_siginfo info; read(signals, &info, sizeof info) == sizeof info;)
+        if (aim_of(&info) == MESSAGE_GROUP_SIGNAL)
+            kill(heir, info.ssi_signo);
+}
+
 /* The parent learns of the program's end, and a child serves the descendants that outlive it. */
 static void finish(void) {
     if (lingering)
         _exit(0);
     if (!emptied) {
         channel_notify(LETTER_ENDED);
-        lingering = fork() == 0;
+        pid_t heir = fork();
+        lingering = heir == 0;
+        if (heir > 0)
+            bequeath_signals(heir);
     } else {
         let_own_children_finish();
     }

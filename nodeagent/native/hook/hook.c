@@ -48,6 +48,7 @@ __attribute__((constructor)) static void enter(int argc, char **argv, char **env
     int saved = errno;
     hook_arming = &arming;
     conceal(environment);
+    usage_begin();
     if (arming.judged == JUDGED_NOT) judge_self(argv, environment);
     if (argc > 0) lend_cpu_count(argv, environment);
     errno = saved;

@@ -24,8 +24,10 @@ static pid_t wait_traced(pid_t which, int *status, int options, struct rusage *u
     if (!status) status = &own_status;
     if (!usage) usage = &own_usage;
     pid_t pid = (pid_t)wait_call(SYS_wait4, which, (long)status, options, (long)usage, 0);
-    if (pid > 0 && hook_arming && (WIFEXITED(*status) || WIFSIGNALED(*status)))
-        trace_reaped(hook_arming->trace, pid, *status, usage);
+    if (pid <= 0 || !hook_arming || !(WIFEXITED(*status) || WIFSIGNALED(*status))) return pid;
+    struct rusage more = usage == &own_usage ? (struct rusage){0} : usage_on_nodes(pid);
+    trace_reaped(hook_arming->trace, pid, *status, usage);
+    usage_add(usage, &more);
     return pid;
 }
 

@@ -23,6 +23,7 @@ enum { LISTENER_FD = 4 };
 static enum { DESCRIBING, PREPARING, RUNNING, SETTLING, LINGERING, LAST_SETTLING, DONE } phase;
 static struct ending ending;
 static uint64_t forwarded; /* Every signal that the ghost has passed on. */
+static uint64_t unaimed;   /* Those that may have been sent to its whole group. */
 static int64_t continues;
 static bool halted; /* On the ghost's or the agent's word, so the ghost need not be told. */
 static bool has_children, ghost_gone;
@@ -32,14 +33,15 @@ static _Noreturn void quit(void) {
     _exit(0);
 }
 
-static void deliver(int signal, bool to_group) {
+static void deliver(int signal, enum message_type aim) {
     if (signal < 1 || signal > 64)
         return;
     forwarded |= signal_bit(signal);
+    unaimed |= aim == MESSAGE_SIGNAL ? signal_bit(signal) : 0;
     continues += signal == SIGCONT;
     if (signal == SIGCONT && halted)
         tree_signal(SIGCONT, 0);
-    else if (launch.pid && (to_group || phase != RUNNING))
+    else if (launch.pid && (aim == MESSAGE_GROUP_SIGNAL || phase != RUNNING))
         tree_signal(signal, launch.group);
     else if (launch.pid)
         kill(launch.pid, signal);
@@ -58,8 +60,8 @@ static void on_message(const struct message *message) {
         memcpy(&launch.context, message->data, sizeof launch.context);
         streams_open();
         phase = PREPARING;
-    } else if (message->type == MESSAGE_SIGNAL || message->type == MESSAGE_GROUP_SIGNAL) {
-        deliver(message->value, message->type == MESSAGE_GROUP_SIGNAL);
+    } else if (message->type >= MESSAGE_SIGNAL && message->type <= MESSAGE_SOLE_SIGNAL) {
+        deliver(message->value, message->type);
     } else {
         streams_on_message(message);
     }
@@ -88,8 +90,7 @@ static void on_program_end(int status, const struct rusage *usage) {
         .peak_kilobytes = usage->ru_maxrss,
     };
     phase = SETTLING;
-    /* The ghost cannot tell a signal to itself from one to its group, as `timeout` sends. */
-    if (WIFSIGNALED(status) && forwarded & signal_bit(WTERMSIG(status)))
+    if (WIFSIGNALED(status) && unaimed & signal_bit(WTERMSIG(status)))
         tree_signal(WTERMSIG(status), launch.group);
 }
 

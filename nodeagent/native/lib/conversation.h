@@ -29,7 +29,8 @@ enum message_type {
 
     /* From the ghost a signal for the program; from the keeper, for the program's parent. */
     MESSAGE_SIGNAL,
-    MESSAGE_GROUP_SIGNAL,
+    MESSAGE_GROUP_SIGNAL, /* The sender is known to have meant the process group, */
+    MESSAGE_SOLE_SIGNAL,  /* or the program alone. */
 
     /* About one stream. */
     MESSAGE_DATA,     /* value: 1 if it may end in the middle of one of the program's writes. */

@@ -108,6 +108,15 @@ void trace_stayed(const char *file, const char *reason) {
     append(file, &line);
 }
 
+void trace_signalled(const char *file, int signal, pid_t target) {
+    char buffer[SHORT_RECORD];
+    struct line line = begin(buffer, sizeof buffer, 'K', trace_now(), getpid());
+    put_number(&line, signal);
+    put_number(&line, target > 0 ? target : 0);
+    put_number(&line, target > 0 ? 0 : target ? -(int64_t)target : getpgrp());
+    append(file, &line);
+}
+
 static void append_end(const char *file, char kind, pid_t pid, int status,
                        const struct rusage *usage) {
     char buffer[SHORT_RECORD];

@@ -33,5 +33,8 @@ void trace_stayed(const char *file, const char *reason);
  * ru_stime and ru_maxrss are read. */
 void trace_ended(const char *file, int status, const struct rusage *usage);
 
+/* The caller is about to send this signal. `target` is as kill takes it. */
+void trace_signalled(const char *file, int signal, pid_t target);
+
 /* The caller has reaped a child. The warden calls this for a step's own program. */
 void trace_reaped(const char *file, pid_t pid, int status, const struct rusage *usage);
