@@ -60,10 +60,12 @@ def ghost_command(
 
 
 def remote_command(
-    directory: bytes, node: str, argv: Sequence[bytes], terminal: bool = False
+    directory: bytes, node: str, argv: Sequence[bytes], terminal: bool = False, strict: bool = False
 ) -> list[bytes]:
+    """If `strict`, a directory of the node's own does not pass for the caller's."""
     ghost = os.path.join(directory, PROGRAMS.encode(), b"ghost")
-    return [ghost, b"--on", node.encode(), *([b"--terminal"] if terminal else []), b"--", *argv]
+    options = [b"--terminal"] * terminal + [b"--same-directory"] * strict
+    return [ghost, b"--on", node.encode(), *options, b"--", *argv]
 
 
 def _awaiting_client(call: Call, job: Job) -> Attempt | None:

@@ -73,8 +73,8 @@ def for_job(setting: Setting, launch: Launch) -> Launch:
     attempt = setting.attempt
     attached = bool(setting.job.spec.attached_to)
     if attached and attempt.placement is Placement.NODE and attempt.host != attempt.current.host:
-        terminal = setting.payload.terminal
-        argv = remote_command(setting.agent_directory, attempt.host, launch.argv, terminal)
+        terminal, strict = setting.payload.terminal, setting.job.spec.dialect == "native"
+        argv = remote_command(setting.agent_directory, attempt.host, launch.argv, terminal, strict)
         launch = replace(launch, program=argv[0], argv=tuple(argv))
     return replace(
         amend(launch, _exported(setting)) if attempt.exports else launch,

@@ -18,6 +18,7 @@ struct errand {
     sigset_t mask;      /* As the ghost found it. */
     sigset_t forwarded; /* Owed to the program, if it stays after all. */
     bool signal_as_status; /* --signal-255 */
+    bool any_directory;    /* The node's own directory of that name will do. */
     bool ended;
     void (*before_end)(void);
 };

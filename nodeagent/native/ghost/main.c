@@ -1,7 +1,7 @@
 /* The ghost: stands in for a program that runs on a node, under the pid that its parent expects.
 
    The hook starts it with the program's own arguments. Commands such as bpsh start it by hand:
-       ghost --on NODE [--signal-255] [--terminal] -- PROGRAM ARG... */
+       ghost --on NODE [--signal-255] [--terminal] [--same-directory] -- PROGRAM ARG... */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,8 +40,11 @@ static void take_from_user(char **argv) {
     errand.context.by_hand = true;
     errand.signal_as_status = take_word(&words, "--signal-255");
     errand.context.interactive = take_word(&words, "--terminal");
+    errand.any_directory = !take_word(&words, "--same-directory");
     if (!*node || !take_word(&words, "--") || !*words) {
-        fputs("usage: ghost --on NODE [--signal-255] [--terminal] -- PROGRAM [ARG...]\n", stderr);
+        fputs("usage: ghost --on NODE [--signal-255] [--terminal] [--same-directory] "
+              "-- PROGRAM [ARG...]\n",
+              stderr);
         exit(2);
     }
     snprintf(errand.node, sizeof errand.node, "%s", node);

@@ -60,7 +60,7 @@ static void testify(const char *path, const struct stat *status, enum role role)
     size_t size = strlen(path) + 1;
     memcpy(channel_scratch, &witness, sizeof witness);
     memcpy(channel_scratch + sizeof witness, path, size);
-    bool any_copy = errand.context.by_hand || role == ROLE_INSTALLED_LIBRARY;
+    bool any_copy = errand.any_directory || role == ROLE_INSTALLED_LIBRARY;
     channel_send(MESSAGE_WITNESS, 0, any_copy, channel_scratch, sizeof witness + size);
 }
 

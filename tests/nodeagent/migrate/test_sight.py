@@ -66,3 +66,13 @@ def test_named_node_without_the_directory_fails(hosts):
     line, status = job.output.splitlines()
     assert "node1 cannot see its directory" in line
     assert status == "255"
+
+
+def test_named_node_may_be_held_to_the_same_directory(hosts):
+    job = hosts.run(
+        "cd $private; $ghost --on node1 -- echo any"
+        "; $ghost --on node1 --same-directory -- echo same; echo $?"
+    )
+    anywhere, refusal, status = job.output.splitlines()
+    assert (anywhere, status) == ("any", "255")
+    assert "node1 cannot see its directory" in refusal
