@@ -227,7 +227,8 @@ class Agent:
 
     def _handle(self, event: events.Event) -> None:
         if isinstance(event, events.ProgramEnded):
-            event = replace(event, peak_programs=self._mover.peak_programs(event.attempt))
+            peak, outage = self._mover.peak_programs, self._mover.outage
+            event = replace(event, peak_programs=peak(event.attempt), outage=outage(event.attempt))
         self._queue(machine.handle(self._state, event, time.monotonic()))
         self._forwarder.set_open(self._state.welcomed)
         if isinstance(event, events.KeeperStarted) and self._effects:

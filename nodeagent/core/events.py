@@ -50,6 +50,7 @@ class ProgramEnded(Struct, frozen=True):
     peak_programs: int = 0
     exports: bytes = b""
     scratch_removed: bool = False
+    outage: str = ""  # Why one of its ghosts could not reach a node.
 
 
 class KeeperStarted(Struct, frozen=True):

@@ -144,6 +144,8 @@ def on_program_ended(state: State, event: ProgramEnded, now: float) -> Iterator[
     # A program that ended by itself before the kill reached it keeps its own ending.
     if step.verdict and (ending.signal == SIGKILL or step.verdict.fault is Fault.MEMORY):
         ending = step.verdict
+    elif event.outage and ending.status and not ending.fault:
+        ending = replace(ending, fault=Fault.LOST, detail=f"a moved program failed: {event.outage}")
     if attempt.peak_memory > usage.peak_memory:
         usage = replace(usage, peak_memory=attempt.peak_memory)
     step.outcome = StepEnded(

@@ -10,7 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from nodeagent.migrate import packets
-from nodeagent.migrate.frames import Kind, Peer, Placement, Request, encode
+from nodeagent.migrate.frames import Kind, Payload, Peer, Placement, Request, encode
+from nodeagent.migrate.outages import Outages
 from nodeagent.migrate.port import Port
 from nodeagent.process.keepers import Keepers
 from nodeagent.protocol.attempt import AttemptId
@@ -27,6 +28,7 @@ class Census:
         self._folder = folder
         self._running: defaultdict[AttemptId, set[int]] = defaultdict(set)
         self._peaks: dict[AttemptId, int] = {}
+        self.outages = Outages()
         folder.mkdir(mode=0o700, exist_ok=True)
         self._inherited = set(os.listdir(folder))
 
@@ -49,6 +51,7 @@ class Census:
             (self._folder / str(attempt)).unlink(missing_ok=True)
         self._running.pop(attempt, None)
         self._peaks.pop(attempt, None)
+        self.outages.forget(attempt)
         self._inherited.discard(str(attempt))
 
 
@@ -73,6 +76,11 @@ class GhostPort(Port):
             self.hub.send(Kind.ENDED, self.circuit)
         else:
             self.hub.send(Kind.DATA, self.circuit, packet)
+
+    def deliver(self, packet: Payload) -> None:
+        if self._request:
+            self._census.outages.note(self._request, packet)
+        super().deliver(packet)
 
     def on_hangup(self) -> None:
         self.hub.send(Kind.GONE, self.circuit)

@@ -61,6 +61,7 @@ class Mover:
         self._server.set_tickets(tickets.tickets)
 
     def admit(self, permit: Permit) -> None:
+        self._station.census.outages.admit(permit)
         if self._is_master:
             self._switch.admit(permit)
 
@@ -72,6 +73,10 @@ class Mover:
     def peak_programs(self, attempt: AttemptId) -> int:
         """The most programs that the attempt's ghosts on this host stood for at once."""
         return self._station.census.peak(attempt)
+
+    def outage(self, attempt: AttemptId) -> str:
+        """Why a ghost of the step that has just ended never reached its program, if so."""
+        return self._station.census.outages.take(attempt)
 
     def silences(self) -> dict[str, float]:
         """On the master: the seconds since the hub last heard each node."""

@@ -6,7 +6,7 @@ Each is a letter and then fields that end in a NUL.
 import re
 from collections.abc import Iterable, Mapping
 
-from nodeagent.migrate.frames import Placement, Request
+from nodeagent.migrate.frames import Payload, Placement, Request
 from nodeagent.protocol.attempt import AttemptId
 
 SOCKET = "streams.sock"
@@ -14,6 +14,7 @@ MAX_PACKET = 132 << 10
 ENDED = b"E"
 GONE = b"G"
 STOPPED = b"S"
+FROM_KEEPER, IN_PLACE = b"D", b"H"
 
 _GREETING = re.compile(
     rb"O(\d{1,18})\.(\d{1,18})\.(\d{1,18})\0([0-9a-f]{16})\0([^\0]{0,255})\0([01])\0"
@@ -34,13 +35,21 @@ def placed(placement: Placement) -> bytes:
 
 
 def in_place(placement: Placement, cpus: Iterable[int], variables: Mapping[bytes, bytes]) -> bytes:
-    head = _packet(b"H", placement.node, placement.slot, " ".join(map(str, cpus)))
+    head = _packet(IN_PLACE, placement.node, placement.slot, " ".join(map(str, cpus)))
     return head + b"".join(b"%s=%s\0" % entry for entry in variables.items())
 
 
 def refusal(line: str, patience: float = 0) -> bytes:
     """The ghost tries again until it has waited for `patience`, and then fails with the line."""
     return _packet(b"R", patience, line)
+
+
+def outage(packet: Payload) -> str:
+    """The line of a refusal that tells the ghost to wait, if it is one."""
+    if packet[:1] != b"R":
+        return ""
+    patience, _, line = bytes(packet[1:1000]).decode(errors="replace").partition("\0")
+    return line.rstrip("\0") if patience.strip("0.") else ""
 
 
 def _packet(letter: bytes, *fields: object) -> bytes:

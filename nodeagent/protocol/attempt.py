@@ -120,7 +120,7 @@ class Fault(StrEnum):
     TIMEOUT = "timeout"
     MEMORY = "memory"
     DETACHED = "detached"  # The client of an attached step went away, or never came.
-    LOST = "lost"  # Nobody saw it end, or the node ended it because its lease ran out.
+    LOST = "lost"  # Nobody saw it end, its node's lease ran out, or it failed for want of a node.
 
 
 class Ending(Struct, frozen=True, omit_defaults=True):

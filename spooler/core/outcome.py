@@ -37,7 +37,7 @@ def judge(state: State, attempt: Attempt, ending: Ending) -> Effects:
         again = (attempt.rerunnable or is_unstarted(attempt)) and not stage.cleans_up
         fate = retry if _host_stayed_up(state, attempt) else Fate.RUN_AGAIN
         fail(attempt, Failure.NODE_LOST, ending.detail, fate if again else Fate.END)
-    elif ending.fault is Fault.HOST and not stage.cleans_up:
+    elif ending.fault is Fault.HOST and not (stage.cleans_up or stage is Stage.DELIVER):
         fail(attempt, Failure.HOST, f"on {attempt.current.host}: {ending.detail}", retry)
     elif stage is Stage.JOB:
         _judge_job(job, attempt, ending)

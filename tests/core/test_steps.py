@@ -103,3 +103,12 @@ def test_claim_ends_unless_it_is_renewed():
     assert bench.running(job)
     bench.wait(1)
     assert bench.outcomes(job) == [(Failure.TIMEOUT, Fate.END)]
+
+
+def test_host_fault_after_the_job_has_run_does_not_run_it_again():
+    bench = Bench()
+    job = bench.submit(staged=True, rerunnable=False)
+    bench.end_step(job)
+    bench.end_step(job)
+    bench.end_step(job, 1, fault=Fault.HOST)
+    assert bench.outcomes(job) == [(Failure.OUTPUT, Fate.AWAIT_REPAIR)]

@@ -1,5 +1,6 @@
 """Power losses, cut cables and reboots, on hosts made of namespaces."""
 
+import re
 import subprocess
 import time
 
@@ -11,6 +12,7 @@ from tests.faults.jobs import Probe
 from tests.testbed import Testbed, obstacle
 
 LEASE = 5
+LOST = re.compile(r"Cause: .*(node1 was (lost|restarted)|lost contact with node1)")
 SUCCEEDED, FAILED = JobState.SUCCEEDED, JobState.FAILED
 
 pytestmark = pytest.mark.skipif(bool(obstacle()), reason=obstacle())
@@ -50,7 +52,7 @@ def test_power_loss_reruns_some_jobs_and_fails_the_others_with_the_cause(testbed
     assert [probe.started(2).starts for probe in rerunnable] == [["node1", "node2"]] * 2
     assert ends(testbed, *probes) == [SUCCEEDED, SUCCEEDED, FAILED, FAILED]
     assert all(probe.output == "" for probe in rerunnable)
-    assert all(probe.starts == ["node1"] and "node1 was lost" in probe.why for probe in others)
+    assert all(probe.starts == ["node1"] and LOST.search(probe.why) for probe in others)
     assert {job.state for job in testbed.client.wait(after_rerun, after_failure)} == {SUCCEEDED}
     assert testbed.client.job(stuck).state is JobState.STUCK
 
@@ -61,7 +63,7 @@ def test_node_that_is_back_within_its_lease_has_still_lost_its_jobs(testbed):
     testbed.switch("power-on", "node1")
     again.started(2)
     assert ends(testbed, again, once) == [SUCCEEDED, FAILED]
-    assert again.output == "" and "Cause: node1 was" in once.why
+    assert again.output == "" and LOST.search(once.why)
 
 
 def test_short_cut_costs_nothing():
@@ -110,6 +112,17 @@ def test_node_that_reaches_only_the_hub_does_not_run_a_task_beside_its_rerun(tes
     if testbed.run(*block, node="node1").returncode:
         pytest.skip("this kernel cannot route by port")
     assert probe.started(2).starts == ["node1", "node2"]
+
+
+def test_rerunnable_job_whose_ghost_gives_up_runs_again(testbed):
+    (probe,) = on_node1(testbed, ("y", "auto"))
+    hub = (testbed.home / "agent/hub.port").read_text().strip()
+    block = ("ip", "rule", "add", "ipproto", "tcp", "dport", hub, "blackhole")
+    if testbed.run(*block, node="node1").returncode:
+        pytest.skip("this kernel cannot route by port")
+    testbed.run("qmod", "-d", "all.q@node1", check=True)
+    assert probe.started(2).starts == ["node1", "node2"]
+    assert ends(testbed, probe) == [SUCCEEDED]
 
 
 def test_dead_spooler_alone_kills_nothing(testbed):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
 from msgspec.msgpack import decode, encode
+from msgspec.structs import replace
 
 from nodeagent.core import effects, events, machine, steps
 from nodeagent.core.state import Attempt, Settings, State
@@ -166,7 +167,8 @@ class Host:
         else:
             peak = self.peaks.get(attempt, 0)
             ended = events.ProgramEnded(attempt, process.step, process.ending, Usage(), peak)
-            self.unreported.append(ended)
+            outage = "no contact" if process.ending == GHOST_GAVE_UP and self.state else ""
+            self.unreported.append(replace(ended, outage=outage))
 
     def _waits(self, script, ghost):
         """Moves a ghost on, and returns whether its script still waits for it."""

@@ -9,7 +9,7 @@ from spooler.model.attempt import Attempt, Failure, Fate, Stage
 from spooler.model.job import Condition, Job
 from tests.simulation.host import KEEPER_MISSING
 
-ASKED_FOR_ANOTHER_RUN = (Failure.REQUEUED, Failure.ERROR, Failure.PREEMPTED)
+ASKED_FOR_ANOTHER_RUN = (Failure.REQUEUED, Failure.PREEMPTED, Failure.HELD)
 
 
 class Invariants:
@@ -45,7 +45,8 @@ class Invariants:
                 for record in self.world.spooler.records
                 if (record.job, record.tasks.first, record.attempt) == (*attempt[:2], before)
             )
-            assert record.failure in ASKED_FOR_ANOTHER_RUN, f"{attempt} is not rerunnable"
+            asked = record.failure in ASKED_FOR_ANOTHER_RUN or record.fate is Fate.AWAIT_REPAIR
+            assert asked, f"{attempt} is not rerunnable, yet follows {record.failure}"
 
     def after_commit(self):
         spooler = self.world.spooler

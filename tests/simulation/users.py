@@ -2,9 +2,10 @@
 
 from nodeagent.protocol.attempt import User
 from spooler.model import events
+from spooler.model.conduct import Conduct, HoldReason, HoldRule
 from spooler.model.job import Condition, Dependency, JobSpec, Placement
 from spooler.model.needs import Needs
-from spooler.model.task_set import TaskSet
+from spooler.model.task_set import NO_TASKS, TaskSet
 
 OWNERS = (User("alice", 1001, 1001), User("bob", 1002, 1002))
 NEEDS = (
@@ -16,6 +17,10 @@ NEEDS = (
     Needs(gpus=1, memory=3 << 30),
     Needs(consumables=(("licence", 1),)),
     Needs(0, 0),
+)
+CONDUCTS = (
+    Conduct(grace=2, end_on_exit="ExitCode =?= 0"),
+    Conduct(hold=HoldRule("JobStatus == 2 && NumJobStarts == 1"), release_when="true"),
 )
 ON_TASKS = (
     *(events.Cancel, events.SetHold, events.ReleaseHold, events.Suspend, events.Resume),
@@ -44,6 +49,8 @@ def submit(world):
         immediate=rng.random() < 0.03,
         attached_to=rng.choice(list(world.hosts)) if not array and rng.random() < 0.06 else "",
         notify=rng.random() < 0.2,
+        staged=rng.random() < 0.1,
+        conduct=rng.choice(CONDUCTS) if rng.random() < 0.1 else None,
         requeue_status=99,
         error_status=100,
     )
@@ -70,6 +77,8 @@ def meddle(world):
     tasks = rng.choice([None, None, TaskSet.span(1, 2)])
     if rng.random() < 0.1:
         return events.Cancel(job, tasks, "root", force=True)
+    if rng.random() < 0.1:
+        return events.Stop(job, tasks, "root", HoldReason(NO_TASKS, 0, "held", 1))
     return rng.choice(ON_TASKS)(job, tasks, "root")
 
 
