@@ -84,6 +84,13 @@ static bool output_complete(void) {
     return true;
 }
 
+/* A write that fails here fails again when its stream is pumped. */
+static void flush_output(void) {
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++)
+        if (!stream->closed && stream->sink.fd >= 0)
+            sink_write(&stream->sink);
+}
+
 static void pass_to_stream(const struct message *message) {
     if (message->stream >= stream_count)
         return;
@@ -102,9 +109,11 @@ static void on_message(const struct message *message) {
         trace_moved(errand.trace, errand.node, errand.slot);
         break;
     case MESSAGE_SIGNAL:
+        flush_output();
         kill(getppid(), message->value);
         break;
     case MESSAGE_STOPPED:
+        flush_output();
         forward_signals();
         if (message->value == continues)
             raise(SIGSTOP);

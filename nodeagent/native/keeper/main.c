@@ -94,6 +94,12 @@ static void on_program_end(int status, const struct rusage *usage) {
         tree_signal(WTERMSIG(status), launch.group);
 }
 
+/* What the program wrote before it stopped, or signalled its parent, must arrive before that. */
+static void tell_after_output(int type, int64_t value) {
+    streams_pump();
+    channel_tell(type, 0, value);
+}
+
 static void reap(void) {
     struct rusage usage;
     int status;
@@ -104,7 +110,7 @@ static void reap(void) {
         if (!WIFSTOPPED(status))
             on_program_end(status, &usage);
         else if (!terminal_on_stop(WSTOPSIG(status)) && !halted)
-            channel_tell(MESSAGE_STOPPED, 0, continues);
+            tell_after_output(MESSAGE_STOPPED, continues);
     }
     has_children = pid == 0;
 }
@@ -116,7 +122,7 @@ static void on_signals(int signals) {
         int signal = info->ssi_signo;
         bool from_program = info->ssi_code == SI_USER && (pid_t)info->ssi_pid == launch.pid;
         if (from_program && phase == RUNNING)
-            channel_tell(MESSAGE_SIGNAL, 0, signal);
+            tell_after_output(MESSAGE_SIGNAL, signal);
         else if (signal == TREE_KILL)
             quit();
         else if (tree_obey(signal))
