@@ -69,7 +69,7 @@ static void testify(const char *path, const struct stat *status, enum role role)
         if (witness.identity.networked)
             argz_add(&networked, &networked_length, real);
     }
-    bool any_copy = errand.context.by_hand || role == ROLE_INSTALLED_LIBRARY;
+    bool any_copy = errand.any_directory || role == ROLE_INSTALLED_LIBRARY;
     channel_send(MESSAGE_WITNESS, 0, any_copy, channel_scratch, sizeof witness + size);
 }
 

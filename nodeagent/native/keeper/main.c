@@ -24,6 +24,7 @@ enum { LISTENER_FD = 4 };
 static enum { DESCRIBING, PREPARING, RUNNING, SETTLING, LINGERING, LAST_SETTLING, DONE } phase;
 static struct ending ending;
 static uint64_t forwarded; /* Every signal that the ghost has passed on. */
+static uint64_t unaimed;   /* Those that may have been sent to its whole group. */
 static int64_t continues;
 static bool halted; /* On the ghost's or the agent's word, so the ghost need not be told. */
 static bool has_children, ghost_gone;
@@ -33,14 +34,15 @@ static _Noreturn void quit(void) {
     _exit(0);
 }
 
-static void deliver(int signal, bool to_group) {
+static void deliver(int signal, enum message_type aim) {
     if (signal < 1 || signal > 64)
         return;
     forwarded |= signal_bit(signal);
+    unaimed |= aim == MESSAGE_SIGNAL ? signal_bit(signal) : 0;
     continues += signal == SIGCONT;
     if (signal == SIGCONT && halted)
         tree_signal(SIGCONT, 0);
-    else if (launch.pid && (to_group || phase != RUNNING))
+    else if (launch.pid && (aim == MESSAGE_GROUP_SIGNAL || phase != RUNNING))
         tree_signal(signal, launch.group);
     else if (launch.pid)
         kill(launch.pid, signal);
@@ -61,8 +63,8 @@ static void on_message(const struct message *message) {
             return launch_refuse("%s", view_unfit());
         streams_open();
         phase = PREPARING;
-    } else if (message->type == MESSAGE_SIGNAL || message->type == MESSAGE_GROUP_SIGNAL) {
-        deliver(message->value, message->type == MESSAGE_GROUP_SIGNAL);
+    } else if (message->type >= MESSAGE_SIGNAL && message->type <= MESSAGE_SOLE_SIGNAL) {
+        deliver(message->value, message->type);
     } else {
         streams_on_message(message);
     }
@@ -91,9 +93,14 @@ static void on_program_end(int status, const struct rusage *usage) {
         .peak_kilobytes = usage->ru_maxrss,
     };
     phase = SETTLING;
-    /* The ghost cannot tell a signal to itself from one to its group, as `timeout` sends. */
-    if (WIFSIGNALED(status) && forwarded & signal_bit(WTERMSIG(status)))
+    if (WIFSIGNALED(status) && unaimed & signal_bit(WTERMSIG(status)))
         tree_signal(WTERMSIG(status), launch.group);
+}
+
+/* What the program wrote before it stopped, or signalled its parent, must arrive before that. */
+static void tell_after_output(int type, int64_t value) {
+    streams_pump();
+    channel_tell(type, 0, value);
 }
 
 static void reap(void) {
@@ -106,7 +113,7 @@ static void reap(void) {
         if (!WIFSTOPPED(status))
             on_program_end(status, &usage);
         else if (!terminal_on_stop(WSTOPSIG(status)) && !halted)
-            channel_tell(MESSAGE_STOPPED, 0, continues);
+            tell_after_output(MESSAGE_STOPPED, continues);
     }
     has_children = pid == 0;
 }
@@ -118,7 +125,7 @@ static void on_signals(int signals) {
         int signal = info->ssi_signo;
         bool from_program = info->ssi_code == SI_USER && (pid_t)info->ssi_pid == launch.pid;
         if (from_program && phase == RUNNING)
-            channel_tell(MESSAGE_SIGNAL, 0, signal);
+            tell_after_output(MESSAGE_SIGNAL, signal);
         else if (signal == TREE_KILL)
             quit();
         else if (tree_obey(signal))
