@@ -134,6 +134,10 @@ def read_settings(path: Path) -> Settings:
         return msgspec.convert(_in_units(tomllib.loads(text)), Settings)
     except UnicodeDecodeError:
         raise Refusal(f"{path}: not UTF-8 text; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        raise Refusal(f"{path}: {error}: {line[:80]!r} is not TOML; write KEY = VALUE") from None
     except (msgspec.ValidationError, ValueError, Refusal, RecursionError) as error:
         raise Refusal(f"{path}: {_with_cure(str(error))}") from None
 
@@ -142,6 +146,8 @@ def _in_units(table: dict[str, Any]) -> dict[str, Any]:
     for key, value in table.items():
         if isinstance(value, dict) and key != "attributes":  # Those have the admin's own names.
             _in_units(value)
+        elif isinstance(value, str) and key == "placement":
+            table[key] = value.lower()
         elif isinstance(value, str) and key in _UNITS:
             try:
                 table[key] = _UNITS[key](value)

@@ -59,6 +59,12 @@ def test_a_file_from_windows_reads_the_same(read, encoding):
     assert read(UNCOMMENTED.replace("\n", "\r\n").encode(encoding)) == read(UNCOMMENTED)
 
 
+def test_a_line_that_is_not_toml_is_shown_with_its_hidden_characters(read):
+    with pytest.raises(Refusal, match=r"line 2.*'lease =\\xa05'"):
+        read('placement = "Node"\nlease =\xa05\n')
+    assert read('placement = "Node"').placement == "node"
+
+
 def test_a_nodes_own_attribute_is_not_taken_for_a_setting(read):
     traits = read('[policy.nodes.a]\nattributes = { lease = "rented" }').policy.nodes["a"]
     assert traits.attributes == {"lease": "rented"}
