@@ -12,6 +12,7 @@
 #include "waiting.h"
 
 enum { HUNG_UP = POLLHUP | POLLRDHUP | POLLERR };
+static const double QUICKEST_LOOK = 0.06, SLOWEST_LOOK = 1;
 
 static int copies[2] = {-1, -1}, nowhere = -1;
 
@@ -34,6 +35,7 @@ static void discard(const struct stream *stream, int64_t count) {
 static void send_data(struct stream *stream, const char *data, size_t length) {
     channel_send(MESSAGE_DATA, stream->index, 0, data, length);
     stream->sent += length;
+    stream->offered = monotonic_seconds();
 }
 
 /* Both kinds show their bytes from the first, and the keeper already has `ahead` of them. */
@@ -61,13 +63,31 @@ static void yield(struct stream *stream) {
 }
 
 /* What the program has not read must be taken from it before another may have it. */
+static void recall(struct stream *stream) {
+    channel_tell(MESSAGE_RECALL, stream->index, 0);
+    stream->recalling = true;
+}
+
+/* A process that stays takes no turns, and nothing tells of its reads but a pipe that shrinks. */
+static void recall_if_stale(struct stream *stream) {
+    int waiting;
+    if (stream->recalling || stream->sent == stream->taken)
+        return;
+    double age = monotonic_seconds() - stream->offered, pause = QUICKEST_LOOK + age / 16;
+    if (age > QUICKEST_LOOK / 2 && ioctl(*stream->numbers, FIONREAD, &waiting) == 0 &&
+        waiting < stream->sent - stream->taken)
+        recall(stream);
+    else
+        wait_at_most(pause < SLOWEST_LOOK ? pause : SLOWEST_LOOK);
+}
+
 static void yield_if_due(struct stream *stream) {
     if (stream->recalling || !turn_is_due(&stream->turn))
         return;
     if (stream->sent == stream->taken)
-        return yield(stream);
-    channel_tell(MESSAGE_RECALL, stream->index, 0);
-    stream->recalling = true;
+        yield(stream);
+    else
+        recall(stream);
 }
 
 static void offer(struct stream *stream) {
@@ -97,6 +117,7 @@ static void pump(struct stream *stream) {
         offer(stream);
     if (!had_turn)
         yield_if_due(stream);
+    recall_if_stale(stream);
 }
 
 static void on_message(struct stream *stream, const struct message *message) {

@@ -22,6 +22,7 @@ struct stream {
     int64_t sent, taken; /* What the program may read, and how much of it has been consumed. */
     bool sending;
     struct turn turn;
+    double offered; /* When the program was last sent input. */
     bool turn_used, recalling;
 };
 
