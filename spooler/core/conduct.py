@@ -60,13 +60,18 @@ def is_met(text: str, ad: Ad, now: float) -> bool:
     return bool(text) and classad.holds(expression(text), ad, now=now)
 
 
+def verdict(name: str, text: str, value: str = "TRUE") -> str:
+    shown = classad.unparse(expression(text), literal_backslash=True)
+    return f"The job attribute {name} expression '{shown}' evaluated to {value}"
+
+
 def reason_for(rule: HoldRule, name: str, tasks: TaskSet, ad: Ad, now: float) -> HoldReason:
     text, subcode = (
         classad.evaluate(expression(part or "undefined"), ad, now=now)
         for part in (rule.reason, rule.subcode)
     )
     if not isinstance(text, str):
-        text = f"The job attribute {name} expression '{rule.when}' evaluated to TRUE"
+        text = verdict(name, rule.when)
     return HoldReason(tasks, now, text[:1000], BY_RULE, subcode if type(subcode) is int else 0)
 
 
@@ -87,8 +92,8 @@ def judge(state: State, job: Job, attempt: Attempt) -> HoldReason | None:
             outcome.fail(attempt, Failure.ERROR, reason.text, Fate.AWAIT_REPAIR)
             return reason
         if conduct.end_on_exit and is_met(f"!({conduct.end_on_exit})", ad, state.now):
-            why = f"The job attribute OnExitRemove expression '{conduct.end_on_exit}'"
-            outcome.fail(attempt, Failure.REQUEUED, f"{why} evaluated to FALSE", Fate.RUN_AGAIN)
+            why = verdict("OnExitRemove", conduct.end_on_exit, "FALSE")
+            outcome.fail(attempt, Failure.REQUEUED, why, Fate.RUN_AGAIN)
     if attempt.fate is not Fate.AWAIT_REPAIR or attempt.failure is None:
         return None
     stages = (end.step.stage for end in attempt.step_ends if end.ending.status)

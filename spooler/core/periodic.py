@@ -52,9 +52,9 @@ def _apply(state: State, job: Job, rules: Conduct, group: TaskSet) -> Effects:
         reason = conduct.reason_for(rules.hold, "PeriodicHold", group, ad, now)
         yield from jobs.on_stop(state, events.Stop(job.id, group, _BY, reason))
     elif conduct.is_met(rules.cancel_when, ad, now):
-        why = f"The job attribute PeriodicRemove expression '{rules.cancel_when}' evaluated to TRUE"
+        why = conduct.verdict("PeriodicRemove", rules.cancel_when)
         yield from jobs.on_cancel(state, events.Cancel(job.id, group, _BY, reason=why))
     elif may_release and conduct.is_met(rules.release_when, ad, now):
-        why = f"The job attribute PeriodicRelease expression '{rules.release_when}'"
-        release = events.ReleaseHold(job.id, group, _BY, reason=f"{why} evaluated to TRUE")
+        why = conduct.verdict("PeriodicRelease", rules.release_when)
+        release = events.ReleaseHold(job.id, group, _BY, reason=why)
         yield from jobs.on_release_hold(state, release)

@@ -64,7 +64,7 @@ async def write(call: Call, line: Line, ads: Iterable[Ad | None]) -> None:
             else:
                 call.out(_row(_cells(ad, columns, style, call.state.now), columns, style))
             count += 1
-    if rows:
+    if "h" in style:
         await pacing.write(call, _table(rows, columns, style), pacing.LINES)
     if count and "json" in line and not columns:
         call.out("]\n")
@@ -94,13 +94,18 @@ def _cells(ad: Ad, columns: list[Column], style: str, now: float) -> list[str]:
         if isinstance(value, str):
             value = "".join(printable(piece) + end for piece, end in _pieces(value))
         if column.form is not None:
-            is_absent = value is classad.UNDEFINED and not re.search(r"%[-\d.]*[vV]", column.form)
-            cells.append("" if is_absent else printf.formatted(column.form, value) or "")
+            if value is classad.ERROR and column.text in ad:
+                value = _raw(ad[column.text])
+            cells.append(printf.formatted(column.form, value) or "")
         elif column.text == " ID":
-            cells.append(f"ID = {value}" if "l" in style else str(value))
+            cluster, _, proc = str(value).partition(".")
+            label = f"{cluster:>4}.{proc:3}" if "h" in style else str(value)
+            cells.append(f"ID = {value}" if "l" in style else label)
         else:
             text = _raw(value) if "V" in style else printf.plain(value)
-            text = _raw(ad.get(column.text, column.expression)) if "r" in style else text
+            if "r" in style:
+                absent = classad.UNDEFINED if column.text.isidentifier() else column.expression
+                text = _raw(ad.get(column.text, absent))
             cells.append(f"{column.text} = {text}" if "l" in style else text)
     return cells
 
@@ -114,13 +119,15 @@ def _pieces(text: str) -> Iterable[tuple[str, str]]:
 def _row(cells: list[str], columns: list[Column], style: str) -> str:
     if all(column.form is not None for column in columns):
         return "".join(cells)
-    between = "," * ("," in style) + ("\n" if "n" in style else "\t" if "t" in style else " ")
+    gap = "\t" if "t" in style else "" if "g" in style else " "
+    between = "," * ("," in style) + "\n" * ("n" in style) + gap
     return "\n" * ("g" in style) + between.join(cells) + "\n"
 
 
 def _table(rows: list[list[str]], columns: list[Column], style: str) -> Iterable[str]:
     rows = [[column.text for column in columns], *rows]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    widths[-1] = 0
     return (_row(list(map(str.ljust, row, widths)), columns, style) for row in rows)
 
 

@@ -95,9 +95,6 @@ def everything(proc: Proc) -> Attributes:
         "WhenToTransferOutput": transfer.occasion(proc).upper(),
         **{name: proc.text(command).strip('"') or None for name, command in _TEXTS.items()},
     }
-    if found["AcctGroup"]:
-        parts = filter(None, (found["AcctGroup"], found["AcctGroupUser"]))
-        found["AccountingGroup"] = ".".join(map(str, parts))
     given = {name: value for name, value in found.items() if value is not None}
     return given | requested(proc) | custom(proc, custom_commands(proc))
 

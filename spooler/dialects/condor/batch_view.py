@@ -38,7 +38,7 @@ async def batches(call: Call, found: list[tuple[Cluster, TaskSet]]) -> list[Batc
             batch = grouped.setdefault(key, fresh)
             if is_manager and batch is fresh:
                 batch.is_dag, batch.total = True, columns.number(ad, "DAG_NodesTotal")
-                batch.done, batch.manager = _nodes_done(call, job), f"{job.id}.0"
+                batch.done, batch.manager = columns.number(ad, "DAG_NodesDone"), f"{job.id}.0"
                 if cluster.by_status[Status.RUNNING]:
                     continue
             elif not batch.is_dag:
@@ -68,11 +68,6 @@ def _top(call: Call, job: Job, listed: set[int]) -> int:
     while dag_of(job) in listed and job.parent in call.state.jobs:
         job = call.state.jobs[job.parent]
     return job.id
-
-
-def _nodes_done(call: Call, manager: Job) -> int:
-    nodes = (job for job in call.history.descendants(manager) if job.parent == manager.id)
-    return len({dict(n.spec.needs.attributes).get("DAGNodeName") for n in nodes if not n.failed})
 
 
 def _ids(batch: Batch) -> str:

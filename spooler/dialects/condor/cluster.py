@@ -95,7 +95,7 @@ class Cluster:
         known: Attributes = {
             "JobStatus": (Status.COMPLETED if exited else Status.REMOVED).value,
             "EnteredCurrentStatus": int(last.ended),
-            "CompletionDate": int(last.ended) if exited else 0,
+            "CompletionDate": int(last.ended) if exited else None,
             "NumJobStarts": len(ran),
             "NumJobCompletions": sum(bool(r.ending) and r.failure in _EXITED for r in ran),
             "RemoteWallClockTime": float(round(sum(r.ended - r.started for r in ran))),
@@ -128,7 +128,18 @@ class Cluster:
             "GlobalJobId": f"{master}#{job.id}.{task}#{int(job.submitted)}",
             "TotalSubmitProcs": len(job.spec.tasks),
         }
-        return Ad({**self._submitted(task), **identity, **known})
+        given = self._submitted(task)
+        if "AcctGroup" in given:
+            member = given.get("AcctGroupUser", job.owner.name)
+            identity["AccountingGroup"] = f"{given['AcctGroup']}.{member}"
+        return Ad(
+            {
+                **given,
+                **job.published,
+                **identity,
+                **{k: v for k, v in known.items() if v is not None},
+            }
+        )
 
     def _hold(self, task: int) -> Attributes:
         if reason := self.job.hold_reason(task):

@@ -32,7 +32,7 @@ Ended = tuple[int, Cluster, Record, dict[int, list[Record]]]  # With each task's
 async def condor_history(call: Call) -> int:
     line = options.parse(call.arguments, OPTIONS)
     selection = Selection(map(target, line.operands), line.all("constraint"), call.state.now)
-    limit, since = line.number("limit"), line.number("completedsince") or 0
+    limit, since = line.number("limit") or None, line.number("completedsince") or 0
     everyone = not (selection.targets or selection.constraints or "forwards" in line)
     ended: list[Ended] = []
     jobs = _jobs(call, selection, min(limit or MAX_CLUSTERS, MAX_CLUSTERS) if everyone else None)

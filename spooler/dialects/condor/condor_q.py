@@ -62,8 +62,7 @@ async def condor_q(call: Call) -> int:
         if "run" in line:
             return 0
         call.out("\n")
-    everything = await Selection((), (), call.state.now).live(call)
-    call.out(_totals("query", found) + _totals("all users", everything) + "\n")
+    call.out(_totals("query", _counts(found)) + _totals("all users", await _census(call)) + "\n")
     return 0
 
 
@@ -125,9 +124,25 @@ def _job_lines(line: Line, found: Found, now: float) -> Iterator[str]:
             yield f"{start} {times} {state}  0.0 {columns.command(ad)}\n"
 
 
-def _totals(whose: str, found: Found) -> str:
+async def _census(call: Call) -> Counter[str]:
+    counts = Counter[str]()
+    async for jobs in pacing.slices(call, list(call.state.jobs.values()), pacing.LINES):
+        for job in jobs:
+            if job.holds or job.errors or job.started:
+                cluster = Cluster(call, job)
+                counts.update(_counts([(cluster, cluster.procs)]))
+            else:
+                counts["idle"] += len(job.waiting)
+    return counts
+
+
+def _counts(found: Found) -> Counter[str]:
     counts = Counter[str]()
     for cluster, tasks in found:
         counts.update({s.name.lower(): len(each & tasks) for s, each in cluster.by_status.items()})
+    return counts
+
+
+def _totals(whose: str, counts: Counter[str]) -> str:
     parts = ", ".join(f"{counts[word]} {word}" for word in _TOTALS)
     return f"Total for {whose}: {counts.total()} jobs; {parts} \n"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from spooler.classad import Ad
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
-from spooler.dialects.condor import attributes, options
+from spooler.dialects.condor import attributes, options, transfer
 from spooler.dialects.condor.ad_text import long_form
 from spooler.dialects.condor.complaint import reporting
 from spooler.dialects.condor.context import Context
@@ -93,7 +93,7 @@ async def condor_submit(call: Call) -> int:
     for warning in prepared.warnings if "unused" not in line else ():
         call.err(f"WARNING: {printable(warning)}\n")
     if obstacle := why_never(call, prepared.spec, call.user, call.group):
-        advice.append(f"cluster {job.id} waits, since no known node can run it: {obstacle}")
+        advice.append(f"no known node can run some or all of cluster {job.id}: {obstacle}")
     for sentence in advice:
         call.hint(printable(sentence))
     return 0
@@ -133,7 +133,7 @@ async def _vet(call: Call, line: Line, prepared: Prepared) -> list[str]:
     if is_dos and "allow-crlf-script" not in line:
         raise Refusal(f"{first.executable} has Windows line ends (CRLF); run dos2unix on it")
     folders = {os.path.dirname(first.path(name)): name for name in ("error", "output", "log")}
-    return [
+    return transfer.advice(first) + [
         f"the directory of its {name}, {folder}, does not exist; make it"
         for folder, name in folders.items()
         if folder not in ("", first.directory) and not await call.file_mode(os.fsencode(folder))

@@ -12,6 +12,7 @@ from spooler.dialects import launch as launches
 from spooler.dialects.attach import remote_command
 from spooler.dialects.condor import attributes, transfer
 from spooler.dialects.condor.ad_text import long_form
+from spooler.dialects.condor.cluster import slot_name
 from spooler.dialects.condor.description import decode
 from spooler.dialects.condor.proc import Proc
 from spooler.dialects.condor.submission import inherited_by
@@ -35,6 +36,7 @@ _THREAD_COUNTS = [
 def dress(setting: Setting, launch: Launch) -> Launch:
     which, stage = setting.attempt.id, setting.attempt.current.stage
     proc = Proc(decode(setting.payload.request), which.job, which.task)
+    proc.match = match = _match(setting, proc)
     if stage in (Stage.FETCH, Stage.DELIVER):
         return _transfer(setting, proc, launch)
     scratch = os.fsdecode(setting.scratch)
@@ -52,7 +54,8 @@ def dress(setting: Setting, launch: Launch) -> Launch:
     launch = launches.plain(altered(setting, payload=payload))
     if stage is not Stage.JOB:
         return launch
-    launch = replace(launch, files=launch.files | _ads(setting, proc))
+    ads = zip((".job.ad", ".machine.ad"), map(long_form, match), strict=True)
+    launch = replace(launch, files=launch.files | {name: os.fsencode(ad) for name, ad in ads})
     if proc.universe == "parallel":
         return _shell(launch, _parallel_script(setting, proc))
     stdin, stdout, stderr = map(os.fsencode, _streams(proc))
@@ -87,15 +90,21 @@ def _cpus(setting: Setting) -> int:
     return setting.job.spec.needs_of(setting.attempt.id.task).per_node or 1
 
 
-def _ads(setting: Setting, proc: Proc) -> dict[str, bytes]:
-    job, attempt = setting.job, setting.attempt
+def _match(setting: Setting, proc: Proc) -> tuple[Ad, Ad]:
+    """The job's ad, and that of its part of the node."""
+    job, attempt, shares = setting.job, setting.attempt, setting.attempt.grant.shares
     own = {"ClusterId": job.id, "ProcId": proc.number, "Owner": job.owner.name}
     own |= {"NumJobStarts": attempt.id.number - 1, "QDate": int(job.submitted)}
-    ads = {".job.ad": attributes.everything(proc) | own}
-    if shares := attempt.grant.shares:
-        memory = shares[0].memory >> 20
-        ads[".machine.ad"] = {"Machine": attempt.host, "Cpus": _cpus(setting), "Memory": memory}
-    return {name: os.fsencode(long_form(Ad(ad))) for name, ad in ads.items()}
+    machine = {
+        "Machine": attempt.host,
+        "Name": slot_name(attempt.host, shares[0].slots if shares else ()),
+        "Arch": setting.architecture.upper(),
+        "OpSys": "LINUX",
+        "Cpus": _cpus(setting),
+        "Memory": shares[0].memory >> 20 if shares else 0,
+        "Gpus": len(shares[0].gpus) if shares else 0,
+    }
+    return Ad(attributes.everything(proc) | own), Ad(machine)
 
 
 def _transfer(setting: Setting, proc: Proc, launch: Launch) -> Launch:
@@ -121,6 +130,7 @@ def _parallel_script(setting: Setting, first: Proc) -> str:
     lines = []
     for number, node in enumerate(nodes):
         proc = Proc(first.description, first.cluster, first.number, number)
+        proc.match = first.match
         argv = map(os.fsencode, (transfer.program(proc, scratch), *proc.arguments))
         own = proc.environment | {"_CONDOR_PROCNO": number, "_CONDOR_NPROCS": len(nodes)}
         remote = map(os.fsdecode, remote_command(setting.agent_directory, node, list(argv)))

@@ -9,8 +9,8 @@ from functools import cached_property
 from math import ceil
 
 from spooler import classad
-from spooler.classad import Expression
-from spooler.dialects.condor import words
+from spooler.classad import Ad, Expression
+from spooler.dialects.condor import late_macros, words
 from spooler.dialects.condor.description import Description
 from spooler.dialects.condor.keywords import HONOURED
 from spooler.dialects.condor.submit_file import TRUTHS
@@ -42,6 +42,7 @@ class Proc:
     ) -> None:
         self.description, self.cluster, self.number = description, cluster, number
         self.macros = description.macros(cluster, number, node)
+        self.match: tuple[Ad, Ad] | None = None  # Its own ad and its node's, once it has one.
 
     def spelling(self, command: str) -> str | None:
         """Whichever of the command's names the file uses."""
@@ -55,9 +56,7 @@ class Proc:
             return ""
         with blaming(name):
             text = (self.macros.value(name) or "").strip()
-            if "$$(" in text:
-                raise Refusal("$$() is not supported; have the job ask its node")
-            return text
+            return late_macros.expand(text, *self.match) if self.match and "$$(" in text else text
 
     def expression(self, command: str) -> Expression | None:
         if not (text := self.text(command)):

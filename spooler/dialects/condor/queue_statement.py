@@ -13,7 +13,7 @@ from spooler.model.refusal import Refusal
 
 _FORM = re.compile(r"(?:^|(?<=[\s,]))(in|from|matching)(?=[\s(\[]|$)", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
-_SLICE = re.compile(r"\[\s*(-?\d{1,9})?\s*:\s*(-?\d{1,9})?\s*(?::\s*(\d{1,9})?\s*)?\]\s*")
+_SLICE = re.compile(r"\[\s*(-?\d{1,9})?(?::(-?\d{1,9})?(?::(\d{1,9})?)?)?\s*\](?=[\s(])\s*")
 _KIND = re.compile(r"(files?|dirs?|any)(?:\s+|$|(?=[(\[]))", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[ \t]*,[ \t]*|[ \t]+")
 
@@ -46,7 +46,7 @@ async def read(text: str, following: Iterator[str], macros: Macros, files: Files
     else:
         lines = await read_lines(rest, files) if form == "from" else [rest]
     items = [line.strip() for line in lines if line.strip()]
-    if form != "from" and (form == "matching" or len(variables) < 2 or len(items) == 1):
+    if form != "from":
         items = [word for line in items for word in re.split(r"[\s,]+", line) if word]
     if form == "matching":
         items = await _matches(items, kind[1][0].lower() if kind else "a", files)
@@ -113,4 +113,4 @@ async def _matches(patterns: list[str], kind: str, files: Files) -> list[str]:
         except OSError as error:
             raise Refusal(f"cannot list {pattern}: {error.strerror}; narrow the pattern") from None
     kept = (path for path in found if kind == "a" or path.endswith(b"/") == (kind == "d"))
-    return list(dict.fromkeys(os.fsdecode(path.rstrip(b"/") or path) for path in kept))
+    return list(dict.fromkeys(os.fsdecode(path) for path in kept))

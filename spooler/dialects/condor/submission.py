@@ -85,6 +85,8 @@ async def _check(description: Description, files: Files) -> set[str]:
             for name in REFUSED.keys() & batch.macros.keys():
                 if TRUTHS.get(proc.text(name).lower() or "false") is not False:
                     raise BadCommand(name, f"it is not supported; {REFUSED[name]}")
+            if any("$$(" in proc.text(name) for name in ("log", "dagman_log", "initialdir")):
+                raise Refusal(f"{description.source}: log and initialdir cannot use $$(); use $()")
             attributes.everything(proc)
             transfer.check(proc)
             used |= proc.macros.used
@@ -101,7 +103,7 @@ async def _check_paths(proc: Proc, files: Files, seen: set[str]) -> None:
     if proc.spelling("initialdir"):
         wanted.append(("initialdir", proc.directory, stat.S_ISDIR, "a directory"))
     for command, path, is_right, kind in wanted:
-        if path not in seen and proc.macros.used.isdisjoint(CLUSTER_MACROS):
+        if path not in seen and "$$(" not in path and proc.macros.used.isdisjoint(CLUSTER_MACROS):
             seen.add(path)
             mode = await files.mode(os.fsencode(path))
             if mode is None or not is_right(mode):

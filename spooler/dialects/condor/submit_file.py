@@ -23,7 +23,7 @@ LANGUAGE_VERSION = (23, 9, 6)
 
 _DEFINITION = re.compile(r"([+-]?[\w.]+)\s*(@?=)\s*(.*)", re.ASCII | re.DOTALL)
 _DIRECTIVE = re.compile(r"(include|error|warning|use)\b([\w\s]*):(.*)", re.IGNORECASE)
-_KEYWORD = re.compile(r"(queue|if|elif|else|endif)\b(?!\s*@?=|\.)\s*(.*)", re.IGNORECASE)
+_KEYWORD = re.compile(r"(queue|if|elif|else\s+if|else|endif)\b(?!\s*@?=|\.)\s*(.*)", re.IGNORECASE)
 _VERSION = re.compile(r"version\s*([<>=]=|[<>]|!=)\s*(\d{1,9}(?:\.\d{1,9}){1,2})", re.IGNORECASE)
 _COMPARE = {
     "==": operator.eq,
@@ -56,7 +56,10 @@ class Reader:
         self._defined = _predefined(context)
         self._seed = random.getrandbits(60)
         self._directory = os.fsdecode(context.directory)
-        self.macros = Macros(self._defined, self._environment, self._directory, {}, str(self._seed))
+        own = dict.fromkeys(("process", "procid", "step", "row", "itemindex"), "0")
+        self.macros = Macros(
+            self._defined, self._environment, self._directory, own, str(self._seed)
+        )
         self._spellings: dict[str, str] = {}
         self._batches: list[Batch] = []
         self._procs = self._kept = self._includes = self._statements = 0
@@ -101,7 +104,7 @@ class Reader:
     ) -> None:
         keyword = _KEYWORD.fullmatch(line)
         if keyword and keyword[1].lower() != "queue":
-            self._branch(keyword[1].lower(), keyword[2], branches)
+            self._branch(re.sub(r"else\s+", "el", keyword[1].lower()), keyword[2], branches)
         elif branches and not branches[-1].active:
             return
         elif keyword:

@@ -47,6 +47,16 @@ def check(proc: Proc) -> None:
         deliver_script(proc, "", succeeded=True)
 
 
+def advice(proc: Proc) -> list[str]:
+    if occasion(proc) == "on_exit_or_evict":
+        return ["files come back when the job exits; one that is evicted starts afresh"]
+    idle = [command for command in _COMMANDS if proc.text(command).strip('"')]
+    if idle and mode(proc) == "if_needed":
+        cause = "nodes share your files, so the job runs in its initialdir"
+        return [f"{cause}; for {idle[0]} to act, set should_transfer_files = YES"]
+    return []
+
+
 def program(proc: Proc, scratch: str) -> str:
     if has_sandbox(proc) and proc.flag("transfer_executable", True):
         return f"{scratch}/{SANDBOX}/{os.path.basename(proc.executable)}"
@@ -66,17 +76,17 @@ def fetch_script(proc: Proc, scratch: str) -> str:
 
 
 def deliver_script(proc: Proc, scratch: str, succeeded: bool) -> str:
-    if occasion(proc) == "on_success" and not succeeded:
-        return ""
     remaps = {name: os.path.join(proc.directory, to) for name, to in remapped(proc).items()}
     lines = [_PROLOGUE, _enter(scratch)]
     if proc.text("transfer_output_files"):
-        lines.append("trap 'test ! -s \"$BPSPOOL_EXPORTS\"; exit' EXIT; set +e")
+        if occasion(proc) == "on_success" and not succeeded:
+            return ""
+        lines.append("set +e")  # One missing file must not cost the others.
         for name in words.listed(proc.text("transfer_output_files")):
             arrives = _arrives_as(proc, name)
             target = remaps.get(name) or remaps.get(arrives) or f"{proc.directory}/{arrives}"
             lines += _copy(name, target)
-        return "\n".join(lines) + "\n"
+        return "\n".join([*lines, 'test ! -s "$BPSPOOL_EXPORTS"\n'])
     lines.append('for f in * .[!.]* ..?*; do [ -f "$f" ] && [ "$f" -nt ../fetched ] || continue')
     lines.append('case "$f" in')
     lines += [f"{quote(name)}) {'; '.join(_copy(name, to))} ;;" for name, to in remaps.items()]

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
+from spooler.dialects.condor.cluster import slot_name
 from spooler.dialects.condor.description import decode
 from spooler.dialects.condor.proc import Proc
 from spooler.dialects.text import printable
@@ -42,7 +43,7 @@ def _started(note: Note) -> Event:
     lines = [f"Job executing on host: <{note.host}>"]
     if note.grant and note.grant.shares:
         share = note.grant.shares[0]
-        lines.append(f"\tSlotName: slot1_{min(share.slots, default=0) + 1}@{note.host}")
+        lines.append(f"\tSlotName: {slot_name(note.host, share.slots)}")
         lines += [f"\tCpus = {len(share.slots)}", f"\tMemory = {share.memory >> 20}"]
     return EXECUTING, lines
 
@@ -56,7 +57,7 @@ def _held(note: Note) -> Event | None:
 
 def _accounted(note: Note) -> Event | None:
     record = note.record
-    if record is None or record.failure is Failure.HELD:  # The hold has told of that.
+    if record is None or record.failure in (Failure.HELD, Failure.ERROR):  # Its hold tells.
         return None
     if record.fate is Fate.END:
         if record.failure is None:

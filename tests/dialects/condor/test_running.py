@@ -1,0 +1,166 @@
+"""What becomes of HTCondor jobs on a cluster."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.cluster import Cluster, eventually
+
+COUNT = "echo x >> count; exit $(wc -l < count)"
+
+
+class Bench:
+    def __init__(self, cluster, folder):
+        self.cluster, self.folder = cluster, folder
+
+    def run(self, *argv, **options):
+        return self.cluster.run(*argv, cwd=self.folder, **options)
+
+    def submit(self, script, *lines, queue="queue"):
+        (self.folder / "job").write_text(f"#!/bin/sh\n{script}\n")
+        (self.folder / "job").chmod(0o755)
+        text = "\n".join(("executable = job", "log = log", *lines, queue))
+        self.id = self.run("condor_submit", "-terse", input=text, check=True).stdout.split(".")[0]
+
+    def ask(self, command, *names):
+        return self.run(command, self.id, "-af", *names, check=True).stdout.split()
+
+    def finish(self):
+        self.run("condor_wait", "log", check=True)
+
+    def await_hold(self):
+        eventually(lambda: self.ask("condor_q", "JobStatus") == ["5"])
+
+    def read(self, name):
+        return (self.folder / name).read_text()
+
+    def events(self):
+        return re.findall(r"^(\d{3}) \(\d+\.(\d+)", self.read("log"), re.MULTILINE)
+
+
+@pytest.fixture
+def bench(cluster, tmp_path):
+    bench = Bench(cluster, tmp_path)
+    yield bench
+    bench.run("condor_rm", bench.id)
+
+
+@pytest.mark.parametrize(
+    ("lines", "runs"),
+    [
+        (["max_retries = 1"], "2"),
+        (["max_retries = 9", "success_exit_code = 2"], "2"),
+        (["max_retries = 9", "retry_until = ExitCode > 3"], "4"),
+        (["retry_until = 9"], "3"),
+        (["on_exit_remove = ExitCode == 2"], "2"),
+        (["on_exit_hold = ExitCode < 2", "periodic_release = HoldReasonCode == 3"], "2"),
+    ],
+)
+def test_a_job_runs_as_often_as_its_rules_say(bench, lines, runs):
+    bench.submit(COUNT, *lines)
+    bench.finish()
+    assert bench.ask("condor_history", "ExitCode", "NumJobCompletions") == [runs, runs]
+
+
+def test_a_periodic_rule_removes_a_running_job(bench):
+    bench.submit("sleep 100", "periodic_remove = JobStatus == 2")
+    bench.finish()
+    assert "PeriodicRemove expression 'JobStatus == 2' evaluated to TRUE" in bench.read("log")
+
+
+@pytest.mark.parametrize(
+    ("lines", "code"),
+    [
+        (["output = absent/out"], "7"),
+        (["input = absent"], "8"),
+        (["should_transfer_files = yes", "transfer_output_files = absent"], "12"),
+        (["should_transfer_files = yes", "transfer_input_files = absent"], "13"),
+    ],
+)
+def test_a_missing_file_holds_the_job_until_it_is_released(bench, lines, code):
+    bench.submit("true", *lines)
+    bench.await_hold()
+    assert bench.ask("condor_q", "HoldReasonCode", "HoldReasonSubCode") == [code, "2"]
+    assert "absent" in " ".join(bench.ask("condor_q", "HoldReason"))
+    assert bench.run("condor_release", bench.id).returncode == 0
+    eventually(lambda: bench.events().count(("012", "000")) == 2)
+
+
+def test_a_sandbox_has_the_inputs_and_gives_back_what_is_new(bench):
+    (bench.folder / "data").mkdir()
+    (bench.folder / "data/it's $x").write_text("in\n")
+    (bench.folder / "unlisted").touch()
+    bench.submit(
+        "ls; cp it* new; echo 2 > moved; mkdir folder",
+        *("should_transfer_files = yes", "transfer_input_files = data/it's $x", "output = out"),
+        'transfer_output_remaps = "moved = results/$(Process)"',
+    )
+    bench.finish()
+    assert bench.read("out") == "it's $x\njob\n"
+    assert (bench.read("new"), bench.read("results/0")) == ("in\n", "2\n")
+    assert not any((bench.folder / name).exists() for name in ("it's $x", "folder", "moved"))
+
+
+def test_a_removed_job_gets_its_signal_first(bench):
+    bench.submit("trap 'touch told' USR1; touch up; sleep 100 & wait", "remove_kill_sig = SIGUSR1")
+    eventually((bench.folder / "up").exists)
+    bench.run("condor_rm", bench.id, check=True)
+    bench.finish()
+    assert (bench.folder / "told").exists()
+
+
+def test_a_proc_that_fits_nowhere_does_not_hold_up_the_others(bench):
+    bench.submit("true", "request_memory = $(m)", queue="queue m in (1000T, 10, 20)")
+    bench.run("condor_wait", "-num", "2", "log", check=True)
+    assert bench.ask("condor_q", "ProcId", "JobStatus") == ["0", "1"]
+    analysis = bench.run("condor_q", "-better", bench.id).stdout
+    assert re.search(r" 0  TARGET.Memory >= RequestMemory", analysis)
+
+
+def test_a_parallel_job_has_a_copy_for_each_machine(bench):
+    bench.submit(
+        "echo $1 $_CONDOR_PROCNO $_CONDOR_NPROCS",
+        *("universe = parallel", "machine_count = 6", "arguments = $(Node)"),
+        *("output = out.$(Node)", '+ParallelShutdownPolicy = "WAIT_FOR_ALL"'),
+    )
+    bench.finish()
+    assert [bench.read(f"out.{n}") for n in range(6)] == [f"{n} {n} 6\n" for n in range(6)]
+
+
+def test_heavy_programs_move_though_the_environment_is_bare(bench):
+    bench.submit("sort /dev/null; echo $1", "arguments = $$(Machine)", "output = out")
+    bench.finish()
+    programs = bench.cluster.ask("trace", bench.id)["programs"]
+    assert [each["host"] + "\n" for each in programs if each["moved"]] == [bench.read("out")]
+
+
+def test_each_dialect_lists_the_others_jobs(bench):
+    bench.submit("true", "hold = true", "batch_name = ours")
+    theirs = bench.run("qsub", "-terse", "-h", "-N", "theirs", "-b", "y", "true").stdout.strip()
+    assert "ours" in bench.run("qstat").stdout
+    assert re.search(rf"theirs .* 1 +1 {theirs}\.0\n", bench.run("condor_q").stdout)
+    assert bench.run("condor_rm", theirs).returncode == 0
+    assert bench.run("condor_history", theirs, "-af", "JobStatus").stdout == "3\n"
+
+
+def test_status_and_userprio_show_a_running_job(bench):
+    bench.submit("sleep 100", "request_cpus = 3")
+    eventually(lambda: bench.ask("condor_q", "JobStatus") == ["2"])
+    slot = bench.run("condor_status", "-const", f'JobId == "{bench.id}.0"', "-af", "Name", "Cpus")
+    assert slot.stdout.split() == [*bench.ask("condor_q", "RemoteHost"), "3"]
+    assert int(bench.run("condor_userprio", "-af", "WeightedResourcesUsed").stdout) >= 3
+
+
+def test_each_event_is_logged_once_whatever_is_killed(tmp_path):
+    with Cluster(tmp_path, nodes=1) as cluster:
+        bench = Bench(cluster, tmp_path)
+        bench.submit("true", queue="queue 150")
+        waiting = cluster.start("condor_wait", "log", stdout=subprocess.PIPE)
+        for count, daemon in ((160, "spooler"), (250, "agent")):
+            eventually(lambda count=count: len(bench.events()) > count)
+            cluster.kill(daemon)
+            cluster.up()
+        assert waiting.communicate()[0] == "All jobs done.\n"
+        expected = [(code, f"{n:03}") for code in ("000", "001", "005") for n in range(150)]
+        assert sorted(bench.events()) == expected
