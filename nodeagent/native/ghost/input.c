@@ -24,12 +24,26 @@ static void prepare(void) {
         errand_fail("its ghost cannot open a pipe; raise `ulimit -n`");
 }
 
-static void discard(const struct stream *stream, int64_t count) {
+static void discard(struct stream *stream, int64_t count) {
     int fd = *stream->numbers;
-    for (ssize_t done = 1; count > 0 && done > 0; count -= done)
+    for (ssize_t done = 1; count > 0 && done > 0; count -= done > 0 ? done : 0)
         done = S_ISSOCK(stream->descriptor.identity.mode)
                    ? recv(fd, channel_scratch, count < CHUNK ? count : CHUNK, MSG_DONTWAIT)
                    : splice(fd, NULL, nowhere, NULL, count, SPLICE_F_NONBLOCK);
+    stream->owed += count;
+}
+
+size_t input_repay(const struct stream *output, size_t length) {
+    const struct identity *pipe = &output->descriptor.identity;
+    for (struct stream *input = streams; input < streams + stream_count; input++) {
+        if (input->owed && S_ISFIFO(pipe->mode) &&
+            identity_one_kernel(pipe, &input->descriptor.identity)) {
+            size_t repaid = (int64_t)length < input->owed ? length : (size_t)input->owed;
+            input->owed -= repaid;
+            return repaid;
+        }
+    }
+    return 0;
 }
 
 static void send_data(struct stream *stream, const char *data, size_t length) {

@@ -57,8 +57,11 @@ static void pump(struct stream *stream) {
 }
 
 static void on_message(struct stream *stream, const struct message *message) {
-    if (message->type == MESSAGE_DATA)
-        sink_add(&stream->sink, message->data, message->length, message->value);
+    if (message->type == MESSAGE_DATA) {
+        size_t dropped = input_repay(stream, message->length);
+        stream->sink.written += dropped;
+        sink_add(&stream->sink, message->data + dropped, message->length - dropped, message->value);
+    }
     if (message->type == MESSAGE_EOF) {
         stream->at_eof = true;
         stream->sink.cut = false;

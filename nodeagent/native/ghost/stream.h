@@ -21,6 +21,7 @@ struct stream {
 
     int64_t sent, taken; /* What the program may read, and how much of it has been consumed. */
     bool sending;
+    int64_t owed; /* What the program read after another process had taken it from the pipe. */
     struct turn turn;
     double offered; /* When the program was last sent input. */
     bool turn_used, recalling;
@@ -43,6 +44,10 @@ const char *streams_survey(void);
 
 /* Closes the user's descriptors, so that the processes at their far ends notice. */
 void stream_close(struct stream *stream);
+
+/* A pipe that the program both reads and writes holds tokens, as make's jobserver does, and one
+   that it was given twice must not go back. Returns how many of these written bytes to drop. */
+size_t input_repay(const struct stream *output, size_t length);
 
 /* Sets the sink up to write to what `fd` refers to. */
 void output_open(struct stream *stream, int fd);
