@@ -61,7 +61,6 @@ def _node_status(call: LiveCall, node: Node) -> requests.NodeStatus:
         uid=node.hello.uid if node.hello else 0,
         directory=node.hello.directory if node.hello else "",
         enforcement=node.hello.enforcement if node.hello else "",
-        no_view=node.hello.no_view if node.hello else "",
     )
 
 
