@@ -173,6 +173,12 @@ def _freed(state: State, job: Job, freed: TaskSet, why: str) -> Effects:
     yield from note(state, job, freed, Happening.RELEASED, text=why)
 
 
+def on_publish(state: State, event: events.Publish) -> Effects:
+    job = _job(state, event.job)
+    job.published = event.counts
+    yield from tasks.changed(state, job)
+
+
 def _job(state: State, number: int) -> Job:
     if number not in state.jobs:
         raise NoSuchJob(number)

@@ -89,6 +89,7 @@ _HANDLERS: dict[type[events.Event], Callable[[State, Any], Effects]] = {
     events.Suspend: jobs.on_suspend,
     events.Resume: jobs.on_resume,
     events.Requeue: jobs.on_requeue,
+    events.Publish: jobs.on_publish,
     events.ClearError: jobs.on_clear_error,
     events.Configure: site.on_configure,
     events.Define: site.on_define,

@@ -108,6 +108,10 @@ async def follow(call: LiveCall, request: requests.Follow) -> None:
                 return
 
 
+async def publish(call: LiveCall, request: requests.PublishCounts) -> None:
+    call.apply(events.Publish(request.job, None, call.user.name, request.counts))
+
+
 async def why(call: LiveCall, request: requests.WhyQuery) -> None:
     call.reply(explain(call.state, call.history, call.find(request.job)))
 
@@ -170,6 +174,7 @@ ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]
     requests.ActOnJobs: act,
     requests.JobsQuery: list_jobs,
     requests.Follow: follow,
+    requests.PublishCounts: publish,
     requests.FollowChildren: follow_children,
     requests.WhyQuery: why,
     requests.UsageQuery: accounts,

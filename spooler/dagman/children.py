@@ -62,7 +62,7 @@ class Children:
 
     def submit_ready(self, most_idle: int) -> bool:
         """Whether it took any node."""
-        room = min(BATCH, most_idle - self.idle) if most_idle else BATCH
+        room = min(BATCH, most_idle - self.idle - self.held) if most_idle else BATCH
         taken, stop = self._progress.take_ready(room), self._progress.stop
         batch: list[tuple[int, NewJob]] = []
         size = 0

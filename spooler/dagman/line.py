@@ -27,6 +27,10 @@ def cancel(jobs: list[int]) -> None:
         list(Connection().replies(requests.ActOnJobs("cancel", jobs)))
 
 
+def publish(job: int, counts: dict[str, int]) -> None:
+    list(Connection().replies(requests.PublishCounts(job, counts)))
+
+
 def is_live(job: int, name: str) -> bool:
     """Also checks the name of its output file, as the number may be from another spooler."""
     try:

@@ -20,7 +20,7 @@ from spooler.model.refusal import Refusal
 from spooler.model.requests import NewJob
 
 MAX_PARENTS = 200  # A node with more is not told their names.
-_LABELS = ("DAGNodeName", "DAGParentNodeNames", "DAGManNodeRetry")
+_LABELS = ("DAGNodeName", "DAGParentNodeNames")
 
 
 class NodeJobs:
@@ -56,7 +56,6 @@ class NodeJobs:
             *self._common,
             f"My.DAGNodeName = {_quote(name)}",
             f"My.DAGParentNodeNames = {_quote(parents)}",
-            f"My.DAGManNodeRetry = {retry}",
             f"submit_event_notes = DAG Node: {name}",
         ]
         if priority := node.priority + self._order.priority:

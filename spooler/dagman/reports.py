@@ -1,27 +1,43 @@
-"""The files that describe a run: the DOT and status files as it goes, and those at its end."""
+"""What describes a run: its counts, DOT file and status file as it goes, and files at its end."""
 
 import json
 import os
 import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
+from spooler.dagman import line
 from spooler.dagman.story import Story
 from spooler.dialects.condor.dag import pictures, rescue
 from spooler.dialects.condor.dag.graph import Report
 from spooler.dialects.condor.dag.order import Order, Plan
 from spooler.dialects.condor.dag.progress import Progress
 from spooler.dialects.condor.dag.standing import Phase
+from spooler.model.refusal import Refusal
 
 TALLY = Report("", 1)  # The table in the story.
+COUNTS = Report("", 0.25)  # The attributes of the DAG's job.
+_ATTRIBUTES = {
+    Phase.DONE: "DAG_NodesDone",
+    Phase.PRE: "DAG_NodesPrerun",
+    Phase.QUEUED: "DAG_NodesQueued",
+    Phase.POST: "DAG_NodesPostrun",
+    Phase.READY: "DAG_NodesReady",
+    Phase.WAITING: "DAG_NodesUnready",
+    Phase.FAILED: "DAG_NodesFailed",
+    Phase.FUTILE: "DAG_NodesFutile",
+}
 _NODES_A_SECOND = 2000  # A large DAG's files are rewritten less often.
 
 
 class Reports:
-    def __init__(self, order: Order, plan: Plan, progress: Progress, story: Story) -> None:
+    def __init__(
+        self, order: Order, plan: Plan, progress: Progress, story: Story, job: int
+    ) -> None:
         self._order, self._plan, self._progress, self._story = order, plan, progress, story
-        self._started = time.time()
-        wanted = filter(None, (TALLY, plan.graph.dot, plan.graph.status_file))
+        self._job, self._started = job, time.time()
+        wanted = filter(None, (TALLY, COUNTS, plan.graph.dot, plan.graph.status_file))
         self._earliest = dict.fromkeys(wanted, 0.0)
         self._stale = set(self._earliest)
 
@@ -49,7 +65,7 @@ class Reports:
             lines = rescue.rescue_lines(dags, self._progress, settings.reset_retries_upon_rescue)
             self._replace(path, lines)
 
-    def write_last(self, job: int, exit_status: int) -> None:
+    def write_last(self, exit_status: int) -> None:
         for report in self._earliest:
             if report.seconds < float("inf"):
                 self._write(report, Phase.FAILED if exit_status else Phase.DONE, 0, 0)
@@ -63,7 +79,7 @@ class Reports:
             "end_time": round(now, 3),
             "duration": round(now - self._started, 3),
             "exitcode": exit_status,
-            "dagman_id": str(job),
+            "dagman_id": str(self._job),
             "rescue_dag_number": self._plan.rescue,
         }
         for is_dag, name in enumerate(("jobs", "dag_jobs")):
@@ -80,6 +96,11 @@ class Reports:
         graph, standings = self._plan.graph, self._progress.standings
         if report is TALLY:
             self._story.tally(self._progress, held)
+        elif report is COUNTS:
+            counts = {name: self._progress.counts[phase] for phase, name in _ATTRIBUTES.items()}
+            counts |= {"DAG_Status": int(self._progress.status), "DAG_NodesTotal": len(standings)}
+            with suppress(Refusal):
+                line.publish(self._job, counts | {"DAG_JobsIdle": idle, "DAG_JobsHeld": held})
         elif report is graph.dot:
             links = ((link.parents, link.children) for link in graph.links)
             self._replace(report.path, pictures.dot_lines(standings, links))
@@ -91,7 +112,7 @@ class Reports:
         """A reader finds the old file or the new, and never half of one."""
         try:
             with open(f"{path}.tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
-                file.writelines(f"{line}\n" for line in lines)
+                file.writelines(f"{text}\n" for text in lines)
             os.replace(f"{path}.tmp", path)
         except OSError as error:
             self._story.warn(f"ERROR: cannot write {path}: {error.strerror}")

@@ -26,9 +26,7 @@ from spooler.model.refusal import Refusal
 from spooler.model.requests import Child, Family
 
 REMOVAL = Stop(Status.RM, 2)
-SIGNAL_SECONDS = 0.2  # A hold signals the whole job, and its scripts may hear first.
 HALT_SECONDS = 1
-_SIGNALLED = (-signal.SIGTERM, 128 + signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGKILL)
 Event = Family | ScriptEnded | Stop | Exception
 
 
@@ -81,8 +79,8 @@ class Run:
         self._scripts = Scripts(
             progress, plan.settings, job, context.environment, story, events.put
         )
-        self._reports = Reports(order, plan, progress, story)
-        self._stop = progress.stop  # The last that has been carried out.
+        self._reports = Reports(order, plan, progress, story, job)
+        self._stop = journal.stop  # The last that has been carried out.
 
     def finish(self) -> int:
         """Runs the DAG to its end, and gives the exit status."""
@@ -94,13 +92,14 @@ class Run:
         except (Refusal, OSError) as error:
             story.warn(f"ERROR: {error}")
             progress.on_stop(Stop(Status.ERROR, status := 1))
-            self._carry_out_stop()
+            with suppress(Refusal, OSError):  # The rescue file matters more.
+                self._carry_out_stop()
         story.list_failures(progress)
         if progress.succeeded:
             story.warn("All jobs Completed!")
         else:
             self._reports.write_rescue()
-        self._reports.write_last(self._job, status)
+        self._reports.write_last(status)
         self._journal.write([*progress.changes, End(status)])
         return status
 
@@ -183,9 +182,7 @@ class Run:
                     self._on_removal()
                 self._children.on_news(event.children, self._on_held)
                 self._reports.note_change()
-            case ScriptEnded(process=process):
-                if process and process.returncode in _SIGNALLED:
-                    time.sleep(SIGNAL_SECONDS)
+            case ScriptEnded():
                 self._scripts.on_ended(event)
         self._carry_out_stop()
         self._tell_lines()

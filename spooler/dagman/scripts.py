@@ -18,6 +18,9 @@ from spooler.dialects.condor.dag.settings import Settings
 from spooler.dialects.condor.dag.standing import REMOVED, Phase
 
 CANNOT_START = 127
+# A hold or a removal signals the whole job. A script that hears first has not failed.
+_TO_THE_JOB = (signal.SIGTERM, signal.SIGUSR1, signal.SIGKILL)
+SIGNAL_SECONDS = 0.5
 
 
 class ScriptEnded(NamedTuple):
@@ -134,8 +137,9 @@ class Scripts:
             )
 
     def _await(self, ended: ScriptEnded) -> None:
-        if ended.process:
-            ended.process.wait()
+        status = ended.process.wait() if ended.process else CANNOT_START
+        if -status in _TO_THE_JOB or status - 128 in _TO_THE_JOB:
+            time.sleep(SIGNAL_SECONDS)
         self._tell(ended)
 
     def _macros(self, when: When, number: int) -> dict[str, object]:

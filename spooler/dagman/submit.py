@@ -34,8 +34,9 @@ _FINAL_SECONDS = 86_400  # That the FINAL node of a removed DAG may take.
 
 
 def submit(order: Order, context: Context, dagman: str) -> int:
+    rescues = rescue.numbers(order.dags)
     plan, text = write_submit_file(order, context, dagman)
-    if "force" in order.line or order.rescue_from:
+    if rescues != rescue.numbers(order.dags):
         print(f"Renaming rescue DAGs newer than number {order.rescue_from}", file=sys.stderr)
     for warning in plan.warnings:
         print(f"WARNING: {warning}", file=sys.stderr)

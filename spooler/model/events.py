@@ -108,6 +108,10 @@ class ClearError(TaskEvent, frozen=True):
     pass
 
 
+class Publish(TaskEvent, frozen=True):
+    counts: dict[str, int]
+
+
 class RenewClaim(TaskEvent, frozen=True):
     pass
 

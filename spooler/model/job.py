@@ -132,6 +132,7 @@ class Job(Struct, omit_defaults=True):
     origin: Origin | None = None
     interrupted: frozenset[int] = frozenset()  # Waiting tasks whose last attempt was cut off.
     closed_a_queue: bool = False  # One of its prep or clean-up scripts has; no other will.
+    published: dict[str, int] = {}  # What it last said of its own progress.
     story: tuple[tuple[float, str], ...] = ()  # What befell it, apart from its attempts.
 
     @property

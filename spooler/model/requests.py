@@ -1,8 +1,8 @@
 """What `bpspool` and `spooler.api` ask of the spooler, and its replies."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from nodeagent.protocol.attempt import Rule
 from nodeagent.protocol.messages import Findings, Machine, Marker
@@ -135,6 +135,15 @@ class FollowChildren(Request, frozen=True):
     job: int
 
 
+class PublishCounts(Request, frozen=True):
+    """A DAG's progress, which listings show as attributes of its job."""
+
+    job: int
+    counts: Annotated[
+        dict[Annotated[str, Meta(pattern=r"^DAG_[A-Za-z]{1,30}\Z")], int], Meta(max_length=32)
+    ]
+
+
 class Child(Struct, frozen=True, omit_defaults=True):
     job: int
     idle: int = 0  # These count tasks.
@@ -216,6 +225,7 @@ AnyRequest = (
     | JobsQuery
     | Follow
     | FollowChildren
+    | PublishCounts
     | WhyQuery
     | UsageQuery
     | OutputsQuery

@@ -202,3 +202,46 @@ def test_the_graph_is_drawn_with_each_state(desk):
     assert '"b" -> "d";' in desk.read("x.dot") and "d (Done)" in desk.read("x.dot")
     assert "NodesDone = 4;" in desk.read("x.status")
     assert json.loads(desk.read("x.dag.metrics"))["jobs_succeeded"] == 4
+
+
+def test_condor_q_counts_the_nodes_that_are_done(desk):
+    job = desk.gated(CHAIN + "JOB n s NOOP")
+    counts = (
+        "condor_q",
+        "-constraint",
+        f"ClusterId == {job}",
+        "-af",
+        "DAG_NodesDone",
+        "DAG_NodesTotal",
+    )
+    eventually(lambda: desk.run(*counts).stdout == "2 4\n")
+    assert re.search(rf"x.dag\+{job} .* 2 +1 +_ +(_ +)?4 ", desk.run("condor_q").stdout)
+    desk.open_gate()
+    assert desk.finish(job) == 0
+
+
+def test_scripts_get_the_chosen_variables_and_can_be_deferred_and_logged(desk):
+    script = '#!/bin/sh\necho "$A,$B,$C,$D"\ntest -e again || { touch again; exit 4; }\n'
+    desk.write("show", script).chmod(0o755)
+    desk.write(
+        "x.dag", "JOB a s NOOP\nSCRIPT DEFER 4 0 DEBUG log ALL PRE a show\nENV SET A=it's $(x)"
+    )
+    words = ("-include_env", "B", "-insert_env", "C=3", "x.dag")
+    assert desk.finish(desk.submit(*words, env={"B": "2", "D": "4"})) == 0
+    assert desk.read("log") == "it's $(x),2,3,\n" * 2
+
+
+def test_a_script_that_a_hold_cuts_off_has_not_failed(desk):
+    job = desk.gated("JOB a s\nSCRIPT POST a step b")
+    desk.run("condor_hold", job, check=True)
+    eventually(lambda: desk.cluster.ask("why", job)["job"]["state"] == "held")
+    desk.open_gate()
+    desk.run("condor_release", job, check=True)
+    assert (desk.finish(job), desk.trace()) == (0, ["a", "b", "b"])
+
+
+def test_a_job_can_submit_a_dag(desk):
+    desk.write("x.dag", CHAIN)
+    desk.write("job.sh", "#!/bin/sh\ncondor_submit_dag x.dag && condor_wait x.dag.dagman.log\n")
+    desk.run("bpspool", "run", "job.sh", check=True)
+    assert desk.trace() == ["a", "b", "c"]

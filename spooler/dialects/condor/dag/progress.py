@@ -53,7 +53,8 @@ class Progress:
         for node, standing in enumerate(self.standings):
             if standing.phase is Phase.FAILED:
                 self._doom_descendants(node)
-        for node in self._gates.roots() if stop is None else ():
+        self._pass_over_lost_scripts()
+        for node in self._gates.roots() if self.stop is None else ():
             if self.standings[node].phase is Phase.WAITING and node != graph.final:
                 self._begin(node)
 
@@ -156,6 +157,18 @@ class Progress:
         self._parked.clear()
         for due in self.scripts_due.values():
             due.clear()
+
+    def _pass_over_lost_scripts(self) -> None:
+        """The DAG file may have been edited while its job was held."""
+        for when, due in self.scripts_due.items():
+            for node in [each for each in due if when not in self.graph.nodes[each].scripts]:
+                if node not in due:  # One before it has aborted the DAG.
+                    return
+                due.remove(node)
+                if when is When.PRE:
+                    self._move(node, Phase.READY)
+                else:
+                    self.on_job_ended(node, self.standings[node].statuses)
 
     def _conclude(self, node: int, status: int, why: str, ran: bool = True) -> None:
         rules, standing = self.graph.nodes[node], self.standings[node]

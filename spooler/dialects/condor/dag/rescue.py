@@ -1,5 +1,6 @@
 """Rescue files, which say what a failed run had done so that the next one does only the rest."""
 
+import glob
 import os
 import re
 import shlex
@@ -26,7 +27,8 @@ def rescue_file(dags: Sequence[str], number: int) -> str:
 
 def numbers(dags: Sequence[str]) -> list[int]:
     """Of the rescue files that exist, in order."""
-    return [n for n in range(1, HIGHEST + 1) if os.access(rescue_file(dags, n), os.F_OK)]
+    stem = rescue_file(dags, 0).removesuffix("000")
+    return sorted(int(path[-3:]) for path in glob.glob(glob.escape(stem) + "[0-9]" * 3))
 
 
 def retire_after(dags: Sequence[str], number: int) -> None:
