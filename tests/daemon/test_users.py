@@ -66,12 +66,15 @@ def test_no_listing_shows_another_users_environment_or_script(hosts, job):
 @pytest.mark.parametrize("host", [None, "node1"])
 def test_only_harmless_files_are_open_to_other_users(hosts, job, host):
     trees = "/var/lib/cluster /home/alice/.cache"
-    found = hosts.attempt("bob", f"find {trees} -type f -readable -size +0 2>/dev/null", host)[1]
+    found = hosts.attempt(
+        "bob", f"find {trees} -type f ! -user bob -readable -size +0 2>/dev/null", host
+    )[1]
     harmless = ("/agent.log", "/slots", "/cgroups", "/hub.port", "/bpspool.toml")
     assert [
         path for path in found.split() if not path.endswith(harmless) and "/rules/" not in path
     ] == []
-    writable = f"find {trees} ! -type l ! -type s ! -path /var/lib/cluster -writable 2>/dev/null"
+    others = "! -type l ! -type s ! -user bob ! -path /var/lib/cluster"
+    writable = f"find {trees} {others} -writable 2>/dev/null"
     assert hosts.attempt("bob", writable, host)[1] == ""
 
 
