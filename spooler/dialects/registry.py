@@ -2,14 +2,13 @@
 
 from spooler.dialects import bproc, condor, gridengine, native, pbs, trial
 from spooler.dialects.call import Command
+from spooler.dialects.dialect import Dialect
 
-DIALECTS = {
+DIALECTS: dict[str, Dialect] = {
     each.DIALECT.name: each.DIALECT for each in (native, trial, bproc, condor, gridengine, pbs)
 }
-QSUB_DIALECTS = (
-    "gridengine",
-    "pbs",
-)  # Those whose commands' names clash; the first is the default.
+# Those whose commands' names clash; the first is the default.
+QSUB_DIALECTS = ("gridengine", "pbs")
 
 
 def commands_of(dialect: str) -> dict[str, Command]:

@@ -49,7 +49,7 @@ def settings_for(destination: str) -> SshSettings:
         strictness = found.get("stricthostkeychecking", "ask").lower()
         return SshSettings(
             address=found["hostname"],
-            port=int(port or found.get("port", 22)),
+            port=int(port or found.get("port", "22")),
             user=user or found.get("user") or getpass.getuser(),
             key_files=[Path(key).expanduser() for key in found.get("identityfile", _USUAL_KEYS)],
             only_key_files=found.get("identitiesonly", "no").lower() == "yes",
