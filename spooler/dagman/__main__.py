@@ -4,24 +4,22 @@ import gc
 import os
 import sys
 
-from spooler.dagman import submit
+from spooler.dagman.run import run
+from spooler.dagman.submit import submit
 from spooler.dagman.surroundings import surroundings
 from spooler.dialects.condor.dag.order import read_order
 from spooler.dialects.condor.options import Shown
 from spooler.dialects.text import printable
 from spooler.model.refusal import Refusal
 
+VERBS = {"submit": submit, "run": run}
+
 
 def main() -> int:
     verb, dagman, *arguments = sys.argv[1:]
     gc.set_threshold(100_000)  # A large graph is many small objects, and none is garbage.
     try:
-        order, context = read_order(arguments), surroundings(dagman)
-        if verb == "submit":
-            return submit.submit(order, context, dagman)
-        from spooler.dagman.run import run
-
-        return run(order, context, dagman)
+        return VERBS[verb](read_order(arguments), surroundings(dagman), dagman)
     except Shown as shown:
         print(shown.text("condor_submit_dag"), end="")
         return 0

@@ -35,7 +35,7 @@ _FINAL_SECONDS = 86_400  # That the FINAL node of a removed DAG may take.
 
 def submit(order: Order, context: Context, dagman: str) -> int:
     rescues = rescue.numbers(order.dags)
-    plan, text = write_submit_file(order, context, dagman)
+    plan, _, job = write_submit_file(order, context, dagman)
     if rescues != rescue.numbers(order.dags):
         print(f"Renaming rescue DAGs newer than number {order.rescue_from}", file=sys.stderr)
     for warning in plan.warnings:
@@ -43,12 +43,11 @@ def submit(order: Order, context: Context, dagman: str) -> int:
     if "verbose" in order.line:
         print(f"Dag contains {len(plan.graph.nodes)} total jobs")
     if "no_submit" not in order.line:
-        try:
-            job = _submit(text, replace(context, source=order.file("condor.sub")))
-        except Refusal:
+        ids, why = line.submit([job])
+        if why:
             os.unlink(order.file("condor.sub"))
-            raise
-        print(f"Submitting job(s).\n1 job(s) submitted to cluster {job}.")
+            raise Refusal(why)
+        print(f"Submitting job(s).\n1 job(s) submitted to cluster {ids[0]}.")
     print(f"\nRunning rescue DAG {plan.rescue}" if plan.rescue else "")
     print("-" * 71)
     for suffix, meaning in _FILES.items():
@@ -61,15 +60,7 @@ def submit(order: Order, context: Context, dagman: str) -> int:
     return 0
 
 
-def _submit(text: bytes, context: Context) -> int:
-    prepared = prepare_here(text, context)
-    ids, why = line.submit([NewJob(prepared.spec, prepared.payload)])
-    if why:
-        raise Refusal(why)
-    return ids[0]
-
-
-def write_submit_file(order: Order, context: Context, dagman: str) -> tuple[Plan, bytes]:
+def write_submit_file(order: Order, context: Context, dagman: str) -> tuple[Plan, bytes, NewJob]:
     """Changes no file unless the DAG is sound, and free to run."""
     force = "force" in order.line
     plan = read_plan(order, variables(context), afresh=force)
@@ -78,10 +69,12 @@ def write_submit_file(order: Order, context: Context, dagman: str) -> tuple[Plan
         raise lock.in_use(job)
     again = force or plan.rescue or "update_submit" in order.line or "dorecovery" in order.line
     if not again and (found := [f for f in map(order.file, _OF_A_RUN) if os.path.exists(f)]):
-        raise Refusal(f'"{found[0]}" already exists; use -f to run the DAG again from its start')
+        resume = f", or -dorecovery to go on from where job {job} was removed" if job else ""
+        raise Refusal(f'"{found[0]}" already exists; use -f to start the DAG over{resume}')
     if not os.path.isdir(folder := os.path.dirname(order.story_file) or "."):
         raise Refusal(f"-outfile_dir {folder} is not a folder; make it first")
     text = os.fsencode("".join(f"{each}\n" for each in _description(order, plan, dagman)))
+    prepared = prepare_here(text, replace(context, source=order.file("condor.sub")))
     if force or order.rescue_from:
         rescue.retire_after(order.dags, order.rescue_from)
     for suffix in ("halt", *((*_OF_A_RUN, "journal") if force else ())):
@@ -89,7 +82,7 @@ def write_submit_file(order: Order, context: Context, dagman: str) -> tuple[Plan
             os.unlink(order.file(suffix))
     with open(order.file("condor.sub"), "wb") as file:
         file.write(text)
-    return plan, text
+    return plan, text, NewJob(prepared.spec, prepared.payload)
 
 
 def _description(order: Order, plan: Plan, dagman: str) -> list[str]:

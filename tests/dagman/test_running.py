@@ -245,3 +245,10 @@ def test_a_job_can_submit_a_dag(desk):
     desk.write("job.sh", "#!/bin/sh\ncondor_submit_dag x.dag && condor_wait x.dag.dagman.log\n")
     desk.run("bpspool", "run", "job.sh", check=True)
     assert desk.trace() == ["a", "b", "c"]
+
+
+def test_a_refused_option_leaves_the_rescue_file_alone(desk):
+    desk.write("x.dag", CHAIN)
+    rescue = desk.write("x.dag.rescue001", "DONE a\n")
+    done = desk.run("condor_submit_dag", "-f", "-notification", "sometimes", "x.dag")
+    assert (done.returncode, "sometimes" in done.stderr, rescue.exists()) == (1, True, True)
