@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from spooler import classad
@@ -43,7 +44,17 @@ def expression(text: str) -> Expression:
 
 def long_form(ad: Ad, names: Iterable[str] | None = None) -> str:
     ordered = sorted(ad if names is None else names, key=str.lower)
-    return "".join(f"{name} = {_raw(ad[name])}\n" for name in ordered)
+    values = ((name, ad[name]) for name in ordered)
+    return "".join(
+        _plain_line(name, value) if isinstance(value, str | int) else f"{name} = {_raw(value)}\n"
+        for name, value in values
+    )
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _plain_line(name: str, value: str | int) -> str:
+    """Every job that starts gets its ad as a file, and most lines are those of the last."""
+    return f"{name} = {_raw(value)}\n"
 
 
 def is_wanted(line: Line) -> bool:

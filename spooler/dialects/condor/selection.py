@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from spooler import classad
-from spooler.classad import Ad
+from spooler.classad import Ad, Expression
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
 from spooler.dialects.condor.ad_text import expression
@@ -13,6 +13,7 @@ from spooler.dialects.condor.cluster import Cluster
 from spooler.model.job import Job
 from spooler.model.refusal import Refusal
 from spooler.model.task_set import NO_TASKS, TaskSet
+from spooler.schedule.ads import names_in
 
 _ID = re.compile(r"(\d{1,18})(?:\.(\d{1,18})?)?", re.ASCII)
 
@@ -38,6 +39,10 @@ def target(word: str) -> Target:
     return Target(owner=word.partition("@")[0])
 
 
+def _reads_only(clause: Expression, *names: str) -> bool:
+    return names_in(str(clause)) <= set(names)
+
+
 class Selection:
     """Any one of the targets, and all of the constraints."""
 
@@ -45,6 +50,10 @@ class Selection:
         self.targets = list(targets)
         self.constraints = [expression(text) for text in constraints]
         self._now = now
+        # Conditions on these need no proc's whole ad, which is costly to make.
+        clauses = [clause for each in self.constraints for clause in classad.clauses(each)]
+        self._on_cluster = [c for c in clauses if _reads_only(c, "clusterid", "owner")]
+        self._on_proc = [c for c in clauses if _reads_only(c, "clusterid", "owner", "procid")]
 
     @property
     def clusters(self) -> list[int] | None:
@@ -53,6 +62,8 @@ class Selection:
         return sorted(filter(None, numbers)) if numbers and None not in numbers else None
 
     def among(self, job: Job, tasks: TaskSet) -> TaskSet:
+        if not self._admits(self._on_cluster, job, 0):
+            return NO_TASKS
         named = NO_TASKS
         for each in self.targets:
             if part := each.among(job, tasks):
@@ -61,6 +72,15 @@ class Selection:
 
     def accepts(self, ad: Ad) -> bool:
         return all(classad.holds(each, ad, now=self._now) for each in self.constraints)
+
+    def may_accept(self, job: Job, task: int) -> bool:
+        return self._admits(self._on_proc, job, task)
+
+    def _admits(self, clauses: list[Expression], job: Job, task: int) -> bool:
+        if not clauses:
+            return True
+        ad = Ad({"ClusterId": job.id, "Owner": job.owner.name, "ProcId": task})
+        return all(classad.holds(clause, ad) for clause in clauses)
 
     async def live(self, call: Call) -> list[tuple[Cluster, TaskSet]]:
         """The clusters that have some of the procs in the queue, and those procs."""
@@ -75,7 +95,8 @@ class Selection:
                 if self.constraints:
                     kept = []
                     for task in tasks:
-                        kept += [task] * self.accepts(cluster.ad(task))
+                        if self.may_accept(job, task) and self.accepts(cluster.ad(task)):
+                            kept.append(task)
                         if (looked := looked + 1) % pacing.PARAGRAPHS == 0:
                             await call.flush()
                     tasks = TaskSet.of(kept, tasks.step)
