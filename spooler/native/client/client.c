@@ -19,6 +19,7 @@
 #include "frames.h"
 #include "handover.h"
 #include "home.h"
+#include "journal.h"
 
 enum { MAX_LINKS = 40, REPEAT_PAUSE_US = 20000 };
 
@@ -39,11 +40,11 @@ static void add_number(struct bytes *call, int number) {
     add_text(call, text);
 }
 
-/* As the shell names it, symbolic links and all, if $PWD is true. */
+/* As the shell names it, symbolic links and all, if $PWD is true. It may go before a repeat. */
 static void add_directory(struct bytes *call) {
-    char *directory = get_current_dir_name();
-    add_text(call, directory ?: "");
-    free(directory);
+    static const char *directory;
+    directory = directory ?: get_current_dir_name() ?: "";
+    add_text(call, directory);
 }
 
 /* The last link on the way to this program: its name is the command, its folder the dialect. */
@@ -126,12 +127,28 @@ static void await_frame(int fd) {
     sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
+static int errand(enum kind kind, const struct bytes *request, struct bytes *data, bool repeated) {
+    switch (kind) {
+    case READ: return errand_read(request, data);
+    case WRITE: return errand_write(request, O_TRUNC);
+    case CREATE: return errand_write(request, O_EXCL);
+    case REMOVE: return unlink(request->data) < 0 ? -errno : 0;
+    case STAT: return errand_mode(request->data);
+    case READ_PART: return errand_read_part(request, data);
+    case GLOB: return errand_glob(request->data, data);
+    case CAPTURE: return errand_capture(request, data);
+    case RUN: return errand_run(request, repeated);
+    default: errx(2, "the spooler is newer than this command; run `bpspool link` again");
+    }
+}
+
 /* Returns only if the connection is lost. */
 static void obey(int fd, bool repeated) {
     static struct stream out = {.fd = 1}, errors = {.fd = 2};
     static struct bytes request, data;
     static bool catching;
     out.received = errors.received = 0;
+    journal_rewind();
     for (enum kind kind;;) {
         if (catching) await_frame(fd);
         if (!frame_receive(fd, &kind, &request)) return;
@@ -144,16 +161,11 @@ static void obey(int fd, bool repeated) {
         case CATCH: catch_interrupts(), catching = true; continue;
         case EXIT: end_with(frame_number(&request));
         case BECOME: errand_become(&request);
-        case READ: result = errand_read(&request, &data); break;
-        case WRITE: result = errand_write(&request, O_TRUNC); break;
-        case CREATE: result = errand_write(&request, O_EXCL); break;
-        case REMOVE: result = unlink(request.data) < 0 ? -errno : 0; break;
-        case STAT: result = errand_mode(request.data); break;
-        case READ_PART: result = errand_read_part(&request, &data); break;
-        case GLOB: result = errand_glob(request.data, &data); break;
-        case CAPTURE: result = errand_capture(&request, &data); break;
-        case RUN: result = errand_run(&request, repeated); break;
-        default: errx(2, "the spooler is newer than this command; run `bpspool link` again");
+        default: break;
+        }
+        if (!journal_recall(kind, &request, &result, &data)) {
+            result = errand(kind, &request, &data, repeated);
+            journal_note(kind, &request, result, &data);
         }
         frame_send_number(fd, ANSWER, result, result < 0 ? NULL : &data);
     }
