@@ -20,6 +20,8 @@ from spooler.model.refusal import Refusal
 from spooler.model.requests import AnyRequest, Envelope
 
 HINT_AFTER_SECONDS = 5
+FIRST_REPLY_SECONDS = 2  # However near the deadline is, a busy spooler has this long to reply,
+LAST_REPLY_SECONDS = 0.5  # and then this long to finish.
 BPSPOOL = (sys.executable, "-P", "-m", "spooler.admin")
 
 
@@ -45,10 +47,13 @@ class Connection:
             with self._dial(deadline) as line, line.makefile("rb") as reader:
                 with suppress(ConnectionError):  # A refusal may still wait to be read.
                     line.sendall(frames.frame(Kind.QUERY, bytes([frames.VERSION]) + body))
-                complaint = ""
-                while received := _receive(line, reader, deadline):
+                complaint, replied = "", False
+                limit = _no_sooner(deadline, FIRST_REPLY_SECONDS)
+                while received := _receive(line, reader, limit):
                     kind, payload = received
                     if kind == Kind.REPLY:
+                        if not replied:
+                            replied, limit = True, _no_sooner(deadline, LAST_REPLY_SECONDS)
                         yield payload
                     elif kind != Kind.EXIT:
                         complaint += payload.decode(errors="replace")
@@ -98,11 +103,17 @@ class Connection:
             raise Unreachable(done.stderr.strip().removeprefix("bpspool: "))
 
 
+def _no_sooner(deadline: float | None, seconds: float) -> float | None:
+    return None if deadline is None else max(deadline, time.monotonic() + seconds)
+
+
 def _receive(
     line: socket.socket, reader: BinaryIO, deadline: float | None
 ) -> tuple[int, bytes] | None:
     if deadline is not None:
-        line.settimeout(max(deadline - time.monotonic(), 0.05))
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        line.settimeout(left)
     try:
         header = reader.read(HEADER.size)
         if len(header) < HEADER.size:

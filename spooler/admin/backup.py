@@ -20,6 +20,9 @@ def backup(target: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
         raise Refusal(f"cannot read {store}; run this on the master, as the spooler's user")
     if target.is_dir():
         target /= store.name
+    if target.exists() and not target.is_file():
+        raise Refusal(f"{target} is a device or a pipe; name an ordinary file")
+    target = Path(os.path.realpath(target))
     if target.exists() and target.samefile(store):
         raise Refusal(f"{target} is the store itself; name another file")
     partial = target.with_name(f".{target.name}.{os.getpid()}")

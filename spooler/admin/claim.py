@@ -1,5 +1,7 @@
 """`bpspool claim`: whole nodes for a program outside the cluster."""
 
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -30,6 +32,9 @@ def claim(
         (Claim.renew if renew else Claim.release)(Claim(client, renew or release or 0))
         return
     seconds = parse_duration(lease)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # As with Ctrl-C, the claim is withdrawn.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         held = client.claim(
             _escaped(requirements), count=count, rank=_escaped(rank), lease=seconds, timeout=timeout

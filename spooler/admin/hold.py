@@ -1,9 +1,9 @@
 """`bpspool hold`, which unlike the dialects' commands can take a whole tree."""
 
-from spooler.admin.session import JobIds, Tree
+from spooler.admin.session import Tree, WholeJobs
 from spooler.api import Client
 
 
-def hold(jobs: JobIds, tree: Tree = False) -> None:
+def hold(jobs: WholeJobs, tree: Tree = False) -> None:
     """Keep jobs from starting further tasks."""
     Client().hold(*jobs, tree=tree)

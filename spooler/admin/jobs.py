@@ -5,19 +5,20 @@ import pwd
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from spooler.admin.session import Json, Tree, print_json, table
-from spooler.api import Client, JobInfo
+from spooler.admin.session import Json, Tree, job_id, print_json, table
+from spooler.api import Client, Error, JobInfo
 
 RECENT = 1000
 MAX_INDENT = 40
 
 
 def jobs(
-    ids: Annotated[list[int] | None, typer.Argument(metavar="[JOB]...", min=1, max=2**62)] = None,
+    ids: Annotated[list[int] | None, typer.Argument(metavar="[JOB]...", parser=job_id)] = None,
     ended: Annotated[bool, typer.Option("--all", help=f"Add the last {RECENT} to end.")] = False,
     user: Annotated[str | None, typer.Option(help="Whose jobs; '*' for everyone's.")] = None,
     tree: Tree = False,
@@ -70,14 +71,15 @@ def _own_name() -> str:
 
 
 def _roots_of_live_trees(client: Client, found: list[JobInfo]) -> list[int]:
-    """A parent may have ended long before its children."""
+    """A parent may have ended long before its children, and have left the history."""
     known = {info.id: info for info in found}
     frontier = [info for info in found if not info.ended]
     for info in frontier:
         if info.parent and info.parent not in known:
-            known[info.parent] = client.job(info.parent)
-            frontier.append(known[info.parent])
-    return [info.id for info in frontier if info.parent is None and info.started]
+            with suppress(Error):
+                known[info.parent] = client.job(info.parent)
+                frontier.append(known[info.parent])
+    return [info.id for info in frontier if info.parent not in known and info.started]
 
 
 def _nested(found: list[JobInfo]) -> Iterator[tuple[int, JobInfo]]:

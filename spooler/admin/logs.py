@@ -8,13 +8,17 @@ import threading
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
-from spooler.admin.session import Json, ask, print_json
+from spooler.admin.session import SERVER, Json, ask, print_json
 from spooler.api import Client
 from spooler.model.refusal import Refusal
 from spooler.model.requests import Output, OutputsQuery
 
 LOOK_SECONDS = 0.2  # No event tells of a write that another host makes to a shared file.
+_TASK = re.compile(
+    rf"(\d{{1,18}})(?:\.(\d{{1,18}})|\[(\d{{0,18}})\]|\.\d+-\d+:\d+)?{SERVER}", re.ASCII
+)
 
 
 def logs(
@@ -23,14 +27,18 @@ def logs(
     json: Json = False,
 ) -> None:
     """Print a job's output, and its errors on standard error. For an array, name the task."""
-    if not (named := re.fullmatch(r"(\d{1,18})(?:\.(\d{1,18}))?", job)):
+    if not (named := _TASK.fullmatch(job)):
         raise Refusal(f"{job!r} is not a job; write its id, such as 12 or 12.3")
-    query = OutputsQuery(int(named[1]), int(named[2]) if named[2] else None)
-    client, ended = Client(), threading.Event()
+    task = named[2] or named[3]
+    query = OutputsQuery(int(named[1]), int(task) if task else None, "started" if follow else "")
+    if not task and Client().job(query.job).tasks > 1:
+        print(
+            f"hint: this is the array's first task; for another, write {query.job}.TASK",
+            file=sys.stderr,
+        )
+    outputs, ended = ask(query, list[Output]), threading.Event()
     if follow:
-        next(info for info in client.events(query.job) if info.started or info.ended)
-        threading.Thread(target=_await_end, args=(client, query.job, ended), daemon=True).start()
-    outputs = ask(query, list[Output])
+        threading.Thread(target=_await_end, args=(query, ended), daemon=True).start()
     tails = [_Tail(each, name, json) for each, name in zip(outputs, _STREAMS, strict=False)]
     while follow and not ended.is_set():
         for tail in tails:
@@ -42,9 +50,9 @@ def logs(
         raise Refusal(f"job {query.job} has no output in {path}; see `bpspool why {query.job}`")
 
 
-def _await_end(client: Client, job: int, ended: threading.Event) -> None:
+def _await_end(query: OutputsQuery, ended: threading.Event) -> None:
     try:
-        client.wait(job)
+        ask(replace(query, once="ended"), list[Output])
     finally:
         ended.set()
 
@@ -64,6 +72,8 @@ class _Tail:
         if not os.path.isfile(self.path):
             return False
         with open(self.path, "rb") as file:
+            if os.fstat(file.fileno()).st_size < self._offset:  # The job has emptied it.
+                self._offset = 0
             file.seek(self._offset)
             while data := file.read(1 << 20):
                 self._offset += len(data)

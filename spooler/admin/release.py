@@ -1,9 +1,9 @@
 """`bpspool release`, which unlike the dialects' commands can take a whole tree."""
 
-from spooler.admin.session import JobIds, Tree
+from spooler.admin.session import Tree, WholeJobs
 from spooler.api import Client
 
 
-def release(jobs: JobIds, tree: Tree = False) -> None:
+def release(jobs: WholeJobs, tree: Tree = False) -> None:
     """Let held jobs start."""
     Client().release(*jobs, tree=tree)

@@ -1,6 +1,7 @@
 """How the verbs ask the spooler, and print what it says."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,8 +16,23 @@ from spooler.model.requests import AnyRequest
 T = TypeVar("T")
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, with nothing cut.")]
 Tree = Annotated[bool, typer.Option("--tree", help="Include all jobs that they submitted.")]
-JobId = Annotated[int, typer.Argument(metavar="JOB", min=1, max=2**62)]
-JobIds = Annotated[list[int], typer.Argument(metavar="JOB...", min=1, max=2**62)]
+SERVER = r"(?:\.[\w.-]*[A-Za-z][\w.-]*)?"  # PBS's qsub prints it after the number.
+
+
+def whole_job(text: str) -> int:
+    if not (found := re.fullmatch(rf"(\d{{1,18}})(?:\[\])?{SERVER}", text, re.ASCII)):
+        raise typer.BadParameter(f"{text!r} is not a whole job; write its number, such as 12")
+    return int(found[1])
+
+
+def job_id(text: str) -> int:
+    """Also an array as `qsub -terse` prints it. To a verb that acts, that could be some tasks."""
+    return whole_job(re.sub(r"\.\d+-\d+:\d+$", "", text))
+
+
+JobId = Annotated[int, typer.Argument(metavar="JOB", parser=job_id)]
+JobIds = Annotated[list[int], typer.Argument(metavar="JOB...", parser=job_id)]
+WholeJobs = Annotated[list[int], typer.Argument(metavar="JOB...", parser=whole_job)]
 
 
 def ask(request: AnyRequest, reply: type[T], connection: Connection | None = None) -> T:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from nodeagent.protocol.trace import Trace, read_trace
-from spooler.admin.session import ask
+from spooler.admin.session import JobId, ask
 from spooler.admin.trace_table import as_json, as_table, caveats, printable
 from spooler.admin.trace_timeline import as_timeline
 from spooler.model.refusal import Refusal
@@ -15,7 +15,7 @@ from spooler.model.requests import TracePlace, TraceQuery
 
 
 def trace(
-    job: Annotated[int, typer.Argument(metavar="JOB", min=1, max=10**18, help="The job's id.")],
+    job: JobId,
     json: Annotated[bool, typer.Option("--json", help="Print JSON, with nothing cut.")] = False,
     html: Annotated[bool, typer.Option("--html", help="Print a timeline as a web page.")] = False,
 ) -> None:

@@ -16,7 +16,7 @@ SHOWN = 10  # Of an array's attempts, errors or dependencies.
 
 _SCRIPT_CURE = "read its output in the job's .po and .pe files; an admin must mend the script"
 _CURES = {
-    Failure.TIMEOUT: "ask for more time, with -l h_rt",
+    Failure.TIMEOUT: "ask for more time: -l h_rt, or in PBS -l walltime",
     Failure.NODE_LOST: "submit it again; with `qsub -r y` that happens by itself",
     Failure.PROGRAM: "correct the program's path, or its #! line",
     Failure.HOST: "have an admin run `bpspool doctor`",
@@ -74,7 +74,8 @@ def _failure(job: Job, record: Record) -> Reason:
 
 def _obstacles(state: State, job: Job) -> Iterator[Reason]:
     for task, error in list(job.errors.items())[:SHOWN]:
-        yield Reason(_subject(job, task) + error, f"mend that, then run `qmod -cj {job.id}`")
+        clear = "qmod -cj" if job.spec.dialect == "gridengine" else "bpspool release"
+        yield Reason(_subject(job, task) + error, f"mend that, then run `{clear} {job.id}`")
     for hold, held in job.holds.items():
         if held & job.waiting:
             yield Reason(f"it has a {hold} hold", f"release it with `qrls -h {hold[0]} {job.id}`")

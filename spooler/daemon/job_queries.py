@@ -56,6 +56,8 @@ async def act(call: LiveCall, request: requests.ActOnJobs) -> None:
     for job in reversed(jobs):  # A job before those that it waits for, lest it start.
         if job.id in call.state.jobs or request.action == "renew claim":
             call.apply(_ACTIONS[request.action](job.id, None, call.user.name))
+        if request.action == "release" and job.id in call.state.jobs and job.errors:
+            call.apply(events.ClearError(job.id, None, call.user.name))
         if request.tree and job.id in call.state.jobs:
             held, cancelled = request.action == "hold", request.action == "cancel"
             call.apply(events.RuleTree(job.id, held, cancelled))
@@ -133,6 +135,11 @@ async def outputs(call: LiveCall, request: requests.OutputsQuery) -> None:
         raise Refusal(f"job {job.id} has no task {task}; it has {job.spec.array or 'no tasks'}")
     if job.spec.attached_to or job.spec.lease:
         raise Refusal(f"job {job.id} has no output files: it printed where it was started")
+    while request.once and job.id in call.state.jobs:
+        job = call.state.jobs[job.id]
+        if task not in (job.waiting if request.once == "started" else call.state.unfinished(job)):
+            break
+        await call.changed(job.id)
     launch = call.spooler.launching.launch(job, _attempt(call, job, task), call.payload(job))
     call.reply(_outputs(launch))
 
@@ -156,10 +163,14 @@ def _outputs(launch: Launch) -> list[requests.Output]:
 
 
 def _named(call: LiveCall, numbers: Iterable[int], tree: bool, ended: bool = True) -> list[Job]:
-    found = {job.id: job for job in map(call.find, numbers)}
-    for root in list(found.values()) if tree else ():
-        found |= {each: call.state.jobs[each] for each in call.state.descendants.get(root.id, ())}
-        found |= {job.id: job for job in call.history.descendants(root)} if ended else {}
+    found: dict[int, Job] = {}
+    for number in numbers:
+        live = call.state.descendants.get(number, ()) if tree else ()
+        found |= {each: call.state.jobs[each] for each in live}
+        if live and number not in call.state.jobs and not call.history.job(number):
+            continue  # The tree has outlived the history of its root.
+        root = found[number] = call.find(number)
+        found |= {job.id: job for job in call.history.descendants(root)} if tree and ended else {}
     return [found[number] for number in sorted(found)]
 
 

@@ -41,6 +41,11 @@ class History(Protocol):
     def records(self, job: int, after: int = 0, limit: int = 10_000) -> list[tuple[int, Record]]:
         """A job's records in order, each with its position: pass the last as `after` for more."""
 
+    def last_record(self, job: int) -> Record | None: ...
+
+    def first_failure(self, job: Job) -> Record | None:
+        """The last record of the first task that failed."""
+
     async def search(
         self, search: Search, after: int = 0, limit: int = 10_000
     ) -> list[tuple[int, Record]]:

@@ -188,6 +188,7 @@ class OutputsQuery(Request, frozen=True):
 
     job: int
     task: int | None
+    once: Literal["", "started", "ended"] = ""  # The answer waits until the task has.
 
 
 class Output(Struct, frozen=True):

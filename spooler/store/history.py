@@ -67,6 +67,11 @@ class StoredHistory:
         batch = self._store.batch.records.items()
         return (stored + [(at, r) for at, r in batch if r.job == job and at > after])[:limit]
 
+    def last_record(self, job: int) -> Record | None:
+        fresh = (each for each in reversed(self._store.batch.records.values()) if each.job == job)
+        body = self._store.body("records WHERE job = ? ORDER BY position DESC LIMIT 1", job)
+        return next(fresh, _RECORD.decode(body) if body else None)
+
     def failed_tasks(self, job: Job) -> TaskSet:
         runs = tuple(run for record in self._failures(job) for run in record.tasks.runs)
         return TaskSet(runs, job.spec.tasks.step) | NO_TASKS  # The union puts the runs in order.

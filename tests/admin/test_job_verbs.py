@@ -1,7 +1,11 @@
 import json
+import os
 import subprocess
 
 import pytest
+
+from spooler.api import Client
+from tests.cluster import eventually
 
 
 @pytest.fixture
@@ -90,3 +94,41 @@ def test_link_never_replaces_another_qsub(cluster, tmp_path):
     (tmp_path / "qsub").write_text("the site's own")
     assert "another program" in cluster.bpspool("link", tmp_path).stderr
     assert (tmp_path / "qsub").read_text() == "the site's own"
+
+
+def test_verbs_take_an_id_as_qsub_prints_it(cluster, qsub):
+    job = qsub("-h", "-t", "1-3", "-b", "y", "true")
+    ids = (f"{job}.1-3:1", f"{job}[].master", f"{job}.3f.example.org")
+    assert [each["id"] for each in cluster.ask("jobs", *ids)] == [job]
+    for some_tasks in (f"{job}.1-2:1", f"{job}.2"):
+        assert "not a whole job" in cluster.bpspool("cancel", some_tasks).stderr
+    cluster.bpspool("cancel", ids[1], check=True)
+
+
+def test_logs_follow_one_task_while_the_others_go_on(cluster, qsub):
+    job = qsub("-t", "1-2", "-b", "y", "echo $SGE_TASK_ID; test $SGE_TASK_ID = 2 || sleep 600")
+    assert cluster.bpspool("logs", "-f", f"{job}.2", check=True).stdout == "2\n"
+    cluster.bpspool("cancel", job, check=True)
+
+
+def test_wait_times_out_although_the_job_keeps_changing(cluster, qsub):
+    job = qsub("-t", "1-1000000", "-o", "/dev/null", "-j", "y", "-b", "y", "true")
+    try:
+        assert cluster.bpspool("wait", job, "--timeout", "0.1").returncode == 124
+    finally:
+        cluster.run("qdel", job, check=True)
+
+
+def test_a_claim_is_withdrawn_when_its_command_is_killed(cluster):
+    client = Client(cluster.home)
+    before = {info.id for info in client.jobs()}
+    with cluster.start("bpspool", "claim", 'Machine == "absent"') as waiting:
+        (claim,) = eventually(lambda: {info.id for info in client.jobs()} - before)
+        waiting.terminate()
+    assert client.job(claim).state == "cancelled"
+
+
+def test_a_backup_does_not_replace_a_pipe(cluster, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "ordinary file" in cluster.bpspool("backup", tmp_path / "pipe").stderr
+    assert (tmp_path / "pipe").is_fifo()

@@ -135,3 +135,32 @@ def test_a_full_disk_refuses_new_jobs_and_harms_no_old_one(tmp_path):
             assert (tmp_path / "log").read_text() == "ran\nnext\n"
     finally:
         subprocess.run(["umount", "-l", cluster.home], check=True)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "options"), [("gridengine", ("-sync", "y")), ("pbs", ("-W", "block=true"))]
+)
+def test_a_waiting_qsub_outlives_the_spooler_its_script_and_its_directory(own, dialect, options):
+    own.bpspool("link", own.folder / dialect, "--dialect", dialect, check=True)
+    (gone := own.folder / "gone").mkdir()
+    (gone / "job.sh").write_text(f"#!/bin/sh\ncd {own.folder}; {PAUSE}; exit 7\n")
+    quiet = ("-o", "/dev/null", "-e", "/dev/null")
+    waiting = own.start(own.folder / dialect / "qsub", *options, *quiet, "job.sh", cwd=gone)
+    started(own)
+    shutil.rmtree(gone)
+    own.kill()
+    own.up()
+    (own.folder / "go").touch()
+    assert waiting.wait() == 7
+
+
+def test_a_tree_can_be_listed_and_cancelled_after_its_root_has_left_the_history(own):
+    own.run(*QSUB, "-sync", "y", "-b", "y", "qsub -h -b y true", check=True)
+    own.run(*QSUB, "-sync", "y", "-b", "y", "true", check=True)
+    own.configure("history_jobs = 1")
+    own.kill()
+    own.up()
+    eventually(lambda: own.run("qacct", "-j", "1").returncode)
+    assert [each["id"] for each in own.ask("jobs", "--tree")] == [2]
+    own.bpspool("cancel", "--tree", 1, check=True)
+    assert Client(own.home).job(2).state == "cancelled"

@@ -39,8 +39,7 @@ def entry_of(call: Call, job: Job) -> Entry:
     attempt = next(iter(call.state.running.get(job.id, {}).values()), None)
     record = None
     if job.ended:
-        records = [each for _, each in call.history.records(job.id) if each.fate is Fate.END]
-        record = next((each for each in records if not each.succeeded), records[-1])
+        record = call.history.first_failure(job) or call.history.last_record(job.id)
     state = "F" if job.ended else _live_state(call, job, attempt)
     request = decode(job.spec.dialect, call.request(job))
     return Entry(full_id(job, call.state.site.master), job, request, state, None, attempt, record)

@@ -14,7 +14,7 @@ from spooler.dialects.pbs.words import options_of
 from spooler.model.job import Job
 from spooler.model.refusal import Refusal
 
-LETTERS = "1afHinQrtu:wx"
+LETTERS = "1afHiJnQrtu:wx"
 FINISHED_SHOWN = 1000
 _WANTED = {"i": "QHW", "r": "RS", "H": "FX"}
 
@@ -41,6 +41,15 @@ _WIDE_HEAD = (
     tuple("-" * width for width in (23, 11, 8, 16, 6, 5, 6, 9, 9, 1, 9)),
 )
 _QUEUE = "{:16} {:>5} {:>5} {:>3} {:>3} {:>5} {:>5} {:>5} {:>5} {:>5} {:>5} {}\n"
+_FULL_QUEUE = """\
+Queue: {}
+    queue_type = Execution
+    total_jobs = {}
+    state_count = Queued:{} Running:{} Held:{} Waiting:{} Transit:{} Exiting:{}
+    enabled = True
+    started = True
+
+"""
 _QUEUE_HEAD = (
     "Queue",
     "Max",
@@ -61,13 +70,15 @@ async def qstat(call: Call) -> int:
     options, operands = options_of(call.arguments, LETTERS)
     flags = {option.letter for option in options}
     if "Q" in flags:
-        if flags != {"Q"}:
-            raise Refusal("-Q takes no other option; `qconf -sq NAME` shows a queue in full")
-        return _queues(call, operands)
+        if flags - set("Qf"):
+            raise Refusal("-Q takes no other option than -f; leave the rest out")
+        return _queues(call, operands, "f" in flags)
     users = {u.partition("@")[0] for o in options if o.letter == "u" for u in o.value.split(",")}
     unknown: list[str] = []
     entries: Iterable[Entry] = _entries(call, operands, flags, unknown)
     entries = (entry for entry in entries if not users or entry.job.owner.name in users)
+    if "J" in flags:
+        entries = (entry for entry in entries if entry.job.spec.array)
     if states := "".join(_WANTED.get(flag, "") for flag in flags):
         entries = (entry for entry in entries if entry.state in states)
     await write(call, _texts(call, entries, flags), PARAGRAPHS)
@@ -159,14 +170,18 @@ def _queue_names(call: Call) -> list[str]:
     return list(dict.fromkeys((*STOCK_QUEUES, *(n for q in queues for n in (q.name, *q.aliases)))))
 
 
-def _queues(call: Call, asked: list[str]) -> int:
+def _queues(call: Call, asked: list[str], full: bool) -> int:
     for name in set(asked) - set(_queue_names(call)):
         raise Refusal(f'Unknown queue "{name}"; `qstat -Q` lists the queues')
     entries = [entry_of(call, job) for job in call.state.jobs.values()]
-    call.out(_QUEUE.format(*_QUEUE_HEAD))
-    call.out(_QUEUE.format(*("-" * width for width in (16, 5, 5, 3, 3, 5, 5, 5, 5, 5, 5, 4))))
+    if not full:
+        call.out(_QUEUE.format(*_QUEUE_HEAD))
+        call.out(_QUEUE.format(*("-" * width for width in (16, 5, 5, 3, 3, 5, 5, 5, 5, 5, 5, 4))))
     for name in asked or _queue_names(call):
         states = Counter(entry.state for entry in entries if entry.queue == name)
         counts = (states["Q"], states["R"] + states["S"], states["H"], states["W"], 0, 0)
-        call.out(_QUEUE.format(name, 0, states.total(), "yes", "yes", *counts, "Exec"))
+        if full:
+            call.out(_FULL_QUEUE.format(name, states.total(), *counts))
+        else:
+            call.out(_QUEUE.format(name, 0, states.total(), "yes", "yes", *counts, "Exec"))
     return 0

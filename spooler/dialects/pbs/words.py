@@ -13,6 +13,7 @@ from spooler.model.refusal import Refusal
 MAX_DIRECTIVES = 2000
 _TYPESET = str.maketrans("\u201c\u201d\u2018\u2019\u2013\u2014\u00a0", "\"\"''-- ")
 _ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|\\,|[^,])+""")
+_BEFORE_REMARK = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|(?!\s#).)*""")
 _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'|\\(,)""")
 
 
@@ -67,13 +68,13 @@ def items(text: str) -> list[tuple[str, str | None]]:
 
 
 def _directive(text: str, letters: str, place: str) -> Iterator[Option]:
-    text = text.translate(_TYPESET)
+    text = _BEFORE_REMARK.findall(text.translate(_TYPESET))[0]
     try:
         # In a list of variables the quotes still have commas to protect.
-        if variables := re.fullmatch(r"\s*-v\s+(\w+=.*?[\"'].*?)(\s+#.*)?\s*", text):
+        if variables := re.fullmatch(r"\s*-v\s+(\w+=.*?[\"'].*?)\s*", text):
             options, operands = [Option("v", variables[1])], list[str]()
         else:
-            words = shlex.split(re.sub(r"\s#[^\"']*$", "", re.sub(r",\s+(?=\w)", ",", text)))
+            words = shlex.split(re.sub(r",\s+(?=\w)", ",", text))
             options, operands = options_of(words, letters)
     except (ValueError, Refusal) as error:
         raise Refusal(f"{place}{error}") from None

@@ -151,3 +151,26 @@ def test_what_cannot_be_honoured_is_refused_by_name(pbs, words):
     (line,) = done.stderr.splitlines()
     assert done.returncode and not done.stdout
     assert words.split()[-1].partition("=")[0] in line or "99999999" in line
+
+
+def test_a_remark_after_a_directive_may_hold_quotes(pbs, submit):
+    job = submit("#PBS -N 'a #b'  # it isn't \"c\"\n#PBS -h -v X=\"1,2\" # that's all\ntrue\n")
+    assert "Job_Name = a #b\n" in pbs("qstat", "-f", job).stdout
+    pbs("qdel", job, check=True)
+
+
+def test_qstat_shows_a_queue_in_full_and_arrays_alone(pbs, submit):
+    plain, array = submit("true", "-h", "-q", "batch"), submit("true", "-h", "-J", "1-2")
+    assert pbs("qstat", "-Qf", "batch").stdout.startswith("Queue: batch\n    queue_type")
+    listed = pbs("qstat", "-J").stdout.split()
+    assert array in listed and plain not in listed
+    pbs("qdel", plain, array, check=True)
+
+
+def test_the_cure_that_why_gives_for_an_error_works(cluster, submit, tmp_path):
+    job = submit("true", "-o", "absent/out")
+    eventually(lambda: Client(cluster.home).job(number(job)).state == "error")
+    assert f"`bpspool release {number(job)}`" in cluster.bpspool("why", job).stdout
+    (tmp_path / "absent").mkdir()
+    cluster.bpspool("release", job, check=True)
+    assert finish(cluster, job)[0].status == 0
