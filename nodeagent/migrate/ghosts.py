@@ -28,7 +28,7 @@ class Census:
         self._folder = folder
         self._running: defaultdict[AttemptId, set[int]] = defaultdict(set)
         self._peaks: dict[AttemptId, int] = {}
-        self.outages = Outages()
+        self.outages = Outages(folder.with_name("outages"))
         folder.mkdir(mode=0o700, exist_ok=True)
         self._inherited = set(os.listdir(folder))
 

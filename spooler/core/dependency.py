@@ -74,6 +74,8 @@ def bind(state: State, job: Job, past: dict[int, Past]) -> None:
 def index(state: State, job: Job) -> None:
     for dependency in job.unmet:
         state.dependents[dependency.job].add(job.id)
+        if dependency.each_task:
+            state.followed.add(dependency.job)
 
 
 def unbind(state: State, job: Job) -> None:
@@ -84,6 +86,9 @@ def unbind(state: State, job: Job) -> None:
 
 def on_progress(state: State, other: Job, ended: TaskSet, failed: bool) -> Iterator[Job]:
     """Takes note that a job has started tasks, or ended some. Yields the jobs that it concerns."""
+    first_start, first_failure = other.started == state.now, failed and other.failed == len(ended)
+    if not (first_start or first_failure or other.ended or other.id in state.followed):
+        return  # A large array may have thousands of dependants.
     for root in (other.id, *(other.ancestors if ended else ())):
         for job in [state.jobs[each] for each in sorted(state.dependents.get(root, ()))]:
             before = job.unmet
@@ -150,6 +155,7 @@ def _unlink(state: State, job: Job, other: int) -> None:
     state.dependents[other].discard(job.id)
     if not state.dependents[other]:
         del state.dependents[other]
+        state.followed.discard(other)
 
 
 def _upstream(state: State, start: Iterable[Dependency], seen: set[int]) -> Iterator[Dependency]:

@@ -51,6 +51,7 @@ class State:
 
     # The rest follows from the above, and is rebuilt at a restart.
     dependents: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    followed: set[int] = field(default_factory=set)  # Jobs that some wait for task by task.
     named: defaultdict[tuple[int, str], set[int]] = field(default_factory=lambda: defaultdict(set))
     descendants: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     jobs_of: Counter[int] = field(default_factory=Counter)  # By uid.

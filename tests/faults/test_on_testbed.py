@@ -114,13 +114,19 @@ def test_node_that_reaches_only_the_hub_does_not_run_a_task_beside_its_rerun(tes
     assert probe.started(2).starts == ["node1", "node2"]
 
 
-def test_rerunnable_job_whose_ghost_gives_up_runs_again(testbed):
+@pytest.mark.parametrize("agent_is_away", [False, True])
+def test_rerunnable_job_whose_ghost_gives_up_runs_again(testbed, agent_is_away):
     (probe,) = on_node1(testbed, ("y", "auto"))
     hub = (testbed.home / "agent/hub.port").read_text().strip()
     block = ("ip", "rule", "add", "ipproto", "tcp", "dport", hub, "blackhole")
     if testbed.run(*block, node="node1").returncode:
         pytest.skip("this kernel cannot route by port")
     testbed.run("qmod", "-d", "all.q@node1", check=True)
+    if agent_is_away:
+        eventually(lambda: any((testbed.home / "agent/outages").iterdir()))
+        testbed.kill("agent")
+        eventually(lambda: "lost contact" in probe.output)
+        testbed.up()
     assert probe.started(2).starts == ["node1", "node2"]
     assert ends(testbed, probe) == [SUCCEEDED]
 

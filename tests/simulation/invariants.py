@@ -103,6 +103,8 @@ class Invariants:
         hosts = ((host, a.id) for a in attempts for host in (*a.grant.nodes, *_step_hosts(a)))
         assert _pairs(state.hosted) == set(hosts)
         assert _pairs(state.dependents) == {(d.job, job.id) for job in jobs for d in job.unmet}
+        followed = {d.job for job in jobs for d in job.unmet if d.each_task}
+        assert followed <= state.followed <= state.dependents.keys()
         assert _pairs(state.descendants) == {(a, job.id) for job in jobs for a in job.ancestors}
         assert _pairs(state.named) == {((job.owner.uid, job.spec.name), job.id) for job in jobs}
         assert +state.jobs_of == Counter(job.owner.uid for job in jobs)

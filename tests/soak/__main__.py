@@ -61,8 +61,7 @@ def soak(testbed, options):
         print(f"{len(cases):8,}  {name}", *cases[:10])
     for job in harm["lost"][:3]:
         print(testbed.bpspool("why", job).stdout)
-    if harm["lost"]:
-        print(testbed.run("sh", "-c", "sort /home/*/output | uniq -c | sort -rn | head").stdout)
+        print(testbed.run("sh", "-c", f"cat /home/*/locks/{jobs.by_id[job].key}.errors").stdout)
     print(f"At rest, before and after the last {jobs.count - jobs_before:,} jobs:")
     return [name for name, cases in harm.items() if cases] + compare(before, after)
 

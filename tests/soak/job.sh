@@ -9,7 +9,7 @@ exec 9>>"$HOME/locks/$KEY"
 flock -n 9 || note overlap
 if [ "$2" = stream ]; then
     # Three programs move. `alone` is flock under a name that no rule keeps on the master.
-    sum=$(exec 9>&-; seq 30000 | /home/alone -n -E 77 "$HOME/locks/$KEY.moved" \
+    sum=$(exec 9>&- 2>"$HOME/locks/$KEY.errors"; seq 30000 | /home/alone -n -E 77 "$HOME/locks/$KEY.moved" \
         sh -c "head -c 50000; sleep $3; cat" | gzip -1 | gzip -d | cksum)
     status=$?
     [ $status = 77 ] && note overlap
