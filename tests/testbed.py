@@ -31,7 +31,9 @@ class Testbed(Cluster):
 
     __test__ = False
 
-    def __init__(self, nodes=2, slots=4, settings=""):
+    def __init__(self, nodes=2, slots=4, settings="", bare=False):
+        """A bare one has its hosts and the classic commands, and no bpspool running."""
+        self.bare = bare
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
         self.slots, self.settings, self.agents = slots, settings, {}
         programs = Path(sys.executable).parent
@@ -54,8 +56,10 @@ class Testbed(Cluster):
             self.home.mkdir(0o755)
             (self.home / "bpspool.toml").write_text(self.settings)
             self.client = Client(self.home)
-            self.up()
             self.bpspool("link", "/run/commands", check=True)
+            if self.bare:
+                return self
+            self.up()
             for name in self.nodes:
                 self.start_agent(name)
             self.await_nodes()

@@ -3,7 +3,7 @@ import json
 from nodeagent.protocol.messages import Findings
 from spooler.admin.diagnosis import diagnose
 from spooler.model.requests import NodeReport, NodeStatus, Status
-from tests.namespace_cluster import namespace_cluster
+from tests.hosts import hosts_of
 
 
 def problems(report):
@@ -20,7 +20,7 @@ def test_a_sound_cluster_passes_and_is_left_clean(cluster):
 
 
 def test_an_unshared_folder_and_a_different_uid_are_found():
-    with namespace_cluster("--nodes", "2") as hosts:
+    with hosts_of(nodes=2) as hosts:
         assert hosts.ask("root", "doctor")["ok"]
         hosts.run(
             "root", f"""echo 'scratch = "/tmp"' > {hosts.home}/bpspool.toml; bpspool reload"""

@@ -1,7 +1,7 @@
 import subprocess
 
 from tests.cluster import eventually
-from tests.namespace_cluster import namespace_cluster
+from tests.hosts import hosts_of
 
 
 def test_an_ordinary_users_spooler_and_roots_agent_serve_others_and_survive_crashes():
@@ -11,7 +11,7 @@ def test_an_ordinary_users_spooler_and_roots_agent_serve_others_and_survive_cras
     def serve(user, daemon):
         return hosts.start(user, f"exec bpspool serve {daemon}", stdout=subprocess.PIPE)
 
-    with namespace_cluster("--bare", "--nodes", "0") as hosts:
+    with hosts_of(nodes=0, bare=True) as hosts:
         hosts.run("root", f"install -d -o bob -g bob {hosts.home}")
         daemons = {"spooler": serve("bob", "spooler")}
         assert daemons["spooler"].stdout.readline() == "ready\n"

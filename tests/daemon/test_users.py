@@ -3,14 +3,14 @@
 import pytest
 
 from tests.cluster import eventually
-from tests.namespace_cluster import namespace_cluster
+from tests.hosts import hosts_of
 
 SECRET = "hunter2"
 
 
 @pytest.fixture(scope="module")
 def hosts():
-    with namespace_cluster("--nodes", "2") as running:
+    with hosts_of(nodes=2) as running:
         yield running
 
 
