@@ -25,6 +25,7 @@ from nodeagent.link import Link
 from nodeagent.migrate.mover import Mover
 from nodeagent.process.hardware import Hardware
 from nodeagent.process.limiter import Limiter
+from nodeagent.process.roll import call_roll
 from nodeagent.process.starter import Starter
 from nodeagent.process.supervisor import STEP_ROLES, Supervisor
 from nodeagent.protocol import layout, messages, wire
@@ -212,12 +213,19 @@ class Agent:
         elif isinstance(message, messages.Dismissed):
             self._leave()
         elif isinstance(message, messages.Inspect):
-            findings = self._loop.run_in_executor(None, inspect, message)
-            findings.add_done_callback(lambda done: self._queue([effects.Send(done.result())]))
+            self._answer_in_thread(inspect, message)
+        elif isinstance(message, messages.CallRoll):
+            trees = self._supervisor.trees
+            wanted = {name: trees[name] for name in message.attempts if name in trees}
+            self._answer_in_thread(call_roll, message.number, wanted)
         else:
             if isinstance(message, messages.Welcome) and not self._state.welcomed:
                 log.info("%s has joined %s", self._state.node, self._invitation.endpoint)
             self._handle(message)
+
+    def _answer_in_thread(self, find: Callable[..., messages.FromAgent], *question: object) -> None:
+        answer = self._loop.run_in_executor(None, find, *question)
+        answer.add_done_callback(lambda done: self._queue([effects.Send(done.result())]))
 
     def _handle(self, event: events.Event) -> None:
         if isinstance(event, events.ProgramEnded):

@@ -42,6 +42,9 @@ class Request(Struct, frozen=True, array_like=True):
     ghost: GhostName
     node: str  # Empty to let the hub choose.
     fresh: bool  # The ghost has never heard from a keeper, so one may be started.
+    in_brood: bool = False  # A child of a moved program, which keeps to its node while it can.
+    reads: int = 0  # The inodes of its stdin and stdout, if they are pipes.
+    writes: int = 0
 
 
 class Visit(Struct, frozen=True, array_like=True):

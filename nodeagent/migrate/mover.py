@@ -67,6 +67,7 @@ class Mover:
     def forget(self, attempt: AttemptId) -> None:
         self._switch.forget(attempt)
         self._station.census.forget(attempt)
+        self._station.broods.forget(attempt)
         self._station.guests.forget(attempt)
 
     def peak_programs(self, attempt: AttemptId) -> int:

@@ -17,6 +17,7 @@ STOPPED = b"S"
 
 _GREETING = re.compile(
     rb"O(\d{1,18})\.(\d{1,18})\.(\d{1,18})\0([0-9a-f]{16})\0([^\0]{0,255})\0([01])\0"
+    rb"([01])\0(\d{1,20})\0(\d{1,20})\0"
 )
 
 
@@ -24,9 +25,11 @@ def parse_greeting(packet: bytes, uid: int) -> Request | None:
     match = _GREETING.fullmatch(packet)
     if not match:
         return None
-    job, task, number, ghost, node, fresh = match.groups()
+    job, task, number, ghost, node, fresh, in_brood, reads, writes = match.groups()
     attempt = AttemptId(int(job), int(task), int(number))
-    return Request(attempt, uid, ghost.decode(), node.decode(errors="replace"), fresh == b"1")
+    names = ghost.decode(), node.decode(errors="replace")
+    pipes = int(reads) % 2**63, int(writes) % 2**63
+    return Request(attempt, uid, *names, fresh == b"1", in_brood == b"1", *pipes)
 
 
 def placed(placement: Placement) -> bytes:

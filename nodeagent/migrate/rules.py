@@ -39,6 +39,9 @@ PARALLEL_PERL = (
     "if($pid=::open3($i,$o,$e,*",
 )
 
+# What a program starts as a part of itself. On a node these stay with it, unless a rule says move.
+HELPERS = ("*/libexec/*", "*/lib*/gcc/*", "as", "*-as", "ld", "ld.*", "*-ld", "*-ld.*")
+
 
 class Entry(bytes, Enum):
     """A table is NUL-terminated strings, each led by one of these; native/lib/table.c reads it.
@@ -54,6 +57,7 @@ class Entry(bytes, Enum):
     PATH = b"p"
     PERL_CODE = b"c"
     VARIABLE = b"v"
+    ONLY_IN_BROOD = b"B"  # The rest is for the children of moved programs.
 
 
 def arm_hook(
@@ -106,6 +110,9 @@ def _entries(
         yield verdict, f"{verb} rule ({rule.source})"
         for pattern in alternatives(rule.pattern):
             yield _pattern(pattern, home)
+    yield Entry.ONLY_IN_BROOD, ""
+    yield Entry.STAY, "a part of its parent"
+    yield from (_pattern(pattern, home) for pattern in HELPERS)
 
 
 def _pattern(pattern: str, home: str) -> tuple[Entry, str]:

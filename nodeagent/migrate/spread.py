@@ -1,9 +1,22 @@
 """Chooses the node and the slot for each program of one attempt."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
 
+from nodeagent.migrate.frames import Request
 from nodeagent.protocol.attempt import Permit
+
+
+class PipeEnd(NamedTuple):
+    host: str
+    inode: int
+    writes: bool
+
+
+def pipe_ends(host: str, request: Request) -> list[PipeEnd]:
+    ends = PipeEnd(host, request.reads, False), PipeEnd(host, request.writes, True)
+    return [end for end in ends if end.inode]
 
 
 class Spread:
@@ -12,20 +25,35 @@ class Spread:
         self._places: dict[str, tuple[str, int]] = {}
         self._on_node: Counter[str] = Counter()
         self._on_slot: Counter[tuple[str, int]] = Counter()
+        self._ends: dict[str, Sequence[PipeEnd]] = {}
+        self._holders: dict[PipeEnd, set[str]] = {}
         self._turn = 0
 
-    def choose(self, usable: Container[str]) -> str | None:
-        """The usable node with the fewest programs for each of its slots. Ties rotate."""
+    def choose(self, usable: Container[str], favourites: Iterable[str] = ()) -> str | None:
+        """The usable node with the fewest programs for each of its slots. Ties rotate.
+
+        A favourite comes first if it has a free slot, or is no busier.
+        """
         shares = self.permit.shares
         rotated = shares[self._turn :] + shares[: self._turn]
         candidates = [share for share in rotated if share.slots and share.node in usable]
         if not candidates:
             return None
-        best = min(candidates, key=lambda share: self._on_node[share.node] / len(share.slots))
+        loads = {share.node: self._on_node[share.node] / len(share.slots) for share in candidates}
+        best = min(candidates, key=lambda share: loads[share.node])
+        for node in favourites:
+            if node in loads and (loads[node] < 1 or loads[node] <= loads[best.node]):
+                return node
         self._turn = shares.index(best) + 1
         return best.node
 
-    def enter(self, ghost: str, node: str) -> int:
+    def far_ends(self, ends: Iterable[PipeEnd]) -> list[str]:
+        """The nodes of the programs that would be alone with the newcomer on a pipe."""
+        new = (end for end in ends if end not in self._holders)
+        far = (self._holders.get(end._replace(writes=not end.writes), ()) for end in new)
+        return [self._places[ghost][0] for ghosts in far if len(ghosts) == 1 for ghost in ghosts]
+
+    def enter(self, ghost: str, node: str, ends: Sequence[PipeEnd] = ()) -> int:
         """Counts the ghost's program, once, and returns its slot: -1 if the node has none."""
         self.leave(ghost)
         slots = (slot for share in self.permit.shares if share.node == node for slot in share.slots)
@@ -33,9 +61,16 @@ class Spread:
         self._places[ghost] = node, slot
         self._on_node[node] += 1
         self._on_slot[node, slot] += 1
+        self._ends[ghost] = ends
+        for end in ends:
+            self._holders.setdefault(end, set()).add(ghost)
         return slot
 
     def leave(self, ghost: str) -> None:
         if place := self._places.pop(ghost, None):
             self._on_node[place[0]] -= 1
             self._on_slot[place] -= 1
+        for end in self._ends.pop(ghost, ()):
+            self._holders[end].remove(ghost)
+            if not self._holders[end]:
+                del self._holders[end]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nodeagent.migrate import packets
+from nodeagent.migrate.broods import Broods
 from nodeagent.migrate.frames import Inquiry, Kind, Payload, Peer, Placement, Visit, decode, encode
 from nodeagent.migrate.ghosts import Census, GhostPort, ghost_lives
 from nodeagent.migrate.guests import Guests, KeeperPort
@@ -20,6 +21,7 @@ class Station:
 
     def __init__(self, node: str, directory: Path, keepers: Keepers) -> None:
         self.census = Census(directory / "moved")
+        self.broods = Broods(directory / "broods")
         self.guests = Guests(node, directory, keepers)
         self._path = directory / packets.SOCKET
         self._keepers = keepers
@@ -58,9 +60,14 @@ class Station:
             case Kind.CLOSE, Port() as port:
                 port.close()
             case Kind.PLACED, GhostPort() as port:
-                port.place(decode(payload, type=Placement), self._keepers)
+                placement = decode(payload, type=Placement)
+                if placement.in_place:
+                    self.broods.prepare(placement.in_place)
+                port.place(placement, self._keepers)
             case Kind.HOST, None:
-                self.guests.host(decode(payload, type=Visit), circuit, self.hub, self._ports)
+                visit = decode(payload, type=Visit)
+                self.broods.prepare(visit.permit)
+                self.guests.host(visit, circuit, self.hub, self._ports)
             case Kind.GONE, KeeperPort() as port:
                 port.close()
                 self.guests.dismiss(port.inquiry)

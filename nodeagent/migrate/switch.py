@@ -19,7 +19,7 @@ from nodeagent.migrate.frames import (
     encode,
 )
 from nodeagent.migrate.link import Link, ping_interval
-from nodeagent.migrate.spread import Spread
+from nodeagent.migrate.spread import Spread, pipe_ends
 from nodeagent.protocol.attempt import AttemptId, Permit
 
 # The spooler ends a rerunnable attempt after one lease, and its script must not see a failure
@@ -141,7 +141,7 @@ class Switch:
             self._master,
         ):
             return refuse(f"job {job} is not yours to use from {origin}")
-        target = request.node or self._choose(spread)
+        target = request.node or self._choose(spread, origin, request)
         if target == "master" and target not in granted:
             target = self._master
         if target and target not in (*granted, self._master):
@@ -154,7 +154,7 @@ class Switch:
             long_gone = time.monotonic() - heard >= patience and not permit.rerunnable
             return refuse(line, min(patience, _RELINK_SECONDS) if long_gone else patience)
         in_place = target == origin and not request.node
-        slot = spread.enter(request.ghost, target)
+        slot = spread.enter(request.ghost, target, pipe_ends(origin, request))
         placement = Placement(target, slot, patience, permit if in_place else None)
         self._ends[circuit] = _End(origin, request)
         if not in_place:
@@ -165,10 +165,12 @@ class Switch:
             self._tell(target, Kind.HOST, circuit ^ 1, encode(visit))
         return None
 
-    def _choose(self, spread: Spread) -> str | None:
+    def _choose(self, spread: Spread, origin: str, request: Request) -> str | None:
         """Prefers nodes that have not missed a ping."""
         recently = time.monotonic() - 2 * ping_interval(self.lease)
         granted = (share.node for share in spread.permit.shares)
         linked = {node for node in granted if self._peer(node)}
         lively = {n for n in linked if n == self._master or self.links[n].heard > recently}
-        return spread.choose(lively or linked)
+        favourites = [origin] if request.in_brood else []
+        favourites += spread.far_ends(pipe_ends(origin, request))
+        return spread.choose(lively or linked, favourites)

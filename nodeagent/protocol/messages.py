@@ -4,7 +4,16 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from nodeagent.protocol.attempt import AttemptId, Bytes, Ending, Launch, Permit, Rule, Usage
+from nodeagent.protocol.attempt import (
+    AttemptId,
+    Bytes,
+    Ending,
+    Launch,
+    Permit,
+    Rule,
+    Seconds,
+    Usage,
+)
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -129,6 +138,26 @@ class Findings(Message, frozen=True):
     unseen: tuple[str, ...]  # Paths of markers.
 
 
+class Process(Struct, frozen=True, omit_defaults=True):
+    attempt: AttemptId
+    pid: int
+    parent: int
+    argv: tuple[str, ...]
+    state: str
+    age: Seconds
+    cpu_seconds: Seconds
+    memory: Bytes  # Resident.
+    ghost: str = ""  # If it is a ghost, its name.
+    kept_for: str = ""  # If its parent is a keeper, the name of that one's ghost.
+
+
+class Roll(Message, frozen=True):
+    """Answers CallRoll. Wardens and keepers are left out."""
+
+    number: int
+    processes: tuple[Process, ...]
+
+
 # From either side.
 
 
@@ -237,6 +266,13 @@ class Inspect(Message, frozen=True):
     markers: tuple[Marker, ...]
 
 
+class CallRoll(Message, frozen=True):
+    """From `bpspool ps`."""
+
+    number: int
+    attempts: tuple[AttemptId, ...]
+
+
 FromAgent = (
     Hello
     | Heartbeat
@@ -245,6 +281,7 @@ FromAgent = (
     | OutOfMemory
     | Forfeited
     | Findings
+    | Roll
     | ClientOpened
     | ClientData
     | ClientClosed
@@ -261,6 +298,7 @@ ToAgent = (
     | Forget
     | DropTraces
     | Inspect
+    | CallRoll
     | Dismissed
     | ClientData
     | ClientClosed

@@ -8,6 +8,8 @@ native/lib/trace.c appends lines of tab-separated fields: a letter, microseconds
     S  reason                                      it stays after all
     E  writer status user_us system_us peak_kB     a moved program ended, says its ghost
     R  writer status user_us system_us peak_kB     the writer reaped the process
+
+A line that starts with the fields `@` and a node was written there, below a moved program.
 """
 
 import os
@@ -37,6 +39,7 @@ class Program(Struct):
     pid: int
     parent: int
     started: float  # Seconds since the epoch.
+    parent_host: str = ""  # Where it was started, and where `pid` and `parent` hold.
     argv_cut: bool = False
     slot: int | None = None
     seconds: float | None = None
@@ -61,24 +64,31 @@ def read_trace(path: Path, master: str) -> Trace:
 
 
 def parse_trace(content: bytes, master: str) -> Trace:
-    story = _Story(master)
+    programs: list[Program] = []
+    stories = {b"": _Story(master, programs, on_node=False)}
     records = []
     damaged = 0
     *lines, _unfinished = content.split(b"\n")
     for line in lines:
         try:
-            kind, time, pid, rest = (line + b"\t").split(b"\t", 3)
-            records.append((_number(time) / 1e6, _HANDLERS[kind], _number(pid), rest))
+            _, node, record = line.split(b"\t", 2) if line.startswith(b"@\t") else (b"", b"", line)
+            if node not in stories:
+                stories[node] = _Story(_text(node.decode(errors="replace")), programs, on_node=True)
+            kind, time, pid, rest = (record + b"\t").split(b"\t", 3)
+            records.append(
+                (_number(time) / 1e6, stories[node], _HANDLERS[kind], _number(pid), rest)
+            )
         except (KeyError, ValueError):
             damaged += 1
     # posix_spawn's caller learns the pid, and so writes the X, after the child has begun.
     records.sort(key=lambda record: record[0])
-    for seconds, handler, process, rest in records:
+    for seconds, story, handler, process, rest in records:
         try:
             handler(story, seconds, process, rest.decode(errors="surrogateescape").split("\t")[:-1])
         except ValueError:
             damaged += 1
-    programs = [program for program in story.programs if id(program) not in story.failed]
+    failed = {each for story in stories.values() for each in story.failed}
+    programs = [program for program in programs if id(program) not in failed]
     return Trace(programs, len(content) >= MAX_BYTES, damaged)
 
 
@@ -97,9 +107,12 @@ def _text(field: str) -> str:
 
 
 class _Story:
-    def __init__(self, master: str) -> None:
-        self.master = master
-        self.programs: list[Program] = []
+    """What was started on one host."""
+
+    def __init__(self, host: str, programs: list[Program], on_node: bool) -> None:
+        self.host = host
+        self.on_node = on_node
+        self.programs = programs
         self.failed: set[int] = set()
         self.running: dict[int, list[Program]] = {}  # By pid, each replacing the one before.
         self.children_cpu: dict[int, float] = {}
@@ -108,8 +121,9 @@ class _Story:
         cut = fields[-1:] == [_CUT]
         parent, attempt, reason, path, *argv = map(_text, fields[:-1] if cut else fields)
         program = Program(
-            argv, self.master, False, reason, path, attempt, pid, _number(parent), time, cut
+            argv, self.host, self.on_node, reason, path, attempt, pid, _number(parent), time
         )
+        program.parent_host, program.argv_cut = self.host, cut
         chain = self.running.setdefault(pid, [])
         if chain and (chain[-1].attempt != attempt or chain[-1].moved):
             chain.clear()  # The pid has come round again.
@@ -134,7 +148,7 @@ class _Story:
         reason, *_ = fields
         if chain := self.running.get(pid):
             program = chain[-1]
-            program.moved, program.host, program.slot = False, self.master, None
+            program.moved, program.host, program.slot = self.on_node, self.host, None
             program.reason = _text(reason)
 
     def on_end(self, time: float, pid: int, fields: list[str]) -> None:
@@ -154,6 +168,8 @@ class _Story:
             _end(chain[-1], time, status)
         if not chain[-1].moved:  # A ghost's usage says nothing of its program.
             chain[-1].cpu_seconds, chain[-1].peak_memory = round(own_cpu, 6), peak << 10
+        elif self.on_node and chain[-1].host == self.host:
+            chain[-1].cpu_seconds, chain[-1].peak_memory = round(cpu, 6), peak << 10
 
 
 def _end(program: Program, time: float, status: int) -> None:

@@ -13,7 +13,7 @@ from spooler.model.refusal import Refusal
 # Each is the function, or the group, of that name in the module of that name.
 VERBS = (
     *("run", "trace", "advise", "link", "shell"),
-    *("jobs", "why", "wait", "logs", "top", "cancel", "hold", "release", "usage"),
+    *("jobs", "why", "wait", "logs", "top", "ps", "cancel", "hold", "release", "usage"),
     *("claim", "share"),
     *("up", "down", "status", "serve", "agent", "node", "doctor", "pe", "reload", "backup"),
 )

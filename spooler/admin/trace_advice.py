@@ -51,7 +51,8 @@ def advice(traces: Iterable[tuple[int, Trace]]) -> Iterator[str]:
     for job, trace in traces:
         parents = {program.parent for program in trace.programs}
         for program in trace.programs:
-            if program.cpu_seconds is None:
+            kept_by_parent = program.moved and program.host == program.parent_host
+            if program.cpu_seconds is None or kept_by_parent:
                 continue
             tally = moved[program.path] if program.moved else stayed[program.path, _cure(program)]
             tally.runs += 1

@@ -9,6 +9,7 @@ from typing import Any
 from nodeagent.protocol import messages
 from spooler.core.nodes import named
 from spooler.daemon.live_call import LiveCall
+from spooler.daemon.process_query import processes
 from spooler.dialects.text import printable
 from spooler.model import events, requests
 from spooler.model.refusal import Refusal
@@ -69,4 +70,5 @@ ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]
     requests.DrainNodes: drain,
     requests.RemoveNodes: remove,
     requests.InspectNodes: inspect,
+    requests.ProcessQuery: processes,
 }

@@ -64,6 +64,7 @@ class Spooler:
         self.on_revoked: Callable[[str], None] = lambda node: None
         self.greeted: dict[str, float] = {}  # When each node last said Hello.
         self.inspections: dict[int, Callable[[str, messages.Findings], None]] = {}
+        self.rolls: dict[int, Callable[[str, messages.Roll], None]] = {}
         self._stop_metrics: Callable[[], None] = lambda: None
         self._serve_metrics(self.configuration.settings.metrics)
         self._listen = listen or self.configuration.settings.listen
@@ -165,6 +166,9 @@ class Spooler:
         match message:
             case messages.ClientOpened() | messages.ClientData() | messages.ClientClosed():
                 self.on_forwarded(node, message)
+            case messages.Roll():
+                if take := self.rolls.get(message.number):
+                    take(node, message)
             case messages.Findings():
                 if note := self.inspections.get(message.number):
                     note(node, message)

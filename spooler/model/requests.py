@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from nodeagent.protocol.attempt import Rule
-from nodeagent.protocol.messages import Findings, Machine, Marker
+from nodeagent.protocol.messages import Findings, Machine, Marker, Process
 from spooler.model.job import JobSpec, Payload, Placement
 from spooler.model.summary import JobInfo
 
@@ -77,6 +77,16 @@ class InspectNodes(Request, frozen=True):
 class NodeReport(Struct, frozen=True):
     findings: Findings
     clock_lead: float  # The least by which its clock is ahead of the master's; negative if behind.
+
+
+class ProcessQuery(Request, frozen=True):
+    user: str | None  # None for the caller; "*" for everyone.
+
+
+class Processes(Struct, frozen=True):
+    by_node: dict[str, list[Process]]
+    owners: dict[int, str]  # By job.
+    silent: list[str]  # Hosts that may have some, and did not answer.
 
 
 class TraceQuery(Request, frozen=True):
@@ -184,6 +194,7 @@ AnyRequest = (
     | DrainNodes
     | RemoveNodes
     | InspectNodes
+    | ProcessQuery
     | TraceQuery
     | SubmitJobs
     | ActOnJobs

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -82,6 +83,12 @@ static void take_placement(const char *packet, size_t length) {
     patience = atof(third);
 }
 
+/* The hub puts the two ends of a pipe on one node if it can. */
+static uintmax_t pipe_at(int fd) {
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode) ? status.st_ino : 0;
+}
+
 static bool try_once(void) {
     static char packet[ANSWER_MAX];
     int fd = dial();
@@ -89,6 +96,8 @@ static bool try_once(void) {
         return false;
     ssize_t length = sprintf(packet, "%c%.64s%c%s%c%s%c%d", LETTER_OPEN, errand.attempt, 0, name, 0,
                              errand.node, 0, !channel_heard());
+    length += sprintf(packet + length, "%c%d%c%ju%c%ju", 0, errand.handover.arming.in_brood, 0,
+                      pipe_at(STDIN_FILENO), 0, pipe_at(STDOUT_FILENO));
     send(fd, packet, length + 1, MSG_NOSIGNAL);
     /* The agent hangs up first. It takes a ghost that does so for dead. */
     while ((length = await_packet(fd, packet)) > 0) {
@@ -127,6 +136,8 @@ void circuit_open(void) {
         broken_since = monotonic_seconds();
     if (new_outage && try_once())
         return;
+    if (errand.handover.arming.in_brood && !errand.node[0])
+        errand_stay("its parent's node could not reach the master", STATUS_LOST);
     do {
         double waited = monotonic_seconds() - broken_since;
         give_up_after(waited);

@@ -12,7 +12,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "brood.h"
 #include "channel.h"
+#include "executable.h"
 #include "share.h"
 #include "trace.h"
 
@@ -47,6 +49,8 @@ void errand_stay(const char *reason, int status) {
         if (sigismember(&errand.forwarded, signal) == 1)
             raise(signal);
     sigprocmask(SIG_SETMASK, &errand.mask, NULL);
+    if (errand.handover.arming.in_brood)
+        arming_set_elder(&errand.handover.arming, getpid());
     handover_stay(&errand.handover, errand.argv, reason);
     int error = errno;
     errand_complain("%s", strerror(error));
@@ -67,6 +71,9 @@ static void keep_to(const char *cpus) {
 }
 
 void errand_run_in_place(const char *cpus, const char *variables, const char *end) {
+    if (errand.handover.arming.in_brood)
+        errand_stay("it has a slot on its parent's node", 0);
+    struct arming brood;
     char reason[sizeof errand.node + 64];
     snprintf(reason, sizeof reason, "its slot is on this host, %s", errand.node);
     char **environment = errand.environment;
@@ -74,7 +81,10 @@ void errand_run_in_place(const char *cpus, const char *variables, const char *en
         environment = share_apply(environment, entry);
     keep_to(cpus);
     trace_stayed(errand.trace, reason);
-    execve(errand.path, errand.argv, environment);
+    if (brood_arm(&brood, errand.agent, errand.attempt, base_name(errand.handover.arming.table), 0))
+        brood_exec(&brood, errand.path, errand.argv, environment);
+    else
+        execve(errand.path, errand.argv, environment);
     errand_stay(reason, 0);
 }
 

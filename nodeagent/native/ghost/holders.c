@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "kin.h"
 #include "stream.h"
 
 enum {
@@ -37,27 +38,6 @@ static int holds(pid_t pid, int fd) {
     for (int number = 0; !found && number < LOW_NUMBERS; number++)
         found = same_description(pid, number, fd);
     return found;
-}
-
-/* False if the file is missing or does not fit. */
-static bool read_about(pid_t pid, const char *name, char *text, size_t size) {
-    snprintf(text, size, "/proc/%d/task/%d/%s", pid, pid, name);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    ssize_t length = read(fd, text, size - 1);
-    close(fd);
-    text[length < 0 ? 0 : length] = 0;
-    return length >= 0 && (size_t)length < size - 1;
-}
-
-/* The parent, or 0 for the warden or the keeper above all of a job's processes, or -1. */
-static pid_t parent_within_job(pid_t pid) {
-    char text[1024];
-    if (!read_about(pid, "stat", text, sizeof text) || !strrchr(text, ')'))
-        return -1;
-    if (strstr(text, " (warden) ") || strstr(text, " (keeper) "))
-        return 0;
-    pid_t parent = atoi(strrchr(text, ')') + 4);
-    return parent > 0 ? parent : -1;
 }
 
 static bool waits_only_for(pid_t pid, pid_t child) {

@@ -13,6 +13,7 @@
 #include "channel.h"
 #include "circuit.h"
 #include "errand.h"
+#include "onward.h"
 #include "relay.h"
 #include "stream.h"
 #include "trace.h"
@@ -64,6 +65,7 @@ static void take_from_user(char **argv) {
 }
 
 static void read_context(struct context *context) {
+    context->ghost = getpid();
     context->leads_group = getpgrp() == getpid();
     umask(context->umask = umask(0));
     for (int signal = 1; signal <= 64; signal++) {
@@ -105,6 +107,7 @@ static const char *describe_program(void) {
     read_context(&errand.context);
     channel_send(MESSAGE_PROGRAM, 0, 0, errand.path, strlen(errand.path));
     channel_send(MESSAGE_ORIGIN, 0, 0, errand.agent, strlen(errand.agent));
+    onward_send_rules();
     send_strings(MESSAGE_ARGUMENTS, errand.argv);
     send_strings(MESSAGE_ENVIRONMENT, errand.environment);
     channel_send(MESSAGE_START, 0, 0, &errand.context, sizeof errand.context);
@@ -118,6 +121,8 @@ int main(int argc, char **argv) {
         take_from_hook(argv);
     else
         take_from_user(argv);
+    if (errand.handover.arming.in_brood)
+        onward_begin();
     prctl(PR_SET_NAME, basename(errand.path));
     circuit_open();
     /* The keeper starts up meanwhile. */

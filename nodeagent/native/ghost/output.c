@@ -42,7 +42,10 @@ static void pump(struct stream *stream) {
         return output_fail(stream, error);
     if (stream->at_eof && sink->start == sink->end)
         return stream_close(stream);
-    if (sink->written - stream->credited >= output_window(stream->credited) / 4) {
+    pairing_consider(stream);
+    bool flushed = stream->flushing && sink->start == sink->end;
+    if (flushed || sink->written - stream->credited >= output_window(stream->credited) / 4) {
+        stream->flushing &= !flushed;
         channel_tell(MESSAGE_TAKEN, stream->index, sink->written - stream->credited);
         if (sink->style == SINK_PIPE && stream->credited < BUSY_STREAM &&
             sink->written >= BUSY_STREAM && fcntl(sink->fd, F_GETPIPE_SZ) < BUSY_PIPE)
@@ -55,6 +58,10 @@ static void pump(struct stream *stream) {
 static void on_message(struct stream *stream, const struct message *message) {
     if (message->type == MESSAGE_DATA)
         sink_add(&stream->sink, message->data, message->length, message->value);
+    if (message->type == MESSAGE_WANTED) {
+        stream->flushing = true;
+        stream->sink.cut = false;
+    }
     if (message->type == MESSAGE_EOF) {
         stream->at_eof = true;
         stream->sink.cut = false;

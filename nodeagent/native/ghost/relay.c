@@ -9,6 +9,7 @@
 
 #include "circuit.h"
 #include "errand.h"
+#include "onward.h"
 #include "stream.h"
 #include "trace.h"
 #include "waiting.h"
@@ -114,6 +115,9 @@ static void on_message(const struct message *message) {
         errand.ended = true;
         emptied = !ending.descendants;
         mark_output_due();
+        break;
+    case MESSAGE_TRACE:
+        onward_keep_trace(message);
         break;
     case MESSAGE_EMPTIED:
         emptied = true;

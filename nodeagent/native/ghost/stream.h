@@ -17,6 +17,8 @@ struct stream {
     int64_t credited; /* How much of that the keeper knows to be written. */
     int64_t due;      /* How much of it precedes the program's end. */
     bool at_eof;
+    int64_t searched; /* How much had been written at the last search for its reader. */
+    bool flushing;    /* The keeper waits until all is written. */
 
     int64_t sent, taken; /* What the program may read, and how much of it has been consumed. */
     bool sending;
@@ -49,6 +51,9 @@ void output_fail(struct stream *stream, int error);
 
 /* Whether no other process can write through the offset of this file while the ghost lives. */
 bool sole_writer(int fd);
+
+/* Tells the keeper if this output has become busy, and another ghost alone reads it. */
+void pairing_consider(struct stream *stream);
 
 /* Whether two descriptors share an offset; -1 if the kernel will not say. */
 int same_description(int pid, int theirs, int ours);

@@ -135,6 +135,8 @@ static void describe(struct stream *stream) {
     if (descriptor->kind == STREAM_OUTPUT || descriptor->kind == STREAM_DUPLEX) {
         struct pollfd output = {.fd = fd};
         descriptor->broken = poll(&output, 1, 0) > 0;
+        descriptor->alone =
+            S_ISREG(descriptor->identity.mode) && may_open_by_name(fd) && sole_writer(fd);
         output_open(stream, fd);
     }
     char *path = channel_scratch + sizeof *descriptor;

@@ -12,6 +12,7 @@
 #include "channel.h"
 #include "errand.h"
 #include "libraries.h"
+#include "ties.h"
 
 #define COUNT(array) (sizeof array / sizeof *array)
 
@@ -179,6 +180,10 @@ const char *witnesses_send(void) {
     testify(directory, &status, ROLE_DIRECTORY);
     if (errand.context.by_hand)
         return NULL;
+    const char *tie =
+        errand.handover.arming.in_brood ? ties_through_ancestors(consider_argument) : NULL;
+    if (tie)
+        return tie;
     consider(errand.path, strlen(errand.path), ROLE_PROGRAM);
     int program = open(errand.path, O_RDONLY | O_CLOEXEC);
     if (program >= 0) {

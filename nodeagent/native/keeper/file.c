@@ -1,6 +1,7 @@
 /* A file, a directory or a device that the keeper opens by its name. Only the offset goes back. */
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "sight.h"
@@ -50,4 +51,17 @@ static bool settle(struct stream *stream, bool first) {
     return true;
 }
 
+/* Anyone may open a file to append to it, and only one kernel keeps such writers apart. */
+static bool open_appended(struct stream *stream) {
+    const struct identity *theirs = &stream->descriptor.identity;
+    struct stat status;
+    if (!theirs->networked && stat(stream->path, &status) == 0 && status.st_dev == theirs->device &&
+        !memcmp(identity_of(stream->path, &status).boot, theirs->boot, sizeof theirs->boot) &&
+        open_same(stream))
+        return true;
+    stream->class = &OUTPUT_CLASS;
+    return OUTPUT_CLASS.open(stream);
+}
+
+const struct stream_class APPEND_CLASS = {open_appended, NULL, NULL, settle};
 const struct stream_class FILE_CLASS = {open_file, NULL, NULL, settle};

@@ -11,6 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "brood.h"
+#include "offspring.h"
 #include "share.h"
 #include "stream.h"
 
@@ -22,6 +24,7 @@ static struct part {
 } parts[MESSAGE_ORIGIN + 1];
 
 static int refusal_status = 255;
+static struct arming *arming;
 
 void launch_add(const struct message *message) {
     struct part *part = &parts[message->type];
@@ -128,6 +131,8 @@ static void become_program(const char *path, char **argv) {
     enter_context(&launch.context);
     if (launch.context.by_hand)
         execvp(path, argv);
+    else if (arming)
+        brood_exec(arming, path, argv, environ);
     else
         execv(path, argv);
 }
@@ -160,6 +165,7 @@ static int spawn(const char *path, char **argv) {
 void launch_start(void) {
     const char *path = parts[MESSAGE_PROGRAM].bytes ? parts[MESSAGE_PROGRAM].bytes : "";
     environ = build_environment(); /* execvp searches the PATH that it finds there. */
+    arming = offspring_prepare(parts[MESSAGE_RULES].bytes, parts[MESSAGE_RULES].length);
     bool leads = launch.context.leads_group || launch.context.interactive;
     launch.group = leads ? 0 : found_group();
     int error = spawn(path, split(&parts[MESSAGE_ARGUMENTS]));

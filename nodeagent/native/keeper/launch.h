@@ -17,7 +17,7 @@ struct launch {
 
 extern struct launch launch;
 
-/* Takes one part of the path, the arguments, the environment or the origin. */
+/* Takes one part of the path, the arguments, the environment, the rules or the origin. */
 void launch_add(const struct message *message);
 
 /* Tells the ghost why the program cannot run here. Only the first reason counts. */

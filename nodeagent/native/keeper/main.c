@@ -13,6 +13,7 @@
 
 #include "launch.h"
 #include "launcher.h"
+#include "offspring.h"
 #include "sight.h"
 #include "stream.h"
 #include "tree.h"
@@ -29,6 +30,7 @@ static bool has_children, ghost_gone;
 
 static _Noreturn void quit(void) {
     tree_finish();
+    offspring_forget();
     _exit(0);
 }
 
@@ -142,6 +144,7 @@ static void advance(void) {
     if (phase == SETTLING && !(first = streams_settle(first)))
         return;
     if (phase == SETTLING) {
+        offspring_report(true);
         ending.descendants = has_children;
         channel_send(MESSAGE_ENDED, 0, 0, &ending, sizeof ending);
         phase = has_children ? LINGERING : DONE;
@@ -149,6 +152,7 @@ static void advance(void) {
     if (phase == LINGERING && !has_children)
         phase = LAST_SETTLING;
     if (phase == LAST_SETTLING && (first = streams_settle(first))) {
+        offspring_report(true);
         channel_tell(MESSAGE_EMPTIED, 0, 0);
         phase = DONE;
     }
@@ -199,8 +203,10 @@ int main(int argc, char **argv) {
             channel_attach(circuit);
         channel_receive(&listener);
         advance();
-        if (phase != DONE)
+        if (phase != DONE) {
             streams_pump();
+            offspring_report(false);
+        }
         channel_flush();
         double now = monotonic_seconds();
         if (now >= lease_end && (lease_end = now + tree_lease_left()) <= now)

@@ -65,7 +65,9 @@ static void pump_input(struct stream *stream) {
     /* The EOF waits until all is read: without our end there would be nothing to count with. */
     if (abandoned || (drained && stream->at_eof)) {
         channel_tell(MESSAGE_CLOSED, stream->index, 0);
-        return stream_close(stream);
+        if (abandoned || !bridge_carry_on(stream))
+            stream_close(stream);
+        return;
     }
     wait_for(stream->ours, sink_ready(sink) ? POLLOUT : 0, &stream->events);
 }
@@ -109,14 +111,24 @@ static void read_output(struct stream *stream) {
 }
 
 static void pump_output(struct stream *stream) {
+    if (stream->bridge >= 0 && stream->taken == stream->sent)
+        bridge_hand_over(stream);
+    if (stream->bridge >= 0 || stream->closed)
+        return;
     if (stream->events)
         read_output(stream);
     if (!stream->closed && stream_credit(stream))
         wait_for(stream->ours, POLLIN, &stream->events);
 }
 
+static void on_output_message(struct stream *stream, const struct message *message) {
+    if (message->type == MESSAGE_PAIRED)
+        bridge_call(stream, message->value);
+}
+
 /* The rest goes without credit: the ghost must learn of the end even if its reader is stuck. */
 static bool settle_output(struct stream *stream, bool first) {
+    bridge_close(stream);
     for (ssize_t left = first ? unread(stream->ours) : 0, length; left > 0; left -= length) {
         length = read(stream->ours, channel_scratch, left < CHUNK ? left : CHUNK);
         if (length <= 0)
@@ -153,4 +165,4 @@ static bool settle_duplex(struct stream *stream, bool first) {
 const struct stream_class DUPLEX_CLASS = {open_duplex, pump_duplex, on_input_message,
                                           settle_duplex};
 const struct stream_class INPUT_CLASS = {open_input, pump_input, on_input_message, settle_input};
-const struct stream_class OUTPUT_CLASS = {open_output, pump_output, NULL, settle_output};
+const struct stream_class OUTPUT_CLASS = {open_output, pump_output, on_output_message, settle_output};

@@ -18,11 +18,14 @@ static bool opened;
 
 static void add(const struct message *message) {
     struct stream stream = {.index = stream_count, .theirs = -1, .ours = -1, .closed = true};
+    stream.bridge = -1;
     size_t head = sizeof stream.descriptor;
     if (opened || stream_count == STREAMS_MAX || message->length <= head)
         return;
     memcpy(&stream.descriptor, message->data, head);
     stream.class = CLASSES[stream.descriptor.kind % STREAM_KINDS];
+    if (stream.descriptor.kind == STREAM_OUTPUT && stream.descriptor.alone)
+        stream.class = &APPEND_CLASS;
     stream.path = strndup(message->data + head, message->length - head);
     streams = reallocate(streams, (stream_count + 1) * sizeof stream);
     streams[stream_count++] = stream;
@@ -71,6 +74,8 @@ void streams_hand_over(void) {
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
         close(stream->theirs);
         stream->theirs = -1;
+        if (launch.pid)
+            bridge_listen(stream);
     }
 }
 
@@ -96,6 +101,7 @@ void streams_close(void) {
 void stream_close(struct stream *stream) {
     if (!stream->closed)
         close(stream->ours);
+    bridge_close(stream);
     sink_clear(&stream->sink);
     stream->closed = true;
 }

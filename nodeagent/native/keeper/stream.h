@@ -29,6 +29,7 @@ struct stream {
     int64_t sent, taken; /* What the program wrote, and how much of it the ghost has passed on. */
     int64_t due;         /* How much of it precedes the program's end. */
     struct replica *replica;
+    int bridge; /* A socket of bridge.c, or the pipe that came through it; else -1. */
 };
 
 struct stream_class {
@@ -43,7 +44,7 @@ struct stream_class {
 };
 
 extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, DUPLEX_CLASS, FILE_CLASS, REPLICA_CLASS,
-    TERMINAL_CLASS;
+    TERMINAL_CLASS, APPEND_CLASS;
 extern struct stream *streams;
 extern size_t stream_count;
 
@@ -70,6 +71,17 @@ static inline ssize_t stream_credit(const struct stream *stream) {
 
 /* Sends bytes that the program wrote. */
 void stream_send(struct stream *stream, int type, int64_t value, const char *data, size_t length);
+
+/* For an input: lets a writer's keeper call. At the EOF: whether one has left its pipe. */
+void bridge_listen(struct stream *stream);
+bool bridge_carry_on(struct stream *stream);
+
+/* For an output: calls the reader's keeper, if it is on this node. Once the ghost has written all
+   that was sent: gives that keeper the pipe. */
+void bridge_call(struct stream *stream, int reader);
+void bridge_hand_over(struct stream *stream);
+
+void bridge_close(struct stream *stream);
 
 /* For the program, between vfork and exec. */
 void terminal_enter(void);

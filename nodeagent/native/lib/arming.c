@@ -52,6 +52,28 @@ static bool take_field(const char **rest, char end, char *field, size_t size) {
     return true;
 }
 
+static int number_in(const char *field) {
+    int number = 0;
+    for (; *field >= '0' && *field <= '9'; field++) number = number * 10 + (*field - '0');
+    return number;
+}
+
+/* Under a keeper, the table and the trace are in the brood's folder. */
+static bool place_brood(struct arming *arming, const char *table, const char *keeper) {
+    if (strlen(arming->agent) + strlen(arming->attempt) + 64 > sizeof arming->brood) return false;
+    stpcpy(stpcpy(stpcpy(arming->brood, arming->agent), "/broods/"), arming->attempt);
+    if (!number_in(keeper)) return true;
+    stpcpy(stpcpy(stpcpy(arming->table, arming->brood), "/"), table);
+    stpcpy(stpcpy(stpcpy(arming->trace, arming->brood), "/trace-"), keeper);
+    return true;
+}
+
+void arming_set_elder(struct arming *arming, int pid) {
+    char *digits = arming->fields + strlen("2:");
+    arming->elder = pid;
+    for (int i = ARMING_ELDER_DIGITS; i--; pid /= 10) digits[i] = (char)('0' + pid % 10);
+}
+
 bool arming_read(struct arming *arming, char *const *environment) {
     char **entry = last_entry(environment, HOOK);
     if (!entry) return false;
@@ -61,8 +83,13 @@ bool arming_read(struct arming *arming, char *const *environment) {
         return false;
     stpcpy(arming->fields, rest);
     const char *attempt = arming->attempt;
-    if (!take_field(&rest, ':', moves, sizeof moves) ||
-        !take_field(&rest, ':', slots, sizeof slots) ||
+    char elder[ARMING_ELDER_DIGITS + 1] = "", keeper[10] = "";
+    if (!take_field(&rest, ':', moves, sizeof moves)) return false;
+    arming->in_brood = moves[0] == '2';
+    if (arming->in_brood && !(take_field(&rest, ':', elder, sizeof elder) &&
+                              take_field(&rest, ':', keeper, sizeof keeper)))
+        return false;
+    if (!take_field(&rest, ':', slots, sizeof slots) ||
         !take_field(&rest, ':', arming->attempt, sizeof arming->attempt) ||
         !take_field(&rest, ':', table, sizeof table) ||
         !take_field(&rest, ':', arming->hook, sizeof arming->hook) ||
@@ -70,13 +97,12 @@ bool arming_read(struct arming *arming, char *const *environment) {
         !take_field(&attempt, '.', job, sizeof job))
         return false;
     arming->judged = (enum judged)judged[0];
-    arming->moves = moves[0] == '1';
-    arming->slots = 0;
-    for (const char *digit = slots; *digit >= '0' && *digit <= '9'; digit++)
-        arming->slots = arming->slots * 10 + (*digit - '0');
+    arming->moves = moves[0] == '1' || arming->in_brood;
+    arming->elder = number_in(elder);
+    arming->slots = number_in(slots);
     stpcpy(stpcpy(stpcpy(arming->table, arming->agent), "/rules/"), table);
     stpcpy(stpcpy(stpcpy(arming->trace, arming->agent), "/traces/"), job);
-    return arming->hook[0];
+    return arming->hook[0] && (!arming->in_brood || place_brood(arming, table, keeper));
 }
 
 const char *arming_program(char *const *environment) {

@@ -3,7 +3,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { ARMING_PATH_MAX = 640 };
+enum { ARMING_PATH_MAX = 640, ARMING_ELDER_DIGITS = 9 };
 
 /* What the program that receives the entries knows about itself. */
 enum judged {
@@ -12,16 +12,20 @@ enum judged {
     JUDGED_THROUGH = '2', /* It is the `env` of a script's #! line: its exec is judged too. */
 };
 
-/* BPSPOOL_HOOK=JUDGED:MOVES:SLOTS:ATTEMPT:TABLE:HOOK:AGENT, as migrate/rules.py writes it. */
+/* BPSPOOL_HOOK=JUDGED:MOVES:SLOTS:ATTEMPT:TABLE:HOOK:AGENT, as migrate/rules.py writes it.
+ * In a brood (brood.h), MOVES is 2:ELDER:KEEPER. */
 struct arming {
     enum judged judged;
     bool moves;
+    bool in_brood;
+    int elder; /* In a brood: the pid of the nearest heavy program, this one or an ancestor. */
     int slots;
     char attempt[64];
     char agent[ARMING_PATH_MAX];
     char hook[ARMING_PATH_MAX];
     char table[ARMING_PATH_MAX];
     char trace[ARMING_PATH_MAX];
+    char brood[ARMING_PATH_MAX];      /* The folder of migrate/broods.py. */
     char fields[2 * ARMING_PATH_MAX]; /* All that follows JUDGED. */
 };
 
@@ -30,6 +34,8 @@ struct arming {
 
 /* Reads the last BPSPOOL_HOOK of the environment. False if there is none, or it is damaged. */
 bool arming_read(struct arming *arming, char *const *environment);
+
+void arming_set_elder(struct arming *arming, int pid);
 
 /* The program that a ghost stands for, or NULL. */
 const char *arming_program(char *const *environment);

@@ -9,11 +9,12 @@
 #include "identity.h"
 
 enum message_type {
-    /* From the ghost, before the program starts. The first four are bytes, in any number of parts.
+    /* From the ghost, before the program starts. The first five are bytes, in any number of parts.
      */
     MESSAGE_PROGRAM,
     MESSAGE_ARGUMENTS,
     MESSAGE_ENVIRONMENT,
+    MESSAGE_RULES,      /* The attempt and the table's name, each with a NUL; then the table. */
     MESSAGE_ORIGIN,     /* The directory of the ghost's agent. */
     MESSAGE_WITNESS,    /* struct witness, then the path. value: 1 if it need only exist. */
     MESSAGE_DESCRIPTOR, /* struct descriptor, then a file's path. Opens the next stream. */
@@ -25,6 +26,7 @@ enum message_type {
     MESSAGE_STARTED,
     MESSAGE_STOPPED, /* The program stopped itself. value: the CONTs that the keeper had got. */
     MESSAGE_ENDED,   /* struct ending. All that the program wrote has been sent. */
+    MESSAGE_TRACE,   /* Whole lines about the program's children. */
     MESSAGE_EMPTIED, /* Its last descendant has ended as well. */
 
     /* From the ghost a signal for the program; from the keeper, for the program's parent. */
@@ -36,7 +38,8 @@ enum message_type {
     MESSAGE_EOF,      /* The writers have gone. */
     MESSAGE_CLOSED,   /* The readers have gone. */
     MESSAGE_TAKEN,    /* value: bytes that have been consumed, so that as many more may be sent. */
-    MESSAGE_WANTED,   /* The keeper asks for a file's content, or for typed input. */
+    MESSAGE_WANTED,   /* The keeper asks for a file's content, typed input, or all its credit. */
+    MESSAGE_PAIRED,   /* value: the pid of the ghost that alone reads this pipe. */
     MESSAGE_PATCH,    /* Bytes of a file. value: their offset. */
     MESSAGE_TRUNCATE, /* value: the file's length. */
     MESSAGE_SEEK,     /* value: the file's offset. */
@@ -98,6 +101,7 @@ struct context {
     bool by_hand;     /* `ghost --on`: the program is searched for, and cannot stay. */
     bool interactive; /* `--terminal`: the node's terminal edits and echoes. */
     bool leads_group;
+    int32_t ghost; /* Its pid. */
     uint32_t umask;
     uint64_t ignored, blocked; /* Bit N - 1 stands for signal N. */
     struct {

@@ -1,6 +1,7 @@
 #include "route.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -95,6 +96,22 @@ static int start_traced(struct route *route, struct workspace *space) {
     return error;
 }
 
+/* A debugger counts execs, and a ghost would add one. */
+static bool is_debugged(void) {
+    char status[512];
+    int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(fd, status, sizeof status);
+    close(fd);
+    return length < 0 || !memmem(status, (size_t)length, "TracerPid:\t0\n", 13);
+}
+
+/* Only a heavy child gets a ghost, and a line in the trace, which the ghost writes. */
+static int start_in_brood(struct route *route, struct workspace *space) {
+    bool is_child = route->spawns || getpid() != route->arming->elder;
+    if (space->verdict.moves && is_child && !is_debugged() && !start_ghost(route, space)) return 0;
+    return start_here(route, space);
+}
+
 int route_follow(struct route *route) {
     const struct arming *arming = route->arming;
     struct workspace *space = NULL;
@@ -116,7 +133,9 @@ int route_follow(struct route *route) {
                  route->mode != ROUTE_STAY && arming->judged != JUDGED_THROUGH;
     }
     route->through_env = space->verdict.judged == JUDGED_THROUGH;
-    int error = traced ? start_traced(route, space) : start_here(route, space);
+    int error = !traced            ? start_here(route, space)
+                : arming->in_brood ? start_in_brood(route, space)
+                                   : start_traced(route, space);
     release(&work);
     return error;
 }

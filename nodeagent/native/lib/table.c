@@ -9,6 +9,7 @@
 #include "executable.h"
 
 enum { NAME = 'n', SYSTEM_NAME = 's', PATH = 'p', PERL_CODE = 'c', VARIABLE = 'v' };
+enum { ONLY_IN_BROOD = 'B' };
 
 struct spelling {
     const char *path, *name;
@@ -76,6 +77,7 @@ enum place table_find(const struct table *table, const struct table_query *query
     bool differ = strcmp(query->called, query->resolved) != 0;
     const char *verdict = NULL;
     for (const char *at = table->text; at < table->text + table->size; at += strlen(at) + 1) {
+        if (*at == ONLY_IN_BROOD && !query->in_brood) break;
         if (*at == PLACE_STAY || *at == PLACE_MOVE || *at == PLACE_OWN) {
             verdict = at;
         } else if (verdict &&

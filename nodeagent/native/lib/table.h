@@ -13,6 +13,7 @@ struct table {
 struct table_query {
     const char *called, *resolved;
     char *const *argv, *const *environment;
+    bool in_brood;
 };
 
 bool table_open(struct table *table, const char *file);

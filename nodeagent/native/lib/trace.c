@@ -108,6 +108,18 @@ void trace_stayed(const char *file, const char *reason) {
     append(file, &line);
 }
 
+void trace_relayed(const char *file, const char *node, const char *text, size_t length) {
+    char buffer[LONG_RECORD + SHORT_RECORD];
+    struct line line = {buffer, buffer, buffer + sizeof buffer, false};
+    if (length && *text != '@') {
+        put(&line, '@', 0);
+        put_text(&line, node);
+        put(&line, '\t', 0);
+    }
+    for (size_t i = 0; i < length; i++) put(&line, text[i], 0);
+    append(file, &line);
+}
+
 static void append_end(const char *file, char kind, pid_t pid, int status,
                        const struct rusage *usage) {
     char buffer[SHORT_RECORD];

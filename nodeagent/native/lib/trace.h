@@ -33,5 +33,8 @@ void trace_stayed(const char *file, const char *reason);
  * ru_stime and ru_maxrss are read. */
 void trace_ended(const char *file, int status, const struct rusage *usage);
 
+/* Passes on a line, without its newline, from the trace that a brood keeps on `node`. */
+void trace_relayed(const char *file, const char *node, const char *text, size_t length);
+
 /* The caller has reaped a child. The warden calls this for a step's own program. */
 void trace_reaped(const char *file, pid_t pid, int status, const struct rusage *usage);

@@ -20,7 +20,7 @@ struct hearing {
     struct table table;
     char *const *argv, *const *environment;
     enum place place;
-    bool through_env;
+    bool through_env, in_brood;
 };
 
 static void add_reason(struct verdict *verdict, const char *text) {
@@ -39,7 +39,7 @@ static void consult(struct hearing *hearing, const char *called, const struct ex
     if (hearing->place != PLACE_UNRULED) return;
     bool interprets = file == &hearing->verdict->interpreter;
     struct table_query query = {called, file->resolved, interprets ? NULL : hearing->argv,
-                                hearing->environment};
+                                hearing->environment, hearing->in_brood};
     const char *reason;
     if (!(hearing->place = table_find(&hearing->table, &query, &reason))) return;
     add_reason(hearing->verdict, reason);
@@ -113,7 +113,8 @@ static void overrule_move(struct verdict *verdict, const struct arming *arming,
 
 int verdict_reach(struct verdict *verdict, const struct arming *arming, const char *path,
                   char *const argv[], char *const environment[]) {
-    struct hearing hearing = {.verdict = verdict, .argv = argv, .environment = environment};
+    struct hearing hearing = {.verdict = verdict, .argv = argv, .environment = environment,
+                              .in_brood = arming->in_brood};
     verdict->hooked = false;
     verdict->judged = JUDGED;
     verdict->path = path;
@@ -133,8 +134,9 @@ int verdict_reach(struct verdict *verdict, const struct arming *arming, const ch
     bool is_script = verdict->file.format == FORMAT_SCRIPT;
     const struct executable *binary = is_script ? &verdict->interpreter : &verdict->file;
     enum format format = binary->format;
+    /* A static program would see the hook's entries, and on a node its children can do without. */
     verdict->hooked = hearing.place != PLACE_OWN &&
-                      (format == FORMAT_DYNAMIC || format == FORMAT_STATIC);
+                      (format == FORMAT_DYNAMIC || (format == FORMAT_STATIC && !arming->in_brood));
     verdict->judged = hearing.through_env && arming->judged != JUDGED_THROUGH ? JUDGED_THROUGH
                       : format == FORMAT_STATIC                               ? JUDGED_NOT
                                                                               : JUDGED;

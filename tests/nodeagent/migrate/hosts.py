@@ -31,6 +31,7 @@ class Cable:
     def __init__(self, port: int) -> None:
         self.cut = False
         self.carried = bytearray()
+        self.total = 0
         self._port = port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -66,6 +67,7 @@ class Cable:
     def _carry(self, source: socket.socket, target: socket.socket) -> None:
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
+                self.total += len(data)
                 if len(self.carried) < 1 << 20:
                     self.carried += data
                 if not self.cut:

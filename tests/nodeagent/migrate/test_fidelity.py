@@ -84,5 +84,6 @@ def test_moved_programs_behave_as_local_ones(hosts, script):
 
 
 def test_write_that_fails_on_the_master_fails_the_program(hosts):
-    job = hosts.run("(trap '' XFSZ; ulimit -f 1; ./heavy bytes 9000 >> log); echo $?")
+    among_others = "{ sleep 60 & ./heavy bytes 9000; } >> log"
+    job = hosts.run(f"(trap '' XFSZ; ulimit -f 1; {among_others}); echo $?")
     assert job.output == "bpspool: ./heavy: write error on descriptor 1: File too large\n1\n"

@@ -1,0 +1,65 @@
+"""Lists attempts' processes on this host for `bpspool ps`, with the name that joins two hosts."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from nodeagent.process.tree import Tree
+from nodeagent.protocol.attempt import AttemptId
+from nodeagent.protocol.messages import Process, Roll
+
+MAX_PROCESSES = 20_000  # With the next limit, this keeps a roll within one frame.
+MAX_COMMAND = 1024
+
+# A ghost holds an abstract address with its name, and its keeper listens on a file with that name.
+_NAMED_SOCKET = re.compile(rb" (\d+) (?:@bpspool-ghost|/\S*/\d+\.\d+\.\d+)-([0-9a-f]{16})$", re.M)
+
+
+def call_roll(number: int, trees: Mapping[AttemptId, Tree]) -> Roll:
+    """For a thread: reading a process's arguments can hang with its file server."""
+    sockets = _NAMED_SOCKET.findall(Path("/proc/net/unix").read_bytes())
+    names = {f"socket:[{int(inode)}]": name.decode() for inode, name in sockets}
+    found: list[Process] = []
+    for attempt, tree in trees.items():
+        keepers = {each.pid: _ghost_name(each.pid, names) for each in list(tree.guardians)}
+        for pid in tree.members()[: MAX_PROCESSES - len(found)]:
+            with suppress(OSError, psutil.Error):
+                found.append(_describe(attempt, pid, names, keepers))
+    return Roll(number, tuple(found))
+
+
+def _describe(
+    attempt: AttemptId, pid: int, names: Mapping[str, str], keepers: Mapping[int, str]
+) -> Process:
+    process = psutil.Process(pid)
+    with process.oneshot(), open(f"/proc/{pid}/cmdline", "rb") as command:
+        words = command.read(MAX_COMMAND).removesuffix(b"\0") or os.fsencode(process.name())
+        times = process.cpu_times()
+        return Process(
+            attempt,
+            pid,
+            process.ppid(),
+            tuple(words.decode(errors="backslashreplace").split("\0")),
+            process.status(),
+            max(time.time() - process.create_time(), 0),
+            round(times.user + times.system, 2),
+            process.memory_info().rss,
+            ghost=_ghost_name(pid, names),
+            kept_for=keepers.get(process.ppid(), ""),
+        )
+
+
+def _ghost_name(pid: int, names: Mapping[str, str]) -> str:
+    return next((names[target] for target in _descriptors(pid) if target in names), "")
+
+
+def _descriptors(pid: int) -> Iterator[str]:
+    with suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                yield os.readlink(f"/proc/{pid}/fd/{name}")
