@@ -13,6 +13,7 @@ from nodeagent.protocol.attempt import (
     Rule,
     Seconds,
     Usage,
+    User,
 )
 
 
@@ -158,6 +159,14 @@ class Roll(Message, frozen=True):
     processes: tuple[Process, ...]
 
 
+class Appended(Message, frozen=True):
+    """Answers Append, whether or not the logs took the entries."""
+
+    uid: int
+    mark: tuple[int, int]  # Of the last entry.
+    trouble: str = ""
+
+
 # From either side.
 
 
@@ -239,6 +248,19 @@ class Forget(Message, frozen=True):
     attempt: AttemptId
 
 
+class Entry(Struct, frozen=True, array_like=True):
+    mark: tuple[int, int]  # It rises from each entry of a user's to the next.
+    path: bytes
+    text: bytes
+
+
+class Append(Message, frozen=True):
+    """Has the master's agent add to a user's logs, as that user. No entry is written twice."""
+
+    user: User
+    entries: tuple[Entry, ...]
+
+
 class DropTraces(Message, frozen=True):
     """These jobs have left the history."""
 
@@ -282,6 +304,7 @@ FromAgent = (
     | Forfeited
     | Findings
     | Roll
+    | Appended
     | ClientOpened
     | ClientData
     | ClientClosed
@@ -297,6 +320,7 @@ ToAgent = (
     | Sweep
     | Forget
     | DropTraces
+    | Append
     | Inspect
     | CallRoll
     | Dismissed

@@ -24,8 +24,6 @@ static void add(const struct message *message) {
         return;
     memcpy(&stream.descriptor, message->data, head);
     stream.class = CLASSES[stream.descriptor.kind % STREAM_KINDS];
-    if (stream.descriptor.kind == STREAM_OUTPUT && stream.descriptor.alone)
-        stream.class = &APPEND_CLASS;
     stream.path = strndup(message->data + head, message->length - head);
     streams = reallocate(streams, (stream_count + 1) * sizeof stream);
     streams[stream_count++] = stream;

@@ -44,7 +44,7 @@ struct stream_class {
 };
 
 extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, DUPLEX_CLASS, FILE_CLASS, REPLICA_CLASS,
-    TERMINAL_CLASS, APPEND_CLASS;
+    TERMINAL_CLASS;
 extern struct stream *streams;
 extern size_t stream_count;
 

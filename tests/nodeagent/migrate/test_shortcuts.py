@@ -11,7 +11,8 @@ DIRECT = {
     "append": "./heavy cat < in >> out",
     "pipe": "./heavy cat < in | ./heavy cat > out",
     "pipe behind the script's own use": """
-        { head -c 5; exec ./heavy cat; } < in | { dd bs=1 count=3 status=none; exec ./heavy cat; } > out""",
+        { head -c 5; exec ./heavy cat; } < in |
+            { dd bs=1 count=3 status=none; exec ./heavy cat; } > out""",
 }
 SCRIPTS = {
     "reader leaves": "./heavy cat < in | ./heavy take 9000000 | cksum; echo ${PIPESTATUS[@]}",
