@@ -35,6 +35,9 @@ _IN_ORDER = [
     Row("exec_ms", "`true` on a node: moved, by srun in an allocation, by ssh", ("slurm", "ssh")),
     Row("stay_ms", "what the hook adds to an exec that stays"),
     Row("stream_mb_s", "bytes out to `cat` on a node and back, encrypted", ("ssh",)),
+    Row("bare_pipeline_mb_s", "`cat < in | cat > out`, without bpspool"),
+    Row("pipeline_mb_s", "the same, moved, on shared storage and in a grant of two nodes"),
+    Row("pipeline_master_percent", "the master's traffic meanwhile, as a share of those bytes"),
     Row("stream_growth_mb", "memory gained by all hosts over a stream of 10 GB", user="root"),
     Row("waiting_kb", "PSS of a waiting script with one ghost, beyond the shell", user="root"),
     *_QUEUE_ROWS,
@@ -72,6 +75,8 @@ TARGETS = [
     Target("stay_ms", 0.3),
     Target("stream_mb_s", 0.5, ("ssh",)),
     Target("stream_growth_mb", 10),  # "Flat": a thousandth of the stream.
+    Target("pipeline_mb_s", 0.9, baseline="bare_pipeline_mb_s"),
+    Target("pipeline_master_percent", 1),
     Target("waiting_kb", 1000),
     Target("submit_ms", 1, CLASSIC),
     Target("round_trip_ms", 10, CLASSIC),

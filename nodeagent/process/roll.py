@@ -25,16 +25,17 @@ def call_roll(number: int, trees: Mapping[AttemptId, Tree]) -> Roll:
     sockets = _NAMED_SOCKET.findall(Path("/proc/net/unix").read_bytes())
     names = {f"socket:[{int(inode)}]": name.decode() for inode, name in sockets}
     found: list[Process] = []
+    now = time.time()
     for attempt, tree in trees.items():
         keepers = {each.pid: _ghost_name(each.pid, names) for each in list(tree.guardians)}
         for pid in tree.members()[: MAX_PROCESSES - len(found)]:
             with suppress(OSError, psutil.Error):
-                found.append(_describe(attempt, pid, names, keepers))
+                found.append(_describe(attempt, pid, now, names, keepers))
     return Roll(number, tuple(found))
 
 
 def _describe(
-    attempt: AttemptId, pid: int, names: Mapping[str, str], keepers: Mapping[int, str]
+    attempt: AttemptId, pid: int, now: float, names: Mapping[str, str], keepers: Mapping[int, str]
 ) -> Process:
     process = psutil.Process(pid)
     with process.oneshot(), open(f"/proc/{pid}/cmdline", "rb") as command:
@@ -46,7 +47,7 @@ def _describe(
             process.ppid(),
             tuple(words.decode(errors="backslashreplace").split("\0")),
             process.status(),
-            max(time.time() - process.create_time(), 0),
+            max(now - process.create_time(), 0),
             round(times.user + times.system, 2),
             process.memory_info().rss,
             ghost=_ghost_name(pid, names),

@@ -31,13 +31,15 @@ enum message_type {
 
     /* From the ghost a signal for the program; from the keeper, for the program's parent. */
     MESSAGE_SIGNAL,
-    MESSAGE_GROUP_SIGNAL,
+    MESSAGE_GROUP_SIGNAL, /* The sender is known to have meant the process group, */
+    MESSAGE_SOLE_SIGNAL,  /* or the program alone. */
 
     /* About one stream. */
     MESSAGE_DATA,     /* value: 1 if it may end in the middle of one of the program's writes. */
     MESSAGE_EOF,      /* The writers have gone. */
     MESSAGE_CLOSED,   /* The readers have gone. */
     MESSAGE_TAKEN,    /* value: bytes that have been consumed, so that as many more may be sent. */
+    MESSAGE_RECALL,   /* Unread input is taken back; the keeper answers in kind when it is. */
     MESSAGE_WANTED,   /* The keeper asks for a file's content, typed input, or all its credit. */
     MESSAGE_PAIRED,   /* value: the pid of the ghost that alone reads this pipe. */
     MESSAGE_PATCH,    /* Bytes of a file. value: their offset. */
@@ -91,7 +93,7 @@ struct descriptor {
     struct identity identity;
     int64_t offset;
     bool broken;    /* An output whose reader has already gone. */
-    bool alone;     /* No other process can write through this file's offset. */
+    bool alone;     /* Nobody else needs this file's offset, so it may be opened afresh. */
     bool read_back; /* The program may read what is already in the file. */
     struct termios modes;
     uint16_t rows, columns;

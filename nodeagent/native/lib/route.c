@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "brood.h"
 #include "trace.h"
 #include "verdict.h"
 
@@ -17,6 +18,7 @@ struct mapping {
 
 struct workspace {
     struct verdict verdict;
+    struct arming arming;
     char *environment[];
 };
 
@@ -105,11 +107,24 @@ static bool is_debugged(void) {
     return length < 0 || !memmem(status, (size_t)length, "TracerPid:\t0\n", 13);
 }
 
-/* Only a heavy child gets a ghost, and a line in the trace, which the ghost writes. */
+static int start_as_heir(const struct route *route, struct workspace *space) {
+    struct route heir = *route;
+    heir.arming = &space->arming;
+    space->arming = *route->arming;
+    arming_set_elder(&space->arming, getpid());
+    brood_trace(route->arming, space->verdict.file.resolved, route->argv, BROOD_HEIR);
+    int error = start_here(&heir, space);
+    trace_failed(route->arming->trace);
+    return error;
+}
+
+/* A heavy child goes to a ghost, which traces it, unless it can have its parent's slot. */
 static int start_in_brood(struct route *route, struct workspace *space) {
     bool is_child = route->spawns || getpid() != route->arming->elder;
-    if (space->verdict.moves && is_child && !is_debugged() && !start_ghost(route, space)) return 0;
-    return start_here(route, space);
+    if (!space->verdict.moves || !is_child) return start_here(route, space);
+    if (!route->start && route->mode == ROUTE_JUDGE && brood_inherit(route->arming))
+        return start_as_heir(route, space);
+    return is_debugged() || start_ghost(route, space) ? start_here(route, space) : 0;
 }
 
 int route_follow(struct route *route) {

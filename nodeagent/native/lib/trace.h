@@ -33,6 +33,9 @@ void trace_stayed(const char *file, const char *reason);
  * ru_stime and ru_maxrss are read. */
 void trace_ended(const char *file, int status, const struct rusage *usage);
 
+/* The caller is about to send this signal. `target` is as kill takes it. */
+void trace_signalled(const char *file, int signal, pid_t target);
+
 /* Passes on a line, without its newline, from the trace that a brood keeps on `node`. */
 void trace_relayed(const char *file, const char *node, const char *text, size_t length);
 
