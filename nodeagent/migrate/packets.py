@@ -6,7 +6,7 @@ Each is a letter and then fields that end in a NUL.
 import re
 from collections.abc import Iterable, Mapping
 
-from nodeagent.migrate.frames import Placement, Request
+from nodeagent.migrate.frames import Payload, Placement, Request
 from nodeagent.protocol.attempt import AttemptId
 
 SOCKET = "streams.sock"
@@ -14,10 +14,12 @@ MAX_PACKET = 132 << 10
 ENDED = b"E"
 GONE = b"G"
 STOPPED = b"S"
+FROM_KEEPER, IN_PLACE = b"D", b"H"
 
 _GREETING = re.compile(
     rb"O(\d{1,18})\.(\d{1,18})\.(\d{1,18})\0([0-9a-f]{16})\0([^\0]{0,255})\0([01])\0"
     rb"([01])\0(\d{1,20})\0(\d{1,20})\0"
+    rb"((?:[^\0]*\0){3})?"
 )
 
 
@@ -25,11 +27,12 @@ def parse_greeting(packet: bytes, uid: int) -> Request | None:
     match = _GREETING.fullmatch(packet)
     if not match:
         return None
-    job, task, number, ghost, node, fresh, in_brood, reads, writes = match.groups()
+    job, task, number, ghost, node, fresh, in_brood, reads, writes, paths = match.groups()
     attempt = AttemptId(int(job), int(task), int(number))
+    wanted = tuple(paths.split(b"\0")[:-1]) if paths else None
     names = ghost.decode(), node.decode(errors="replace")
     pipes = int(reads) % 2**63, int(writes) % 2**63
-    return Request(attempt, uid, *names, fresh == b"1", in_brood == b"1", *pipes)
+    return Request(attempt, uid, *names, fresh == b"1", wanted, in_brood == b"1", *pipes)
 
 
 def placed(placement: Placement) -> bytes:
@@ -37,13 +40,21 @@ def placed(placement: Placement) -> bytes:
 
 
 def in_place(placement: Placement, cpus: Iterable[int], variables: Mapping[bytes, bytes]) -> bytes:
-    head = _packet(b"H", placement.node, placement.slot, " ".join(map(str, cpus)))
+    head = _packet(IN_PLACE, placement.node, placement.slot, " ".join(map(str, cpus)))
     return head + b"".join(b"%s=%s\0" % entry for entry in variables.items())
 
 
 def refusal(line: str, patience: float = 0) -> bytes:
     """The ghost tries again until it has waited for `patience`, and then fails with the line."""
     return _packet(b"R", patience, line)
+
+
+def outage(packet: Payload) -> str:
+    """The line of a refusal that tells the ghost to wait, if it is one."""
+    if packet[:1] != b"R":
+        return ""
+    patience, _, line = bytes(packet[1:1000]).decode(errors="replace").partition("\0")
+    return line.rstrip("\0") if patience.strip("0.") else ""
 
 
 def _packet(letter: bytes, *fields: object) -> bytes:

@@ -229,6 +229,9 @@ class Spooler:
             ticket=node.ticket,
             hub=master.hello.hub if master.hello else None,
             shared=settings.shared,
+            view=settings.view,
+            local=settings.local,
+            cache=settings.cache,
             caps=settings.master.caps,
         )
         self.port.send(node.name, welcome)

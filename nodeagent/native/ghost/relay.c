@@ -14,6 +14,7 @@
 #include "stream.h"
 #include "trace.h"
 #include "waiting.h"
+#include "witnesses.h"
 
 /* `timeout` signals its child and then its group. A local program sees the two as one. */
 enum { SIGNALS_MERGE_MICROSECONDS = 5000 };
@@ -85,6 +86,13 @@ static bool output_complete(void) {
     return true;
 }
 
+/* A write that fails here fails again when its stream is pumped. */
+static void flush_output(void) {
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++)
+        if (!stream->closed && stream->sink.fd >= 0)
+            sink_write(&stream->sink);
+}
+
 static void pass_to_stream(const struct message *message) {
     if (message->stream >= stream_count)
         return;
@@ -103,9 +111,11 @@ static void on_message(const struct message *message) {
         trace_moved(errand.trace, errand.node, errand.slot);
         break;
     case MESSAGE_SIGNAL:
+        flush_output();
         kill(getppid(), message->value);
         break;
     case MESSAGE_STOPPED:
+        flush_output();
         forward_signals();
         if (message->value == continues)
             raise(SIGSTOP);
@@ -113,6 +123,7 @@ static void on_message(const struct message *message) {
     case MESSAGE_ENDED:
         memcpy(&ending, message->data, message->length == sizeof ending ? sizeof ending : 0);
         errand.ended = true;
+        witnesses_revalidate();
         emptied = !ending.descendants;
         mark_output_due();
         break;

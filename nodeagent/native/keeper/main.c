@@ -17,6 +17,7 @@
 #include "sight.h"
 #include "stream.h"
 #include "tree.h"
+#include "view.h"
 #include "waiting.h"
 
 enum { LISTENER_FD = 4 };
@@ -60,6 +61,8 @@ static void on_message(const struct message *message) {
         if (phase != DESCRIBING || message->length != sizeof launch.context)
             return launch_refuse("%s runs another build of bpspool; upgrade it", launch.node);
         memcpy(&launch.context, message->data, sizeof launch.context);
+        if (view_unfit())
+            return launch_refuse("%s", view_unfit());
         streams_open();
         phase = PREPARING;
     } else if (message->type >= MESSAGE_SIGNAL && message->type <= MESSAGE_SOLE_SIGNAL) {
@@ -96,6 +99,12 @@ static void on_program_end(int status, const struct rusage *usage) {
         tree_signal(WTERMSIG(status), launch.group);
 }
 
+/* What the program wrote before it stopped, or signalled its parent, must arrive before that. */
+static void tell_after_output(int type, int64_t value) {
+    streams_pump();
+    channel_tell(type, 0, value);
+}
+
 static void reap(void) {
     struct rusage usage;
     int status;
@@ -106,7 +115,7 @@ static void reap(void) {
         if (!WIFSTOPPED(status))
             on_program_end(status, &usage);
         else if (!terminal_on_stop(WSTOPSIG(status)) && !halted)
-            channel_tell(MESSAGE_STOPPED, 0, continues);
+            tell_after_output(MESSAGE_STOPPED, continues);
     }
     has_children = pid == 0;
 }
@@ -118,7 +127,7 @@ static void on_signals(int signals) {
         int signal = info->ssi_signo;
         bool from_program = info->ssi_code == SI_USER && (pid_t)info->ssi_pid == launch.pid;
         if (from_program && phase == RUNNING)
-            channel_tell(MESSAGE_SIGNAL, 0, signal);
+            tell_after_output(MESSAGE_SIGNAL, signal);
         else if (signal == TREE_KILL)
             quit();
         else if (tree_obey(signal))

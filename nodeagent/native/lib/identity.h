@@ -12,6 +12,8 @@ struct identity {
     uint64_t networked;
 };
 
+bool is_networked(const char *path);
+
 /* Describes the file at `path`, whose stat is `status`. */
 struct identity identity_of(const char *path, const struct stat *status);
 
@@ -19,6 +21,9 @@ bool identity_same(const struct identity *one, const struct identity *other);
 
 /* Whether both hosts reach the file through one kernel, as containers on one machine do. */
 bool identity_one_kernel(const struct identity *one, const struct identity *other);
+
+/* Drops what a network file system remembers here of an absolute path and its directory. */
+void revalidate(const char *path);
 
 /* Whether `path` is `tree` or lies below it, by their names. */
 bool path_within(const char *path, const char *tree);

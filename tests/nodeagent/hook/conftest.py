@@ -16,7 +16,7 @@ from nodeagent.protocol.trace import Program, read_trace
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
 LIBRARY = ROOT / "nodeagent/native/lib"
-PARTS = ("arming", "executable", "handover", "route", "table", "trace", "verdict")
+PARTS = ("arming", "brood", "executable", "handover", "route", "table", "trace", "verdict")
 SHIPPED = parse_rules((ROOT / "conf/default.rules").read_bytes(), "default.rules")
 
 
