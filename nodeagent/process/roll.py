@@ -52,7 +52,12 @@ def _describe(
             process.memory_info().rss,
             ghost=_ghost_name(pid, names),
             kept_for=keepers.get(process.ppid(), ""),
+            serves_view=process.ppid() in keepers and _is_viewer(process.ppid()),
         )
+
+
+def _is_viewer(pid: int) -> bool:
+    return Path(f"/proc/{pid}/comm").read_text() == "viewer\n"
 
 
 def _ghost_name(pid: int, names: Mapping[str, str]) -> str:

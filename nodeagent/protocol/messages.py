@@ -151,6 +151,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     memory: Bytes  # Resident.
     ghost: str = ""  # If it is a ghost, its name.
     kept_for: str = ""  # If its parent is a keeper, the name of that one's ghost.
+    serves_view: bool = False  # A viewer started it.
 
 
 class Roll(Message, frozen=True):

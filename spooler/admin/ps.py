@@ -72,7 +72,7 @@ def ps(
 
 
 def tree(found: Processes) -> Iterator[Line]:
-    """Parents come before their children, and elder siblings first."""
+    """Parents come before their children, and elder siblings first. The file view is left out."""
     members = [_Member(node, each) for node, roll in found.by_node.items() for each in roll]
     members.sort(key=lambda each: (each.process.attempt, -each.process.age, each.process.pid))
     ghosts = {(m.process.attempt, m.process.ghost): m.place for m in members if m.process.ghost}
@@ -86,7 +86,8 @@ def tree(found: Processes) -> Iterator[Line]:
             programs[ghost] = member
         else:
             children[ghost or (parent if parent in places else None)].append(member)
-    stack: list[tuple[_Member, Place | None, int]] = [(m, None, 0) for m in children[None][::-1]]
+    roots = [member for member in children[None] if not member.process.serves_view]
+    stack: list[tuple[_Member, Place | None, int]] = [(root, None, 0) for root in reversed(roots)]
     while stack:
         member, above, depth = stack.pop()
         shown = programs.pop(member.place, member)

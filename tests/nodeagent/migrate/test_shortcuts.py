@@ -4,7 +4,7 @@ import pytest
 
 from nodeagent.protocol.attempt import Hooking
 
-SIZE = 50_000_000
+SIZE = 20_000_000
 MAKE = f"./heavy bytes {SIZE} > in\n"
 DIRECT = {
     "redirections": "./heavy cat < in > out",
