@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.dags import Dags
+from benchmarks.pipeline import master_percent, pipeline_mb_s
 from benchmarks.remote import exec_ms, round_trip_of, stream_mb_s
 from benchmarks.scheduler import HELD, Script
 from benchmarks.scheduling import Scheduling
@@ -19,6 +20,7 @@ from benchmarks.systems import GridEngine
 from benchmarks.timing import Failure, call, median, median_ms, seconds, until
 
 RUN = ("bpspool", "run")
+RUN_ON_ALL = (*RUN, "--slots", "8")
 LONG_STREAM_BYTES = 10_000_000_000
 BACKLOG = 100_000
 BATCH = 500
@@ -89,6 +91,17 @@ class Bpspool(GridEngine, Scheduling, Dags):
     def stream_mb_s(self) -> float:
         expect_copies_to_move()
         return stream_mb_s(heavy("cat"), RUN)
+
+    def bare_pipeline_mb_s(self) -> float:
+        return pipeline_mb_s(heavy("cat"))
+
+    def pipeline_mb_s(self) -> float:
+        expect_copies_to_move()
+        return pipeline_mb_s(heavy("cat"), RUN_ON_ALL)
+
+    def pipeline_master_percent(self) -> float:
+        expect_copies_to_move()
+        return master_percent(heavy("cat"), RUN_ON_ALL)
 
     def stream_growth_mb(self) -> float:
         """The peak of all hosts together, over their peak in the stream's first tenth."""

@@ -75,6 +75,7 @@ class Mover:
     def forget(self, attempt: AttemptId) -> None:
         self._switch.forget(attempt)
         self._station.census.forget(attempt)
+        self._station.broods.forget(attempt)
         self._station.guests.forget(attempt)
         self.views.forget(attempt)
 

@@ -4,7 +4,17 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from nodeagent.protocol.attempt import AttemptId, Bytes, Ending, Launch, Permit, Rule, Usage, User
+from nodeagent.protocol.attempt import (
+    AttemptId,
+    Bytes,
+    Ending,
+    Launch,
+    Permit,
+    Rule,
+    Seconds,
+    Usage,
+    User,
+)
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -128,6 +138,27 @@ class Findings(Message, frozen=True):
     clock: float
     uids: dict[str, int | None]  # Those that differ here; None for a user who is missing.
     unseen: tuple[str, ...]  # Paths of markers.
+
+
+class Process(Struct, frozen=True, omit_defaults=True):
+    attempt: AttemptId
+    pid: int
+    parent: int
+    argv: tuple[str, ...]
+    state: str
+    age: Seconds
+    cpu_seconds: Seconds
+    memory: Bytes  # Resident.
+    ghost: str = ""  # If it is a ghost, its name.
+    kept_for: str = ""  # If its parent is a keeper, the name of that one's ghost.
+    serves_view: bool = False  # A viewer started it.
+
+
+class Roll(Message, frozen=True):
+    """Answers CallRoll. Wardens and keepers are left out."""
+
+    number: int
+    processes: tuple[Process, ...]
 
 
 class Appended(Message, frozen=True):
@@ -262,6 +293,13 @@ class Inspect(Message, frozen=True):
     markers: tuple[Marker, ...]
 
 
+class CallRoll(Message, frozen=True):
+    """From `bpspool ps`."""
+
+    number: int
+    attempts: tuple[AttemptId, ...]
+
+
 FromAgent = (
     Hello
     | Heartbeat
@@ -270,6 +308,7 @@ FromAgent = (
     | OutOfMemory
     | Forfeited
     | Findings
+    | Roll
     | Appended
     | ClientOpened
     | ClientData
@@ -288,6 +327,7 @@ ToAgent = (
     | DropTraces
     | Append
     | Inspect
+    | CallRoll
     | Dismissed
     | ClientData
     | ClientClosed

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -83,6 +84,12 @@ static void take_placement(const char *packet, size_t length) {
     patience = atof(third);
 }
 
+/* The hub puts the two ends of a pipe on one node if it can. */
+static uintmax_t pipe_at(int fd) {
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode) ? status.st_ino : 0;
+}
+
 /* A named node keeps its own files, and gets these from the master if it lacks them. */
 static size_t add_wanted_paths(char *fields) {
     char directory[PATH_MAX];
@@ -100,6 +107,8 @@ static bool try_once(void) {
         return false;
     ssize_t length = sprintf(packet, "%c%.64s%c%s%c%s%c%d", LETTER_OPEN, errand.attempt, 0, name, 0,
                              errand.node, 0, !channel_heard());
+    length += sprintf(packet + length, "%c%d%c%ju%c%ju", 0, errand.handover.arming.in_brood, 0,
+                      pipe_at(STDIN_FILENO), 0, pipe_at(STDOUT_FILENO));
     if (errand.context.by_hand)
         length += add_wanted_paths(packet + length + 1);
     send(fd, packet, length + 1, MSG_NOSIGNAL);
@@ -140,6 +149,8 @@ void circuit_open(void) {
         broken_since = monotonic_seconds();
     if (new_outage && try_once())
         return;
+    if (errand.handover.arming.in_brood && !errand.node[0])
+        errand_stay("its parent's node could not reach the master", STATUS_LOST);
     do {
         double waited = monotonic_seconds() - broken_since;
         give_up_after(waited);

@@ -44,9 +44,12 @@ static void pump(struct stream *stream) {
         return output_fail(stream, error);
     if (stream->at_eof && sink->start == sink->end)
         return stream_close(stream);
+    pairing_consider(stream);
+    bool flushed = stream->flushing && sink->start == sink->end;
+    stream->flushing &= !flushed;
     /* A file's unfinished line counts as taken, or its rest could not come. */
     int64_t taken = sink->written + (sink->style == SINK_FILE ? sink->end - sink->start : 0);
-    if (taken - stream->credited >= output_window(stream->credited) / 4) {
+    if (flushed || taken - stream->credited >= output_window(stream->credited) / 4) {
         channel_tell(MESSAGE_TAKEN, stream->index, taken - stream->credited);
         if (sink->style == SINK_PIPE && stream->credited < BUSY_STREAM &&
             sink->written >= BUSY_STREAM && fcntl(sink->fd, F_GETPIPE_SZ) < BUSY_PIPE)
@@ -61,6 +64,10 @@ static void on_message(struct stream *stream, const struct message *message) {
         size_t dropped = input_repay(stream, message->length);
         stream->sink.written += dropped;
         sink_add(&stream->sink, message->data + dropped, message->length - dropped, message->value);
+    }
+    if (message->type == MESSAGE_WANTED) {
+        stream->flushing = true;
+        stream->sink.cut = false;
     }
     if (message->type == MESSAGE_EOF) {
         stream->at_eof = true;

@@ -10,6 +10,7 @@
 #include "aim.h"
 #include "circuit.h"
 #include "errand.h"
+#include "onward.h"
 #include "stream.h"
 #include "trace.h"
 #include "waiting.h"
@@ -125,6 +126,9 @@ static void on_message(const struct message *message) {
         witnesses_revalidate();
         emptied = !ending.descendants;
         mark_output_due();
+        break;
+    case MESSAGE_TRACE:
+        onward_keep_trace(message);
         break;
     case MESSAGE_EMPTIED:
         emptied = true;

@@ -18,6 +18,7 @@ static bool opened;
 
 static void add(const struct message *message) {
     struct stream stream = {.index = stream_count, .theirs = -1, .ours = -1, .closed = true};
+    stream.bridge = -1;
     size_t head = sizeof stream.descriptor;
     if (opened || stream_count == STREAMS_MAX || message->length <= head)
         return;
@@ -71,6 +72,8 @@ void streams_hand_over(void) {
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
         close(stream->theirs);
         stream->theirs = -1;
+        if (launch.pid)
+            bridge_listen(stream);
     }
 }
 
@@ -96,6 +99,7 @@ void streams_close(void) {
 void stream_close(struct stream *stream) {
     if (!stream->closed)
         close(stream->ours);
+    bridge_close(stream);
     sink_clear(&stream->sink);
     stream->closed = true;
 }

@@ -30,6 +30,7 @@ struct stream {
     double whole_by;     /* If no more comes until then, the last write is taken to be complete. */
     int64_t due;         /* How much of it precedes the program's end. */
     struct replica *replica;
+    int bridge; /* A socket of bridge.c, or the pipe that came through it; else -1. */
 };
 
 struct stream_class {
@@ -74,6 +75,17 @@ void stream_send(struct stream *stream, int type, int64_t value, const char *dat
 
 /* Makes an output the very file that the ghost appends to, if that is safe. */
 bool file_open_appended(struct stream *stream);
+
+/* For an input: lets a writer's keeper call. At the EOF: whether one has left its pipe. */
+void bridge_listen(struct stream *stream);
+bool bridge_carry_on(struct stream *stream);
+
+/* For an output: calls the reader's keeper, if it is on this node. Once the ghost has written all
+   that was sent: gives that keeper the pipe. */
+void bridge_call(struct stream *stream, int reader);
+void bridge_hand_over(struct stream *stream);
+
+void bridge_close(struct stream *stream);
 
 /* For the program, between vfork and exec. */
 void terminal_enter(void);

@@ -1,11 +1,13 @@
 #include "route.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "brood.h"
 #include "trace.h"
 #include "verdict.h"
 
@@ -16,6 +18,7 @@ struct mapping {
 
 struct workspace {
     struct verdict verdict;
+    struct arming arming;
     char *environment[];
 };
 
@@ -95,6 +98,35 @@ static int start_traced(struct route *route, struct workspace *space) {
     return error;
 }
 
+/* A debugger counts execs, and a ghost would add one. */
+static bool is_debugged(void) {
+    char status[512];
+    int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(fd, status, sizeof status);
+    close(fd);
+    return length < 0 || !memmem(status, (size_t)length, "TracerPid:\t0\n", 13);
+}
+
+static int start_as_heir(const struct route *route, struct workspace *space) {
+    struct route heir = *route;
+    heir.arming = &space->arming;
+    space->arming = *route->arming;
+    arming_set_elder(&space->arming, getpid());
+    brood_trace(route->arming, space->verdict.file.resolved, route->argv, BROOD_HEIR);
+    int error = start_here(&heir, space);
+    trace_failed(route->arming->trace);
+    return error;
+}
+
+/* A heavy child goes to a ghost, which traces it, unless it can have its parent's slot. */
+static int start_in_brood(struct route *route, struct workspace *space) {
+    bool is_child = route->spawns || getpid() != route->arming->elder;
+    if (!space->verdict.moves || !is_child) return start_here(route, space);
+    if (!route->start && route->mode == ROUTE_JUDGE && brood_inherit(route->arming))
+        return start_as_heir(route, space);
+    return is_debugged() || start_ghost(route, space) ? start_here(route, space) : 0;
+}
+
 int route_follow(struct route *route) {
     const struct arming *arming = route->arming;
     struct workspace *space = NULL;
@@ -116,7 +148,9 @@ int route_follow(struct route *route) {
                  route->mode != ROUTE_STAY && arming->judged != JUDGED_THROUGH;
     }
     route->through_env = space->verdict.judged == JUDGED_THROUGH;
-    int error = traced ? start_traced(route, space) : start_here(route, space);
+    int error = !traced            ? start_here(route, space)
+                : arming->in_brood ? start_in_brood(route, space)
+                                   : start_traced(route, space);
     release(&work);
     return error;
 }

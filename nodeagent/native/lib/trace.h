@@ -36,5 +36,8 @@ void trace_ended(const char *file, int status, const struct rusage *usage);
 /* The caller is about to send this signal. `target` is as kill takes it. */
 void trace_signalled(const char *file, int signal, pid_t target);
 
+/* Passes on a line, without its newline, from the trace that a brood keeps on `node`. */
+void trace_relayed(const char *file, const char *node, const char *text, size_t length);
+
 /* The caller has reaped a child. The warden calls this for a step's own program. */
 void trace_reaped(const char *file, pid_t pid, int status, const struct rusage *usage);
