@@ -43,7 +43,7 @@ class Request(Struct, frozen=True, array_like=True):
     ghost: GhostName
     node: str  # Empty to let the hub choose.
     fresh: bool  # The ghost has never heard from a keeper, so one may be started.
-    wanted: tuple[bytes, ...] | None = None  # Of `ghost --on`: its home, directory and TMPDIR.
+    wanted: tuple[bytes, ...] | None = None  # Of `ghost --on`: the paths for its view.
 
 
 class Visit(Struct, frozen=True, array_like=True):

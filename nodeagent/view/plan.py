@@ -21,6 +21,7 @@ class Source(Enum):
     """native/lib/view.h has the same letters."""
 
     NODE = b"n"
+    LOCAL = b"o"
     MASTER = b"m"
     GRAFT = b"g"
     LINK = b"l"
@@ -43,9 +44,9 @@ def source_of(plan: Iterable[Part], path: bytes) -> Source:
     return [Source.NODE, *(part.source for part in plan if within(path, part.path))][-1]
 
 
-def whole(master: Survey, node: Survey, kept: Sequence[bytes]) -> Plan:
-    """For moved programs: all is the master's, but for the `kept` trees and what both share."""
-    kept = (*ALWAYS_THE_NODES, *kept)
+def whole(master: Survey, node: Survey, kept: Sequence[bytes], local: Sequence[bytes]) -> Plan:
+    """For moved programs: all is the master's, but for the given trees and what both share."""
+    kept = (*ALWAYS_THE_NODES, *kept, *local)
     theirs = {top.path for top in master.tops}
     tops = {top.path: top for top in (*node.tops, *master.tops)}
     points = {mount.point for mount in (*master.mounts, *node.mounts)} - {b"/"}
@@ -58,6 +59,8 @@ def whole(master: Survey, node: Survey, kept: Sequence[bytes]) -> Plan:
             continue
         own = any(within(path, tree) for tree in kept) or top not in theirs
         source = Source.NODE if own or _is_shared(path, master, node) else Source.MASTER
+        if any(within(path, tree) for tree in local):
+            source = Source.LOCAL
         if path == top or source is not source_of(parts, path):
             parts.append(Part(path, source))
     return _if_needed(parts)
@@ -76,17 +79,16 @@ def grafted(
     for path in wanted:
         if source_of(full, path) is not Source.MASTER:
             continue
-        if path in TEMPORARY:
-            parts[path] = Part(path, Source.MASTER)
-            continue
         if any(within(path, tree) for tree in TEMPORARY):
-            if point := next(filter(lacks, _ancestry(path)), None):
-                parts[point] = Part(point, Source.GRAFT)
+            point = next(filter(lacks, _ancestry(path)), path)
+            parts[point] = Part(point, Source.GRAFT)
             continue
         top = next(_ancestry(path))
         parts |= {part.path: part for part in full if within(part.path, top)}
         parts |= {tree: Part(tree, Source.NODE) for tree in TEMPORARY if within(tree, top)}
-    return _if_needed(sorted(parts.values(), key=lambda part: part.path))
+    grafts = [path for path, part in parts.items() if part.source is Source.GRAFT]
+    covered = {path for path in parts for graft in grafts if path != graft and within(path, graft)}
+    return _if_needed([parts[path] for path in sorted(parts.keys() - covered)])
 
 
 def _if_needed(parts: Sequence[Part]) -> Plan:

@@ -46,8 +46,8 @@ class Views:
     def entrance(self, permit: Permit, wanted: Sequence[bytes] | None) -> Iterator[dict[int, int]]:
         """The descriptors that take a keeper or a warden into its view, if it needs one.
 
-        `wanted` is None for a moved program. Other work names its home, its directory, and any
-        other paths that it needs. Raises OSError or StartRefused.
+        `wanted` is None for a moved program. Other work names its home, a directory that must be
+        the master's, and paths that it needs only if the node lacks them. Raises OSError or StartRefused.
         """
         connection = self._open(permit, wanted)
         with connection or contextlib.nullcontext():
@@ -87,12 +87,13 @@ class Views:
 
     def _whole(self, master: Survey, node: Survey, welcome: Welcome) -> Plan:
         if not self._planned or self._planned[0] is not master or self._planned[1] is not node:
-            declared = (*welcome.shared, *welcome.local)
             links = [self._directory / name for name in welcome.commands[:1]]
-            ours = [self._directory.resolve(), NATIVE, *(link.resolve().parent for link in links)]
-            kept = [os.fsencode(os.path.normpath(path)) for path in (*declared, *ours)]
+            ours = [self._directory, NATIVE, *(link.resolve().parent for link in links)]
+            kept = [os.fsencode(os.path.realpath(path)) for path in ours]
+            kept += [os.fsencode(os.path.normpath(path)) for path in welcome.shared]
+            local = [os.fsencode(os.path.normpath(path)) for path in welcome.local]
             kept += filter(os.path.exists, plan.NAME_THE_NODE)
-            self._planned = master, node, plan.whole(master, node, kept)
+            self._planned = master, node, plan.whole(master, node, kept, local)
         return self._planned[2]
 
     def _connect(self, name: str) -> socket.socket:
@@ -161,7 +162,7 @@ def _refusal(reason: str) -> socket.socket:
 def _missed(wanted: Sequence[bytes], user: User) -> Iterator[bytes]:
     """A node's own home is no use to a job, except to root's, which may be there to tend it."""
     home, directory = wanted[:2]
-    needed = {home if user.uid else b"", directory if directory in plan.TEMPORARY else b""}
+    needed = {home if user.uid else b"", directory}
     for path in wanted:
         if path.startswith(b"/") and (path in needed or _lacks(path)):
             yield os.path.normpath(path)

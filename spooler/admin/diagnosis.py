@@ -50,9 +50,13 @@ def diagnose(
         report = reports.get(node.name)
         lines = [*_agent(node, report)]
         if node.joined:
-            lines += [_version(node, status), _limits(node)]
+            lines += [_version(node, status), _limits(node), _view(node)]
         if report:
-            lines += [_clock(report), *_uids(node, report, uids), *_paths(report, markers)]
+            lines += [
+                _clock(report),
+                *_uids(node, report, uids),
+                *_paths(node, report, markers, status),
+            ]
         for line in dict.fromkeys(lines):
             nodes[line].append(node.name)
     ordered = sorted(nodes, key=lambda line: (list(Level).index(line.level), line.check))
@@ -92,6 +96,14 @@ def _limits(node: NodeStatus) -> _Line:
     return _Line(Level.NOTE, "cgroups", finding, cure)
 
 
+def _view(node: NodeStatus) -> _Line:
+    if not node.no_view:
+        return _Line(Level.OK, "view", "moved programs see the master's files")
+    cause, _, cure = node.no_view.rpartition("; ")
+    finding = f"programs that need unshared files stay on the master, since {cause}"
+    return _Line(Level.NOTE, "view", finding, cure)
+
+
 def _clock(report: NodeReport) -> _Line:
     if abs(report.clock_lead) <= CLOCK_TOLERANCE_SECONDS:
         return _Line(Level.OK, "clock", "agrees with the master's")
@@ -115,9 +127,15 @@ def _uids(node: NodeStatus, report: NodeReport, uids: Mapping[str, int]) -> Iter
         yield _Line(Level.NOTE, "uids", finding, "for other users, start the agent as root")
 
 
-def _paths(report: NodeReport, markers: Sequence[Marker]) -> Iterator[_Line]:
+def _paths(
+    node: NodeStatus, report: NodeReport, markers: Sequence[Marker], status: Status
+) -> Iterator[_Line]:
     for marker in markers:
-        if marker.path in report.findings.unseen:
+        in_view = not node.no_view and marker.folder not in status.shared
+        if marker.path in report.findings.unseen and in_view:
+            finding = f"{marker.folder} is not shared, so its files pass through the master"
+            yield _Line(Level.NOTE, "paths", finding, "for speed, mount it, as with NFS")
+        elif marker.path in report.findings.unseen:
             finding = f"{marker.folder} is not the master's, so work there cannot move"
             yield _Line(Level.PROBLEM, "paths", finding, "mount it at the same path, as with NFS")
         elif marker.path.rstrip("/") == marker.folder.rstrip("/"):

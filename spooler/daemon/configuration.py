@@ -95,6 +95,10 @@ class Settings(Struct, forbid_unknown_fields=True):
     queues: dict[str, QueueTable] = {}
     policy: Policy = Policy()
 
+    def __post_init__(self) -> None:
+        if self.scratch and any(Path(self.scratch).is_relative_to(tree) for tree in self.local):
+            raise ValueError("nodes must see `scratch`; choose a folder that is not under `local`")
+
 
 class Configuration(Struct, frozen=True):
     settings: Settings

@@ -44,6 +44,13 @@ async def status(call: LiveCall, request: requests.StatusQuery) -> None:
     )
 
 
+def _no_view(call: LiveCall, node: Node) -> str:
+    if not call.spooler.configuration.settings.view:
+        return "bpspool.toml turns it off; remove `view = false`"
+    hellos = (node.hello, call.state.nodes[call.state.site.master].hello)
+    return next((hello.no_view for hello in hellos if hello and hello.no_view), "")
+
+
 def _node_status(call: LiveCall, node: Node) -> requests.NodeStatus:
     errors = (f"{queue}: {error}" for queue, error in node.errors.items())
     return requests.NodeStatus(
@@ -61,6 +68,7 @@ def _node_status(call: LiveCall, node: Node) -> requests.NodeStatus:
         uid=node.hello.uid if node.hello else 0,
         directory=node.hello.directory if node.hello else "",
         enforcement=node.hello.enforcement if node.hello else "",
+        no_view=_no_view(call, node),
     )
 
 

@@ -37,6 +37,7 @@ class NodeStatus(Struct, frozen=True):
     uid: int = 0  # Of its agent, like the next two.
     directory: str = ""
     enforcement: str = ""
+    no_view: str = ""  # Why the master cannot serve its files, or a node see them; then the cure.
 
 
 class Status(Struct, frozen=True):

@@ -31,8 +31,10 @@ def test_an_unshared_folder_and_a_different_uid_are_found():
         found = problems(hosts.ask("root", "doctor"))
         assert found.pop(("uids", "node2")) == "alice is 4999, not 4101"
         assert found.pop(("paths", "node1", "node2")).startswith("/tmp is not")
-        assert found.pop(("paths", "node2")).startswith("/home/")
         assert not found
+        assert "is not shared" in hosts.attempt("root", "bpspool doctor")[1]
+        hosts.run("root", f"echo 'view = false' >> {hosts.home}/bpspool.toml; bpspool reload")
+        assert problems(hosts.ask("root", "doctor"))["paths", "node2"].startswith("/home/")
         status, said = hosts.attempt("root", "bpspool doctor")
         assert (status, "cure: mount it" in said) == (1, True)
 

@@ -83,13 +83,14 @@ static void take_placement(const char *packet, size_t length) {
     patience = atof(third);
 }
 
-/* A named node keeps its own files, and gets these from the master if it lacks them. */
+/* A named node keeps its own files but for these: see Views.entrance in nodeagent/view/. */
 static size_t add_wanted_paths(char *fields) {
-    char directory[PATH_MAX];
-    const char *paths[] = {getenv("HOME"), getcwd(directory, sizeof directory), getenv("TMPDIR")};
+    char buffer[PATH_MAX], *directory = getcwd(buffer, sizeof buffer);
+    const char *paths[] = {getenv("HOME"), errand.any_directory ? "" : directory, directory,
+                           getenv("TMPDIR")};
     size_t length = 0;
     for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
-        length += sprintf(fields + length, "%.*s", PATH_MAX, paths[i] ? paths[i] : "") + 1;
+        length += sprintf(fields + length, "%.*s", PATH_MAX - 256, paths[i] ? paths[i] : "") + 1;
     return length;
 }
 

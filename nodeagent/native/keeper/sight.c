@@ -70,12 +70,13 @@ void sight_check(const struct message *message) {
     bool served = view_serves(real);
     if (served && witness.role != ROLE_DIRECTORY)
         return;
+    bool any = message->value || (S_ISDIR(witness.identity.mode) && view_keeps_local(real));
     if (!served)
         revalidate(real);
     if ((witness.role == ROLE_DIRECTORY && chdir(path) < 0) ||
         (!served && stat(path, &status) < 0))
         launch_refuse("%s cannot see %s, %s: %s", launch.node, role, path, strerror(errno));
-    else if (!served && !message->value && !sight_same(path, &status, &witness.identity) &&
+    else if (!served && !any && !sight_same(path, &status, &witness.identity) &&
              !is_good_copy(path, &status, &witness))
         launch_refuse("%s cannot see %s, %s: it has its own", launch.node, role, path);
 }

@@ -25,7 +25,7 @@ bool landmarks_stand_in(const char *path, bool master_lacks_it, struct stat *sta
         if (!path_within(part.path, path))
             continue;
         bool exact = strcmp(part.path, path) == 0;
-        if (!built || (part.source == VIEW_NODE && (exact || master_lacks_it))) {
+        if (!built || (!part.is_served && (exact || master_lacks_it))) {
             mode_t type = exact && !part.is_directory ? S_IFREG : S_IFDIR;
             *status = (struct stat){.st_mode = type | 0755, .st_nlink = 1, .st_ino = 1};
             return true;

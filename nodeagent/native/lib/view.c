@@ -45,12 +45,14 @@ void view_enter(void) {
 
 const char *view_unfit(void) { return plan[0] == VIEW_UNFIT ? plan + 1 : NULL; }
 
-bool view_serves(const char *path) {
-    bool served = false;
-    for (const char *text = plan; text < plan + plan_length; text += strlen(text) + 1) {
-        struct view_part part = view_part_of(text);
-        if (path_within(path, part.path))
-            served = part.source != VIEW_NODE;
-    }
-    return served;
+static struct view_part part_with(const char *path) {
+    struct view_part found = {.source = VIEW_NODE};
+    for (const char *text = plan; text < plan + plan_length; text += strlen(text) + 1)
+        if (path_within(path, view_part_of(text).path))
+            found = view_part_of(text);
+    return found;
 }
+
+bool view_serves(const char *path) { return part_with(path).is_served; }
+
+bool view_keeps_local(const char *path) { return part_with(path).source == VIEW_LOCAL; }

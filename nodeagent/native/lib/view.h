@@ -16,6 +16,7 @@ enum { VIEW_FD = 5, VIEW_PLAN_MAX = 64 << 10 };
 
 enum view_source {
     VIEW_NODE = 'n',
+    VIEW_LOCAL = 'o', /* The node's own, because the site says so. */
     VIEW_MASTER = 'm',
     VIEW_GRAFT = 'g', /* The master's, on a mount point that is made in a directory of the node. */
     VIEW_LINK = 'l',
@@ -25,12 +26,14 @@ enum view_source {
 /* Written as the source's letter, 'd' or 'f', '=' and the path. A parent precedes its children. */
 struct view_part {
     enum view_source source;
+    bool is_served; /* By the master. */
     bool is_directory;
     const char *path;
 };
 
 static inline struct view_part view_part_of(const char *text) {
-    return (struct view_part){text[0], text[1] == 'd', text + 3};
+    bool served = text[0] == VIEW_MASTER || text[0] == VIEW_GRAFT;
+    return (struct view_part){text[0], served, text[1] == 'd', text + 3};
 }
 
 /* Call as root. Does nothing without VIEW_FD, or if the viewer has failed. */
@@ -39,5 +42,7 @@ void view_enter(void);
 /* Why no program may run here, or NULL. */
 const char *view_unfit(void);
 
-/* Whether this process gets a path from the master. The path must have no symbolic links. */
+/* Whether this process gets a path from the master, and whether the site has declared it local.
+   The path must have no symbolic links. */
 bool view_serves(const char *path);
+bool view_keeps_local(const char *path);

@@ -71,11 +71,11 @@ static void make_graft_point(int node, const char *path) {
 }
 
 void mounts_remove_grafts(void) {
-    setfsuid(owner);
+    struct stat status;
     for (struct graft *graft = grafts; graft < grafts + graft_count; graft++)
-        if (flock(graft->lock, LOCK_EX | LOCK_NB) == 0)
+        if (fstat(graft->lock, &status) == 0 && !(status.st_mode & ACCESSPERMS) &&
+            flock(graft->lock, LOCK_EX | LOCK_NB) == 0)
             unlinkat(graft->parent, graft->name, AT_REMOVEDIR);
-    setfsuid(0);
 }
 
 int mounts_begin(const char *stage) {
@@ -116,7 +116,7 @@ int mounts_finish(char **parts, int node_outside) {
             mknodat(root, part.path + 1, S_IFREG, 0);
         else if (part.source == VIEW_GRAFT)
             make_graft_point(node_outside, part.path);
-        bind_over(walk(part.source == VIEW_NODE ? node : master, origin, strlen(origin)),
+        bind_over(walk(part.is_served ? master : node, origin, strlen(origin)),
                   walk(root, part.path, strlen(part.path)));
     }
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||

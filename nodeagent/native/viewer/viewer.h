@@ -8,7 +8,7 @@ struct commission {
     char **server, **server_environment; /* The ghost of sftp-server. */
 };
 
-/* mounts.c. These exit on failure. */
+/* mounts.c. The first two exit on failure. */
 
 /* Enters a new namespace, and mounts the master's root there. Returns the FUSE device. */
 int mounts_begin(const char *stage);
@@ -17,5 +17,5 @@ int mounts_begin(const char *stage);
    `node_outside` is the node's root in the agent's namespace. */
 int mounts_finish(char **parts, int node_outside);
 
-/* Removes the mount points of grafts, unless another view uses them. */
+/* Call as the owner. Removes the mount points of grafts, unless another view uses them. */
 void mounts_remove_grafts(void);

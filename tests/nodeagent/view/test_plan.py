@@ -1,0 +1,69 @@
+import pytest
+
+from nodeagent.view import plan
+from nodeagent.view.plan import Source
+from nodeagent.view.survey import Survey, Top, parse_mounts
+
+TOPS = (*(Top(b"/" + name) for name in b"dev home opt proc tmp usr var".split()),)
+BIN = Top(b"/bin", False, b"usr/bin")
+
+
+def host(boot, *mounts, tops=(*TOPS, BIN)):
+    """Each mount reads "POINT KIND SOURCE [ROOT]", and lies on the root file system."""
+    lines = ["1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"]
+    for number, mount in enumerate(mounts, 2):
+        point, kind, source, root = [*mount.split(), "/"][:4]
+        lines.append(f"{number} 1 0:{number} {root} {point} rw shared:1 - {kind} {source} rw\n")
+    return Survey(boot, parse_mounts("".join(lines).encode()), tops, ("head", "10.0.0.1"))
+
+
+def sources(parts, *paths):
+    return [plan.source_of(parts, path.encode()) for path in paths]
+
+
+def test_a_host_that_has_all_the_masters_mounts_needs_no_view():
+    assert plan.whole(host("one"), host("one"), (), ()) == ()
+
+
+def test_another_machines_disk_is_not_the_masters_though_its_device_number_is():
+    parts = plan.whole(host("one"), host("two"), (b"/var/lib/agent",), (b"/opt/cuda",))
+    assert sources(parts, "/usr/bin/cc", "/tmp/x", "/var/lib/other") == [Source.MASTER] * 3
+    assert sources(parts, "/proc/1", "/dev/null", "/var/lib/agent/bin") == [Source.NODE] * 3
+    assert sources(parts, "/opt/cuda/lib", "/opt/cudax") == [Source.LOCAL, Source.MASTER]
+    assert plan.Part(b"/bin", Source.LINK, b"usr/bin") in parts
+
+
+@pytest.mark.parametrize(
+    ("masters", "nodes", "source"),
+    [
+        (["/home nfs filer:/home"], ["/home nfs4 filer:/home/"], Source.NODE),
+        (["/home nfs filer:/"], ["/home nfs filer:/ /other"], Source.MASTER),
+        (["/home nfs filer:/home"], ["/home nfs spare:/home"], Source.MASTER),
+        (["/home nfs filer:/home"], ["/home/ann nfs filer:/home/ann"], Source.NODE),
+        (["/home lustre mds@o2ib:/fs"], ["/home lustre mds@o2ib:/fs"], Source.NODE),
+        (["/home autofs auto.home"], ["/home autofs auto.home"], Source.NODE),
+        ([], ["/home nfs4 head.example.org:/export/home"], Source.NODE),
+        ([], ["/home nfs 10.0.0.1:/home"], Source.NODE),
+        ([], ["/home nfs head:/srv/images"], Source.MASTER),
+        ([], ["/home nfs head:/"], Source.MASTER),
+        ([], ["/home nfs filer:/home"], Source.MASTER),
+        (["/home tmpfs tmpfs"], ["/home tmpfs tmpfs"], Source.MASTER),
+    ],
+)
+def test_shared_storage_is_told_from_the_mounts(masters, nodes, source):
+    parts = plan.whole(host("one", *masters), host("two", *nodes), (), ())
+    assert sources(parts, "/home/ann/data") == [source]
+
+
+def test_a_mount_point_may_have_a_space():
+    assert host("one", r"/mnt/my\040disk ext4 /dev/sdb").mounts[1].point == b"/mnt/my disk"
+
+
+def test_a_named_node_keeps_its_tmp_and_gets_only_what_is_wanted():
+    node = host("two")
+    full = plan.whole(host("one"), node, (), ())
+    wanted = (b"/home/ann", b"/tmp/run/a", b"/var/data")
+    parts = plan.grafted(full, node, wanted, lambda path: path.count(b"/") > 1)
+    assert sources(parts, "/home/ann", "/tmp/run/b") == [Source.MASTER, Source.GRAFT]
+    assert sources(parts, "/tmp/staged", "/var/tmp/staged", "/usr/bin") == [Source.NODE] * 3
+    assert plan.grafted(full, node, (b"/proc/self",), lambda path: True) == ()
