@@ -24,9 +24,7 @@ def on_submit(state: State, event: events.Submit) -> Effects:
     job = Job(state.last_job + 1, event.owner, event.group, state.now, spec, waiting=spec.tasks)
     if parent := state.jobs.get(event.parent):
         if parent.bars_children:
-            raise Refusal(
-                f"job {parent.id} is being cancelled with its tree; it submits no more"
-            )
+            raise Refusal(f"job {parent.id} is being cancelled with its tree; it submits no more")
         job.holds_children = parent.holds_children
         # A chain of jobs that each submit the next may go on for ever; its root is kept.
         job.ancestors = (*parent.ancestors[:1], *parent.ancestors[1:][2 - MAX_DEPTH :], parent.id)
