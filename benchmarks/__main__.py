@@ -14,13 +14,15 @@ import signal
 import subprocess
 import sys
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from benchmarks.rows import ROWS, SYSTEMS, TARGETS, Results, Verdict, judge, plan
+from benchmarks.growth.scripts import SCRIPTS as WAITING_SCRIPTS
+from benchmarks.rows import ROWS, SYSTEMS, TARGETS, Results, Verdict, figure, judge, plan
 
 HERE = Path(__file__).resolve().parent
 SCRIPTS = HERE.parent / "scripts"
@@ -73,11 +75,19 @@ def install(system: str, peers: Path) -> bool:
 
 
 def measure(system: str, rows: list[str], peers: Path) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for scene, its_rows in groupby(rows, key=lambda row: ROWS[row].scene):
+        slots = WAITING_SCRIPTS if scene == "scripts" else SLOTS
+        found |= measure_in_testbed(system, list(its_rows), peers, slots)
+    return found
+
+
+def measure_in_testbed(system: str, rows: list[str], peers: Path, slots: int) -> dict[str, float]:
     hosts = (
-        ["--nodes=2", f"--slots={SLOTS // 2}"] if system == "bpspool" else ["--nodes=0", "--bare"]
+        ["--nodes=2", f"--slots={slots // 2}"] if system == "bpspool" else ["--nodes=0", "--bare"]
     )
     command = [sys.executable, str(SCRIPTS / "testbed"), "--root", *hosts, "--"]
-    command += [str(peers / system), str(SLOTS)]
+    command += [str(peers / system), str(slots)]
     command += [sys.executable, "-m", "benchmarks.measure", system, *rows]
     found = {}
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as testbed:
@@ -87,10 +97,6 @@ def measure(system: str, rows: list[str], peers: Path) -> dict[str, float]:
                 found[row] = value
                 print(f"{system} {row} {figure(value)}", file=sys.stderr)
     return found
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def print_tables(chosen: dict[str, list[str]], results: Results, verdicts: list[Verdict]) -> None:

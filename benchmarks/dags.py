@@ -58,7 +58,7 @@ class Dags:
     def dag_accept_s(self) -> float:
         """The submit command alone is timed; then the first node must run."""
         script = Script()
-        lines = [f'VARS n{node} input="part{node}"' for node in range(LARGE)]
+        lines = [f'VARS n{node} part="{node}"' for node in range(LARGE)]
         lines += [f"PARENT n{node // 2} CHILD n{node}" for node in range(2, LARGE)]
         lines += ["PARENT n0 CHILD n1", 'VARS n1 hold="true"']
         dag = write_dag(script, LARGE, lines)

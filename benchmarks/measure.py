@@ -1,6 +1,7 @@
 """Measures one system from inside its testbed, as root: `measure SYSTEM ROW...`.
 
-Each row has a process of its own, under the row's user, and prints one line of JSON.
+Each row has a process of its own, under the row's user, and prints one line of JSON. The rows of
+a scene share one process.
 """
 
 import json
@@ -14,6 +15,7 @@ from multiprocessing import Process
 from typing import NoReturn
 
 from benchmarks import systems
+from benchmarks.growth import agents, history, scripts
 from benchmarks.product import Bpspool
 from benchmarks.rows import LOADED, ROWS, Row
 from benchmarks.timing import Failure
@@ -28,6 +30,7 @@ DRIVERS: dict[str, type] = {
     "xargs": systems.Xargs,
     "ssh": systems.Ssh,
 }
+SCENES = {"agents": agents.measure, "scripts": scripts.measure, "history": history.measure}
 
 
 def give_up(*_: object) -> NoReturn:
@@ -48,19 +51,23 @@ def become(name: str) -> None:
         os.environ.update(HOME=user.pw_dir, USER=name, LOGNAME=name)
 
 
+def alone(system: str, row: Row) -> tuple[str, float]:
+    return row.name, getattr(DRIVERS[system](), row.name.removeprefix(LOADED))()
+
+
 def measure(system: str, row: Row) -> None:
     become(row.user)
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(GIVE_UP_SECONDS)
     try:
-        value = getattr(DRIVERS[system](), row.name.removeprefix(LOADED))()
+        for name, value in SCENES[row.scene]() if row.scene else [alone(system, row)]:
+            print(json.dumps([name, round(value, 3)]), flush=True)
     except (Failure, OSError, ImportError) as error:
-        sys.exit(f"bench: {system} {row.name}: {error}")
-    print(json.dumps([row.name, round(value, 3)]), flush=True)
+        sys.exit(f"bench: {system} {row.scene or row.name}: {error}")
 
 
 def main(system: str, *rows: str) -> None:
-    for name in rows:
+    for name in rows[:1] if ROWS[rows[0]].scene else rows:
         process = Process(target=measure, args=(system, ROWS[name]))
         process.start()
         process.join()

@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import subprocess
 import time
 from pathlib import Path
 
 import psutil
 
+from benchmarks import daemons
 from benchmarks.dags import Dags
 from benchmarks.pipeline import master_percent, pipeline_mb_s
 from benchmarks.remote import exec_ms, round_trip_of, stream_mb_s
@@ -57,10 +57,6 @@ def on_master() -> set[psutil.Process]:
     return found
 
 
-def spooler() -> psutil.Process:
-    return psutil.Process(json.loads(call("bpspool", "status", "--json"))["spooler"]["pid"])
-
-
 def submit_held(count: int) -> tuple[list[str], float]:
     """The jobs' ids, and the seconds that it took to submit them in batches."""
     from spooler.api import Client, Submission  # Only these rows depend on it.
@@ -78,6 +74,9 @@ def submit_held(count: int) -> tuple[list[str], float]:
 
 
 class Bpspool(GridEngine, Scheduling, Dags):
+    def daemon(self) -> psutil.Process:
+        return psutil.Process(json.loads(call("bpspool", "status", "--json"))["spooler"]["pid"])
+
     def exec_ms(self) -> float:
         expect_copies_to_move()
         return exec_ms(heavy("true"), RUN)
@@ -178,17 +177,12 @@ class Bpspool(GridEngine, Scheduling, Dags):
         return submit_held(BACKLOG)[1]
 
     def memory_mb(self) -> float:
-        return spooler().memory_info().rss / 1e6
+        return self.daemon().memory_info().rss / 1e6
 
     def restart_s(self) -> float:
         """From kill -9 until a new spooler has answered a qstat."""
-        old = spooler()
-        old.send_signal(signal.SIGKILL)
-        old.wait()
-        start = time.perf_counter()
-        call("bpspool", "up", "--slots", "0", "--listen", os.environ["TESTBED_LISTEN"])
-        call("qstat")
-        taken = time.perf_counter() - start
+        daemons.kill_spooler()
+        taken = seconds(daemons.start)
         if call("qstat", "-u", "bob").count("\n") < BACKLOG:
             raise Failure("the restart lost jobs")
         return taken

@@ -14,6 +14,7 @@ class Row(NamedTuple):
     meaning: str
     peers: tuple[str, ...] = ()
     user: str = "alice"
+    scene: str = ""  # A module of benchmarks.growth, which measures all its rows at once.
 
     @property
     def is_rate(self) -> bool:
@@ -31,7 +32,39 @@ _QUEUE_ROWS = [
         "api_submits_per_s", "submits from Python: ours in batches, theirs singly", ("hyperqueue",)
     ),
 ]
+_SCENES = {
+    "agents": {
+        "agents_join_s": "1,000 agents starting, until all are up",
+        "agents_idle_percent": "of a core, that the spooler then uses",
+        "agents_hub_percent": "of a core, that the master's agent uses for their links",
+        "agents_hub_mb": "the resident memory of the master's agent",
+        "agents_qhost_ms": "qhost, listing them",
+        "agents_return_s": "from kill -9 of the spooler until all are up again",
+    },
+    "scripts": {
+        "scripts_start_s": "starting 2,000 scripts, until each waits for a program on a node",
+        "scripts_total_mb": "PSS that they add to the master: shells, ghosts, wardens, daemons",
+        "scripts_each_kb": "the same, for one",
+        "scripts_idle_percent": "of a core, that the master's two daemons use meanwhile",
+        "scripts_finish_s": "from their programs' release until all are known to have finished",
+    },
+    "history": {
+        "fresh_qstat_ms": "qstat, with an empty queue and one job in the history",
+        "fresh_qacct_ms": "qacct -j of that job",
+        "history_restart_s": "starting the spooler, with a million jobs in the history",
+        "history_store_mb": "their size on disk",
+        "history_qstat_ms": "qstat beside them",
+        "history_qacct_ms": "qacct -j of one of them",
+        "history_qacct_name_ms": "qacct -j NAME, of the oldest",
+        "history_qacct_owner_ms": "qacct -o OWNER, who has only that one",
+        "history_qacct_all_ms": "qacct -o, summing them all",
+        "history_condor_ms": "condor_history -limit 10",
+        "history_jobs_ms": "bpspool jobs --all, by that owner",
+        "history_stall_ms": "the slowest qstat during these and longer queries",
+    },
+}
 _IN_ORDER = [
+    Row("held_job_kb", "the scheduler daemon's growth in memory, for each held job", CLASSIC),
     Row("exec_ms", "`true` on a node: moved, by srun in an allocation, by ssh", ("slurm", "ssh")),
     Row("stay_ms", "what the hook adds to an exec that stays"),
     Row("stream_mb_s", "bytes out to `cat` on a node and back, encrypted", ("ssh",)),
@@ -55,6 +88,7 @@ _IN_ORDER = [
     *(Row(LOADED + row.name, f"{row.name} beside them") for row in _QUEUE_ROWS),
     Row(LOADED + "memory_mb", "the spooler's resident memory", user="root"),
     Row(LOADED + "restart_s", "from kill -9 of the spooler to an answer", user="root"),
+    *(Row(*row, user="root", scene=name) for name, rows in _SCENES.items() for row in rows.items()),
 ]
 ROWS = {row.name: row for row in _IN_ORDER}
 
@@ -73,7 +107,7 @@ TARGETS = [
     Target("exec_ms", 1.5, ("ssh",)),
     Target("exec_ms", 6, ("slurm",)),
     Target("stay_ms", 0.3),
-    Target("stream_mb_s", 0.5, ("ssh",)),
+    Target("stream_mb_s", 1, ("ssh",)),
     Target("stream_growth_mb", 10),  # "Flat": a thousandth of the stream.
     Target("pipeline_mb_s", 0.9, baseline="bare_pipeline_mb_s"),
     Target("pipeline_master_percent", 1),
@@ -82,7 +116,9 @@ TARGETS = [
     Target("round_trip_ms", 10, CLASSIC),
     Target("hop_ms", 3, CLASSIC),
     Target("array_per_s", 10, CLASSIC),
+    Target("array_per_s", 1, ("hyperqueue",)),
     Target("status_ms", 1, CLASSIC),
+    Target("held_job_kb", 1, CLASSIC),
     Target("api_submits_per_s", 2000),
     Target("million_ms", 100),  # "At once".
     Target("dag_chain_s", 20, ("htcondor",)),
@@ -96,6 +132,13 @@ TARGETS = [
     *(Target(LOADED + row.name, 1 / 1.2, baseline=row.name) for row in _QUEUE_ROWS),
     Target(LOADED + "memory_mb", 400),
     Target(LOADED + "restart_s", 5),
+    Target("agents_idle_percent", 5),
+    Target("agents_return_s", 10),
+    Target("scripts_each_kb", 1000),
+    Target("history_qstat_ms", 1 / 1.2, baseline="fresh_qstat_ms"),  # "No slower", within noise.
+    Target("history_qacct_ms", 1 / 1.2, baseline="fresh_qacct_ms"),
+    Target("history_restart_s", 5),
+    Target("history_stall_ms", 100),
 ]
 
 
@@ -129,11 +172,16 @@ def judge(target: Target, results: Results) -> Verdict | None:
     return Verdict(row.name, best, ratios[best], target.bound, ratios[best] >= target.bound)
 
 
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def plan(words: list[str]) -> dict[str, list[str]]:
     """The rows to measure on each system. Naming no system, or no row, means all of them."""
     systems = [system for system in SYSTEMS if system in words] or SYSTEMS
     rows = {word for word in words if word in ROWS} or set(ROWS)
     rows |= {target.baseline for target in TARGETS if target.row in rows}
+    rows |= {name for scene in _SCENES.values() if rows & scene.keys() for name in scene}
     if any(row.startswith(LOADED) for row in rows):
         rows.add("backlog_s")
     chosen = {

@@ -10,10 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 from benchmarks.timing import ROW_SECONDS, Failure, call, median, median_ms, seconds, until
 
 CHAIN = 8
 HELD = 2000
+WARM_UP = 100
 LARGEST_ARRAY = 3000
 
 
@@ -95,6 +98,7 @@ class Spooler(Runner):
     status: tuple[str, ...]
     release: tuple[str, ...]
     cancel: tuple[str, ...]
+    daemon_name: str  # Of the process that holds the queue.
 
     @abstractmethod
     def submit(self, script: Script, held: bool = False, after: str = "", tasks: int = 0) -> str:
@@ -113,9 +117,16 @@ class Spooler(Runner):
         call(*self.cancel, *jobs)
         self.wait(*jobs)
 
-    def hold_many(self, script: Script) -> list[str]:
+    def daemon(self) -> psutil.Process:
+        named = (p for p in psutil.process_iter(["name"]) if p.info["name"] == self.daemon_name)
+        return min(named, key=lambda process: process.pid)
+
+    def hold_singly(self, script: Script, count: int) -> list[str]:
         with ThreadPoolExecutor(2) as pool:
-            return list(pool.map(lambda _: self.submit(script, held=True), range(HELD)))
+            return list(pool.map(lambda _: self.submit(script, held=True), range(count)))
+
+    def hold_many(self, script: Script) -> list[str]:
+        return self.hold_singly(script, HELD)
 
     def ways_to_run_one(self) -> list[Callable[[Script], object]]:
         return [self.submit_and_wait, lambda script: self.wait(self.submit(script))]
@@ -132,6 +143,18 @@ class Spooler(Runner):
         call(*self.release, jobs[0])
         until(lambda: scripts[-1].runs() > 0)
         self.wait(*jobs)
+
+    def held_job_kb(self) -> float:
+        """Comes first, or the daemon would use again what earlier rows had freed."""
+        script, daemon = Script(), self.daemon()
+        jobs = self.hold_singly(script, WARM_UP)
+        before = daemon.memory_info().rss
+        jobs += self.hold_singly(script, HELD)
+        growth = daemon.memory_info().rss - before
+        if not set(jobs) <= set(self.listed()):
+            raise Failure("a held job is not listed")
+        self.remove(jobs)
+        return growth / HELD / 1000
 
     def submit_ms(self) -> float:
         script = Script()

@@ -16,6 +16,7 @@ from benchmarks.timing import call, seconds, until
 
 class GridEngine(Spooler):
     status, release, cancel = ("qstat",), ("qrls",), ("qdel",)
+    daemon_name = "sge_qmaster"
     qsub = ("qsub", "-terse", "-cwd", "-S", "/bin/sh", "-o", "/dev/null", "-j", "y")
 
     def submit(self, script: Script, held: bool = False, after: str = "", tasks: int = 0) -> str:
@@ -30,6 +31,7 @@ class GridEngine(Spooler):
 
 class Slurm(Spooler):
     status, release, cancel = ("squeue",), ("scontrol", "release"), ("scancel",)
+    daemon_name = "slurmctld"
     sbatch = ("sbatch", "--parsable", "--output=/dev/null")
 
     def submit(self, script: Script, held: bool = False, after: str = "", tasks: int = 0) -> str:
@@ -50,6 +52,7 @@ class Slurm(Spooler):
 
 class HTCondor(Spooler, Dags):
     status, release, cancel = ("condor_q", "-nobatch"), ("condor_release",), ("condor_rm",)
+    daemon_name = "condor_schedd"
 
     def describe(self, script: Script, *lines: str, tasks: int = 0) -> str:
         return "\n".join(

@@ -1,12 +1,18 @@
 """The benchmark measures what was asked for, and judges it against the right figure."""
 
-from benchmarks.measure import DRIVERS
-from benchmarks.rows import CLASSIC, LOADED, Target, Verdict, judge, plan
+from benchmarks.measure import DRIVERS, SCENES
+from benchmarks.rows import CLASSIC, LOADED, ROWS, Target, Verdict, judge, plan
 
 
 def test_every_system_can_measure_its_rows():
     for system, rows in plan([]).items():
-        assert [row for row in rows if not hasattr(DRIVERS[system], row.removeprefix(LOADED))] == []
+        alone = [row.removeprefix(LOADED) for row in rows if ROWS[row].scene not in SCENES]
+        assert [row for row in alone if not hasattr(DRIVERS[system], row)] == []
+
+
+def test_a_row_of_a_scene_brings_the_others():
+    rows = [row.name for row in ROWS.values() if row.scene == "agents"]
+    assert plan(["agents_return_s"]) == {"bpspool": rows}
 
 
 def test_a_loaded_row_brings_its_baseline_and_the_backlog():
