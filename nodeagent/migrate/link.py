@@ -1,6 +1,7 @@
 """One TLS connection between a node and the hub, which carries the frames of all their circuits."""
 
 import asyncio
+import mmap
 import socket
 import struct
 import time
@@ -98,7 +99,8 @@ class Link(asyncio.BufferedProtocol):
 
     def get_buffer(self, sizehint: int) -> memoryview:
         if self.node and len(self._buffer) < _BUFFER_BYTES:
-            larger = memoryview(bytearray(_BUFFER_BYTES))
+            # Unlike a bytearray, it costs an idle link only the page that its pings touch.
+            larger = memoryview(mmap.mmap(-1, _BUFFER_BYTES, mmap.MAP_PRIVATE))
             larger[: self._filled] = self._buffer[: self._filled]
             self._buffer = larger
         return self._buffer[self._filled :]
