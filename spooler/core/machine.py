@@ -59,6 +59,8 @@ def handle(state: State, event: events.Event, now: float) -> list[Write | Act]:
 def on_tick(state: State, event: events.Tick) -> Effects:
     if state.now >= state.next_roll_call:
         yield from nodes.roll_call(state)
+    if state.tickets_due:
+        yield from nodes.send_tickets(state)
     while state.alarms and state.alarms[0][0] <= state.now:
         if job := state.jobs.get(heapq.heappop(state.alarms)[1]):
             tasks.offer(state, job)

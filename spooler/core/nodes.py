@@ -63,8 +63,7 @@ def _on_hello(state: State, node: Node, hello: Hello) -> Effects:
     yield from node_changed(state, node)
     yield Log(f"{node.name} is connected")
     yield Greet(node.name)
-    if is_master or not had_ticket:
-        yield from _send_tickets(state)
+    state.tickets_due |= is_master or not had_ticket
     if is_master:
         yield from _on_master_hello(state, hub_moved=before is None or before.hub != hello.hub)
     elif before and before.epoch != hello.epoch:
@@ -115,7 +114,7 @@ def roll_call(state: State) -> Effects:
         state.hub_heard.clear()
         for node in state.nodes.values():
             node.heard = state.now
-        yield from _send_tickets(state)
+        state.tickets_due = True
     due = [state.now + lease / 4]
     for node in state.nodes.values():
         if 0 < node.rests_until <= state.now:
@@ -135,7 +134,7 @@ def _check_on(state: State, node: Node) -> Effects:
         yield from node_changed(state, node)
         yield Log(f"{node.name} is silent")
     elif not _may_link(state, node):  # Only the hub hears it, and would renew its lease for ever.
-        yield from _send_tickets(state)
+        state.tickets_due = True
 
 
 def _lost_at(state: State, node: Node) -> float:
@@ -151,11 +150,12 @@ def _give_up(state: State, node: Node, why: str) -> Effects:
     yield from node_changed(state, node)
     yield Log(why)
     if node.name != state.site.master:  # Its scripts outlive its agent, which adopts them again.
-        yield from _send_tickets(state)
+        state.tickets_due = True
         yield from loss.on_node_lost(state, node.name, why)
 
 
-def _send_tickets(state: State) -> Effects:
+def send_tickets(state: State) -> Effects:
+    state.tickets_due = False
     tickets = {node.name: node.ticket for node in state.nodes.values() if _may_link(state, node)}
     yield Send(state.site.master, messages.Tickets(tickets))
 

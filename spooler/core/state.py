@@ -1,7 +1,9 @@
 """All that the spooler knows about live work. Only the core's handlers change it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from nodeagent.protocol.attempt import AttemptId
@@ -55,12 +57,15 @@ class State:
     named: defaultdict[tuple[int, str], set[int]] = field(default_factory=lambda: defaultdict(set))
     descendants: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     jobs_of: Counter[int] = field(default_factory=Counter)  # By uid.
+    owned: dict[tuple[str, str], dict[int, Job]] = field(default_factory=dict)  # By user and group.
+    doomed: set[int] = field(default_factory=set)  # Jobs that have had tasks that can never start.
     hosted: defaultdict[str, set[AttemptId]] = field(default_factory=lambda: defaultdict(set))
     lenders: dict[AttemptId, Lender] = field(default_factory=dict)
     stuck: set[int] = field(default_factory=set)  # Jobs with tasks to cancel at the next Tick.
     immediate: set[int] = field(default_factory=set)  # Jobs that must start at the next Tick.
     alarms: list[tuple[float, int]] = field(default_factory=list)  # A heap of (time, job).
     next_roll_call: float = 0
+    tickets_due: bool = False  # The next Tick sends them, once for all nodes that came or went.
     periodic: set[int] = field(default_factory=set)  # Jobs with rules to try again and again.
     next_review: float = 0
 
@@ -72,6 +77,11 @@ class State:
     @property
     def next_alarm(self) -> float:
         return min(self.next_roll_call, self.alarms[0][0] if self.alarms else self.next_roll_call)
+
+    def jobs_owned(self, wanted: Callable[[str, str], bool]) -> list[Job]:
+        """Those whose owner's name and group pass the test. Others' jobs cost nothing."""
+        found = [job for key, jobs in self.owned.items() if wanted(*key) for job in jobs.values()]
+        return sorted(found, key=attrgetter("id"))
 
     def attempt(self, which: AttemptId) -> Attempt | None:
         """None also when the task has gone on to a later attempt."""

@@ -16,6 +16,9 @@ def enter(state: State, job: Job) -> None:
     state.jobs[job.id] = job
     state.named[job.owner.uid, job.spec.name].add(job.id)
     state.jobs_of[job.owner.uid] += 1
+    state.owned.setdefault((job.owner.name, job.group), {})[job.id] = job
+    if job.doomed:
+        state.doomed.add(job.id)
     for ancestor in job.ancestors:
         state.descendants[ancestor].add(job.id)
     set_alarm(state, job.id, job.spec.not_before)
@@ -66,8 +69,10 @@ def offer(state: State, job: Job) -> None:
 
 def changed(state: State, job: Job) -> Effects:
     offer(state, job)
-    if job.doomed and job.spec.cancel_if_stuck:
-        state.stuck.add(job.id)
+    if job.doomed:
+        state.doomed.add(job.id)
+        if job.spec.cancel_if_stuck:
+            state.stuck.add(job.id)
     yield SaveJob(job)
 
 
@@ -105,6 +110,8 @@ def _retire(state: State, job: Job) -> Effects:
     dependency.unbind(state, job)
     forget_name(state, job)
     state.jobs_of[job.owner.uid] -= 1
+    del state.owned[job.owner.name, job.group][job.id]
+    state.doomed.discard(job.id)
     for ancestor in job.ancestors:
         state.descendants[ancestor].remove(job.id)
         if not state.descendants[ancestor]:

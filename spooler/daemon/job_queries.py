@@ -65,7 +65,7 @@ async def act(call: LiveCall, request: requests.ActOnJobs) -> None:
 
 async def list_jobs(call: LiveCall, request: requests.JobsQuery) -> None:
     if request.jobs is None:
-        jobs = [job for job in call.state.jobs.values() if request.owner in (None, job.owner.name)]
+        jobs = call.state.jobs_owned(lambda name, group: request.owner in (None, name))
         jobs += call.history.jobs(request.owner, max(0, min(request.ended, MAX_ENDED)))
     else:
         jobs = _named(call, request.jobs, request.tree)
@@ -89,7 +89,7 @@ async def follow(call: LiveCall, request: requests.Follow) -> None:
         return root in call.state.jobs or (request.tree and root in call.state.descendants)
 
     if request.jobs is None:
-        past = reversed(call.history.jobs(None, MAX_ENDED, since=request.since))
+        past = reversed([*call.history.jobs(None, MAX_ENDED, since=request.since)])
         first = [*past, *call.state.jobs.values()]
     else:
         first = _named(call, request.jobs, request.tree)

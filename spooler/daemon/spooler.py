@@ -146,19 +146,18 @@ class Spooler:
         """Keeps the history within its limits, a little at a time."""
         history = self.engine.history
         while True:
-            settings, pruned = self.configuration.settings, []
+            settings, pruned, more = self.configuration.settings, [], False
             try:
                 pruned = history.prune(
                     time.time(), settings.history_days * 86_400, settings.history_jobs
                 )
-                if len(pruned) < PRUNED_AT_ONCE:
-                    history.prune_receipts(time.time())
+                more = len(pruned) == PRUNED_AT_ONCE or history.prune_receipts(time.time())
             except sqlite3.OperationalError as error:
                 log.warning("cannot prune the history: %s", error)
             self.save_usage()
             if pruned:
                 self.port.send(self.identity.master, messages.DropTraces(tuple(pruned)))
-            await asyncio.sleep(0.05 if len(pruned) == PRUNED_AT_ONCE else TIDY_SECONDS)
+            await asyncio.sleep(0.05 if more else TIDY_SECONDS)
 
     def save_usage(self) -> None:
         """Fair share's memory. A crash forgets at most TIDY_SECONDS of it."""

@@ -1,5 +1,6 @@
 """Questions that the history of ended work answers."""
 
+from collections.abc import Iterator
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -32,8 +33,8 @@ class History(Protocol):
     def job(self, job: int) -> Job | None:
         """A job that has ended."""
 
-    def jobs(self, owner: str | None, limit: int, name: str | None = None) -> list[Job]:
-        """The last jobs to have ended, newest first. `name` is a shell pattern."""
+    def jobs(self, owner: str | None, limit: int) -> Iterator[Job]:
+        """The last jobs to have ended by now, newest first. Each is decoded as it is taken."""
 
     def descendants(self, job: Job) -> list[Job]:
         """Those that have ended."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing
-from fnmatch import fnmatchcase
+from itertools import chain, islice
 from typing import Any
 
 from msgspec.msgpack import Decoder
@@ -16,6 +16,7 @@ from spooler.store import schema
 from spooler.store.store import JOB, Store
 
 PRUNED_AT_ONCE = 200
+RECEIPTS_AT_ONCE = 2000
 RECEIPT_SECONDS = 86_400
 
 _RECORD = Decoder(Record)
@@ -28,6 +29,7 @@ class StoredHistory:
         self._store = store
         self._rows = store.database.execute
         self._committed = committed
+        self._swept = b""  # The last receipt that pruning has looked at.
 
     def job(self, job: int) -> Job | None:
         if job in self._store.batch.ended_jobs:
@@ -35,20 +37,17 @@ class StoredHistory:
         body = self._store.body("ended_jobs WHERE id = ?", job) if 0 < job < 2**63 else b""
         return JOB.decode(body) if body else None
 
-    def jobs(
-        self, owner: str | None, limit: int, name: str | None = None, since: float = 0
-    ) -> list[Job]:
-        fresh = [
-            job
-            for job in reversed(self._store.batch.ended_jobs.values())
-            if owner in (None, job.owner.name) and fnmatchcase(job.spec.name, name or "*")
-        ]
+    def jobs(self, owner: str | None, limit: int, since: float = 0) -> Iterator[Job]:
+        batch = reversed(self._store.batch.ended_jobs.values())
+        fresh = [job for job in batch if owner in (None, job.owner.name)]
+        whose = "?1 IS NULL" if owner is None else "owner = ?1"
         rows = self._rows(
-            "SELECT body FROM ended_jobs WHERE (?1 IS NULL OR owner = ?1) AND name GLOB ?2 "
-            "AND ended >= ?4 ORDER BY ended DESC LIMIT ?3",
-            (owner, _glob(name or "*"), limit, since),
+            f"SELECT body FROM ended_jobs WHERE {whose} AND ended >= ?2 "
+            "ORDER BY ended DESC LIMIT ?3",
+            (owner, since, limit),
         )
-        return (fresh + [JOB.decode(body) for (body,) in rows])[:limit]
+        stored = (JOB.decode(body) for (body,) in rows.fetchall())
+        return islice(chain(fresh, stored), limit)
 
     def descendants(self, job: Job) -> list[Job]:
         """Those that have ended."""
@@ -104,37 +103,53 @@ class StoredHistory:
         where, values = _where(search)
         key = "".join(f'"{heading}", ' for heading in by)
         groups = f"GROUP BY {key[:-2]} ORDER BY {key[:-2]}" if by else ""
+        table, count, byte_seconds = "records", "count(*)", "memory * (user + system)"
+        if search == Search(equal=search.equal):
+            table, count, byte_seconds = "sums", "sum(records)", "byte_seconds"
         rows = await self._read(
-            f"SELECT {key} count(*), total(wall), total(user), total(system), "
-            f"total(memory * (user + system)) FROM records WHERE {where} {groups}",
+            f"SELECT {key} {count}, total(wall), total(user), total(system), "
+            f"total({byte_seconds}) FROM {table} WHERE {where} {groups}",
             values,
         )
         return [Totals(row[: len(by)], *row[len(by) :]) for row in rows if row[len(by)]]
 
     def prune(self, now: float, seconds: float, most: int) -> list[int]:
         """Forgets a few of the jobs that are too old or too many, and returns them."""
-        (count,) = self._rows("SELECT count(*) FROM ended_jobs").fetchone()
         oldest = self._rows(
             "SELECT id, ended FROM ended_jobs ORDER BY ended LIMIT ?", (PRUNED_AT_ONCE,)
         )
         jobs = [
             job
             for rank, (job, ended) in enumerate(oldest.fetchall())
-            if ended < now - seconds or rank < count - most
+            if ended < now - seconds or rank < self._store.ended_jobs - most
         ]
         with self._store.database as database:
             database.execute("BEGIN")
             for where in ("records WHERE job", "payloads WHERE job", "ended_jobs WHERE id"):
                 database.executemany(f"DELETE FROM {where} = ?", [(job,) for job in jobs])
+            if jobs:
+                database.execute("DELETE FROM sums WHERE records = 0")
+        self._store.ended_jobs -= len(jobs)
         return jobs
 
-    def prune_receipts(self, now: float) -> None:
-        """A call that waits for its job needs its receipt for as long as the job lives."""
-        self._rows(
-            "DELETE FROM receipts WHERE time < ?1 AND job NOT IN (SELECT id FROM jobs) "
-            "AND job NOT IN (SELECT id FROM ended_jobs WHERE ended >= ?1)",
-            (now - RECEIPT_SECONDS,),
+    def prune_receipts(self, now: float) -> bool:
+        """Looks through the next few, and returns whether it is worth going on at once.
+
+        A call that waits for its job needs its receipt for as long as the job lives.
+        """
+        (last,) = self._rows(
+            "SELECT max(request) FROM "
+            "(SELECT request FROM receipts WHERE request > ? ORDER BY request LIMIT ?)",
+            (self._swept, RECEIPTS_AT_ONCE),
+        ).fetchone()
+        deleted = self._rows(
+            "DELETE FROM receipts WHERE request > ?1 AND request <= ?2 AND time < ?3 "
+            "AND NOT EXISTS (SELECT 1 FROM jobs WHERE id = job) "
+            "AND NOT EXISTS (SELECT 1 FROM ended_jobs WHERE id = job AND ended >= ?3)",
+            (self._swept, last, now - RECEIPT_SECONDS),
         )
+        self._swept = last or b""
+        return deleted.rowcount > RECEIPTS_AT_ONCE // 10
 
     async def _read(self, query: str, values: Sequence[object]) -> list[Any]:
         def fetch() -> list[Any]:
@@ -146,8 +161,10 @@ class StoredHistory:
 
 
 def _where(search: Search) -> tuple[str, list[object]]:
+    # The index yields one name's records in order. For a pattern, every page would sort them all.
+    is_pattern = any(mark in (search.name or "") for mark in "*?[")
     tests = {
-        "name GLOB ?": search.name and _glob(search.name),
+        "+name GLOB ?" if is_pattern else "name = ?": search.name and _glob(search.name),
         "started >= ?": search.started_after,
         "started <= ?": search.started_before,
         **{f'"{heading}" = ?': value for heading, value in search.equal.items()},

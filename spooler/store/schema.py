@@ -3,6 +3,7 @@
 A `body` is a model struct in MessagePack, by field name: a new field needs a default and no
 migration. Other columns repeat what searches need. A released step is never edited. `bulk` holds a
 payload's environment and script, which go when the job ends; the rest stays with the history.
+`sums` has the totals of `records`, kept by triggers, so that qacct need not read them all.
 """
 
 import sqlite3
@@ -24,12 +25,35 @@ MIGRATIONS = (
     CREATE TABLE ended_jobs (id INTEGER PRIMARY KEY, owner TEXT, name TEXT, root INTEGER,
         ended REAL, body BLOB NOT NULL);
     CREATE INDEX ended_jobs_by_time ON ended_jobs (ended);
+    CREATE INDEX ended_jobs_by_owner ON ended_jobs (owner, ended);
     CREATE INDEX ended_jobs_by_root ON ended_jobs (root) WHERE root IS NOT NULL;
     CREATE TABLE records (position INTEGER PRIMARY KEY, job INTEGER, name TEXT, owner TEXT,
         "group" TEXT, project TEXT, account TEXT, queue TEXT, host TEXT, environment TEXT,
         slots INTEGER, started REAL, wall REAL, user REAL, system REAL, memory INTEGER,
         failed INTEGER, body BLOB NOT NULL);
     CREATE INDEX records_by_job ON records (job);
+    CREATE INDEX records_by_name ON records (name);
+    CREATE TABLE sums (owner TEXT, "group" TEXT, project TEXT, account TEXT, queue TEXT, host TEXT,
+        environment TEXT, slots INTEGER, records INTEGER, wall REAL, user REAL, system REAL,
+        byte_seconds REAL,
+        PRIMARY KEY (owner, "group", project, account, queue, host, environment, slots))
+        WITHOUT ROWID;
+    CREATE TRIGGER add_to_sums AFTER INSERT ON records BEGIN
+        INSERT INTO sums VALUES (new.owner, new."group", new.project, new.account, new.queue,
+            new.host, new.environment, new.slots, 1, new.wall, new.user, new.system,
+            new.memory * (new.user + new.system))
+        ON CONFLICT (owner, "group", project, account, queue, host, environment, slots)
+        DO UPDATE SET records = records + 1, wall = wall + new.wall,
+            user = user + new.user, system = system + new.system,
+            byte_seconds = byte_seconds + excluded.byte_seconds;
+    END;
+    CREATE TRIGGER take_from_sums AFTER DELETE ON records BEGIN
+        UPDATE sums SET records = records - 1, wall = max(0, wall - old.wall),
+            user = max(0, user - old.user), system = max(0, system - old.system),
+            byte_seconds = max(0, byte_seconds - old.memory * (old.user + old.system))
+        WHERE (owner, "group", project, account, queue, host, environment, slots) = (old.owner,
+            old."group", old.project, old.account, old.queue, old.host, old.environment, old.slots);
+    END;
     """,
     "CREATE TABLE notes (serial INTEGER PRIMARY KEY, body BLOB NOT NULL);",
 )

@@ -34,6 +34,7 @@ class Store:
         self.batch = Batch()
         self.reserve = Reserve(path.with_name("reserve"))
         self.trouble = ""  # Why the last commit failed.
+        (self.ended_jobs,) = self.database.execute("SELECT count(*) FROM ended_jobs").fetchone()
         self._payloads: dict[int, Payload] = {}
         self._last_position = self.fact("last_position", int) or 0
         self._last_note = self.fact("last_note", int) or 0
@@ -112,6 +113,7 @@ class Store:
                 self.database.executemany("DELETE FROM notes WHERE serial = ?", self._written_notes)
                 self.database.execute("COMMIT")
                 self._written_notes = []
+                self.ended_jobs += len(self.batch.ended_jobs)
                 self.batch, self.trouble = Batch(), ""
             except sqlite3.OperationalError as error:
                 if self.database.in_transaction:

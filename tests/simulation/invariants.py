@@ -108,6 +108,8 @@ class Invariants:
         assert _pairs(state.descendants) == {(a, job.id) for job in jobs for a in job.ancestors}
         assert _pairs(state.named) == {((job.owner.uid, job.spec.name), job.id) for job in jobs}
         assert +state.jobs_of == Counter(job.owner.uid for job in jobs)
+        assert state.jobs_owned(lambda *_: True) == list(jobs)
+        assert {job.id for job in jobs if job.doomed} <= state.doomed <= state.jobs.keys()
         assert all(map(state.attempt, state.lenders))
         for job in jobs:
             entry = state.scheduler._backlog.entries.get(job.id)

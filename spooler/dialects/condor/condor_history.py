@@ -1,7 +1,8 @@
 """condor_history: lists the jobs that have left the queue, the last to end first."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from spooler.classad import Ad
 from spooler.dialects import pacing
@@ -37,7 +38,7 @@ async def condor_history(call: Call) -> int:
     ended: list[Ended] = []
     jobs = _jobs(call, selection, min(limit or MAX_CLUSTERS, MAX_CLUSTERS) if everyone else None)
     async for part in pacing.slices(call, jobs, pacing.PARAGRAPHS):
-        for job in part:
+        for job in (job for job in part if selection.among(job, job.spec.tasks)):
             ended += [each for each in await _endings(call, job) if each[2].ended > since]
     ended.sort(key=lambda each: each[0], reverse="forwards" not in line)
     await call.logs_written()
@@ -50,13 +51,12 @@ async def condor_history(call: Call) -> int:
     return 0
 
 
-def _jobs(call: Call, selection: Selection, most: int | None) -> list[Job]:
+def _jobs(call: Call, selection: Selection, most: int | None) -> Iterable[Job]:
     live, history = call.state.jobs, call.history
     if (numbers := selection.clusters) is not None:
         return list(filter(None, (live.get(number) or history.job(number) for number in numbers)))
-    arrays = (job for job in live.values() if job.spec.array and (job.started or job.failed))
-    jobs = [*arrays, *history.jobs(None, most or MAX_CLUSTERS)]
-    return [job for job in jobs if selection.among(job, job.spec.tasks)]
+    arrays = [job for job in live.values() if job.spec.array and (job.started or job.failed)]
+    return chain(arrays, history.jobs(None, most or MAX_CLUSTERS))
 
 
 async def _endings(call: Call, job: Job) -> list[Ended]:

@@ -122,7 +122,12 @@ def _question(call: Call) -> _Question:
     job = given.get("-j")
     patterns = {column: given[flag] or "*" for flag, column in _COLUMNS.items() if flag in given}
     name = job if job and not _is_number(job) else None
-    return _Question(patterns, Search(name, {}, after, before), job, tasks)
+    equal: dict[Heading, str | int] = {
+        column.heading: pattern
+        for column, pattern in patterns.items()
+        if column.heading and pattern != column.unset and set(pattern).isdisjoint("*?[")
+    }
+    return _Question(patterns, Search(name, equal, after, before), job, tasks)
 
 
 def _is_number(text: str) -> bool:

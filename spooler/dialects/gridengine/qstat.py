@@ -56,13 +56,8 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
     may_run = could_run(call.state, instances) if view.queues.narrows_jobs else None
     running: list[Row] = []
     waiting: list[Row] = []
-    doomed: list[int] = []
-    async for jobs in pacing.slices(call, list(state.jobs.values()), pacing.LINES):
+    async for jobs in pacing.slices(call, state.jobs_owned(wanted), pacing.LINES):
         for job in jobs:
-            if job.doom and job.doomed & job.waiting:
-                doomed.append(job.id)
-            if not wanted(job.owner.name, job.group):
-                continue
             if job.id in state.running:
                 running += job_rows.running_rows(state, job, states)
             if may_run is None or may_run(job):
@@ -70,7 +65,7 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
     waiting.sort(key=attrgetter("priority"), reverse=True)
     ended = [
         job_rows.ended_row(job)
-        for job in (reversed(call.history.jobs(None, MOST_ENDED)) if "z" in states else ())
+        for job in (reversed([*call.history.jobs(None, MOST_ENDED)]) if "z" in states else ())
         if wanted(job.owner.name, job.group)
     ]
     placed = list(_placed(view, running, instances))
@@ -82,6 +77,8 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
         shown = {each.name for each in instances}
         placed = [row for row in placed if row.queue not in shown]
     pending = job_rows.by_task(waiting) if "d" in view.groups else waiting
+    suspects = (state.jobs[job] for job in state.doomed)
+    doomed = [job.id for job in suspects if job.doom and job.doomed & job.waiting]
     stuck = [job for job in _with_dependents(state, doomed) if wanted(job.owner.name, job.group)]
     return Listing(queues if view.full else [], placed, pending, ended), stuck
 
