@@ -27,13 +27,13 @@ def obstacle():
 
 
 class Testbed(Cluster):
-    """Commands run on the master. `folder` is /home, which all hosts share, as seen from here."""
+    """Commands run on the master. `folder` is its /home, which nodes share by default."""
 
     __test__ = False
 
-    def __init__(self, nodes=2, slots=4, settings="", bare=False):
+    def __init__(self, nodes=2, slots=4, settings="", bare=False, private_home=False):
         """A bare one has its hosts and the classic commands, and no bpspool running."""
-        self.bare = bare
+        self.bare, self.private_home = bare, private_home
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
         self.slots, self.settings, self.agents = slots, settings, {}
         programs = Path(sys.executable).parent
@@ -44,7 +44,8 @@ class Testbed(Cluster):
         }
 
     def __enter__(self):
-        argv = [sys.executable, SCRIPT, "--bare", "--root", f"--nodes={len(self.nodes)}", "--"]
+        argv = [sys.executable, SCRIPT, "--bare", "--root", f"--nodes={len(self.nodes)}"]
+        argv += ["--private-home", "--"] if self.private_home else ["--"]
         self._holder = subprocess.Popen(
             [*argv, "sh", "-c", "echo; read end"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
@@ -94,6 +95,8 @@ class Testbed(Cluster):
         join = self.folder / f"{name}.join"
         if not join.exists():
             join.write_text(self.bpspool("node", "invite", name, check=True).stdout)
+        if self.private_home:
+            self.run("tee", f"/home/{join.name}", node=name, input=join.read_text(), check=True)
         with (self.folder / f"{name}.log").open("a") as log:
             argv = ("bpspool", "agent", "--join", f"/home/{join.name}", "--slots", self.slots)
             self.agents[name] = self.start(*argv, node=name, stdout=log, stderr=log)

@@ -18,6 +18,7 @@ struct fuse_file_info {
 
 struct fuse_conn_info {
     unsigned major, minor, max_write, max_read, max_readahead, capable, want;
+    unsigned max_background, congestion_threshold, time_gran;
 };
 enum { FUSE_CAP_AUTO_INVAL_DATA = 1 << 12 };
 

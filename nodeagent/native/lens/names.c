@@ -137,6 +137,7 @@ static int on_statfs(const char *path, struct statvfs *status) {
 static void *on_init(struct fuse_conn_info *connection, struct fuse_config *configuration) {
     fuse_fs_init(sshfs, connection, configuration);
     configuration->use_ino = 1;
+    connection->time_gran = 1; /* sshfs has the kernel cut times to whole seconds. */
     /* With it, every read() would ask the master whether the file has changed. */
     connection->want &= ~FUSE_CAP_AUTO_INVAL_DATA;
     return NULL;

@@ -6,23 +6,23 @@ import pytest
 
 from nodeagent.view import fitness
 from tests.cluster import eventually
-from tests.namespace_cluster import namespace_cluster
+from tests.hosts import hosts_of
 
 # `there` runs a shell command on a node, as the child of a moved program.
 PRELUDE = """there() { perl -e 'exec "sh", "-ec", $ARGV[0]' "$1"; }\n"""
 WAITS = "there 'touch ready; until [ -e go ]; do sleep 0.05; done'"
-VIEWERS = "pgrep -x 'viewer|sshfs|sftp-server' || true"
+VIEWERS = "ps -C viewer,sshfs,sftp-server -o pid=,comm= || true"
 
 
 @pytest.fixture(scope="module")
 def hosts():
     if obstacle := fitness.node_obstacle():
         pytest.skip(obstacle)
-    with namespace_cluster("--nodes=2", "--slots=1", "--private-home") as running:
+    with hosts_of(nodes=2, slots=1, private_home=True) as running:
         running.run("root", "mount -t tmpfs -o mode=755 tmpfs /opt; mkdir -m 777 /opt/local")
         for node in ("node1", "node2"):
             running.run("root", "mount -t tmpfs -o mode=755 tmpfs /opt", node)
-            running.run("root", "mkdir -m 777 /opt/local", node)
+            running.run("root", "mkdir -m 777 /opt/local /home/alice /home/bob", node)
         settings = f"{running.home}/bpspool.toml"
         running.run("root", f"""echo 'local = ["/opt/local"]\ncache = 400000' > {settings}""")
         running.run("root", "bpspool reload")
