@@ -47,7 +47,8 @@ class Views:
         """The descriptors that take a keeper or a warden into its view, if it needs one.
 
         `wanted` is None for a moved program. Other work names its home, a directory that must be
-        the master's, and paths that it needs only if the node lacks them. Raises OSError or StartRefused.
+        the master's, and paths that it needs only if the node lacks them.
+        Raises OSError or StartRefused.
         """
         connection = self._open(permit, wanted)
         with connection or contextlib.nullcontext():
@@ -130,6 +131,7 @@ class Views:
             *sshfs.command(fitness.find_sshfs() or "/bin/false"),
             "",
             f"LD_LIBRARY_PATH={NATIVE}",
+            "LD_PRELOAD=libfusemod_lens.so",
             f"BPSPOOL_CACHE={self._cache(permit.owner)}",
             f"BPSPOOL_CACHE_LIMIT={self._welcome.cache if self._welcome else 0}",
             "BPSPOOL_LANDMARKS=",

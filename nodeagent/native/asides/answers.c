@@ -20,6 +20,14 @@ static bool has_settled(const struct stat *status) {
     return age > (changed.tv_nsec ? 0.02 : 2);
 }
 
+/* A new file often gets the inode number of one that was just removed. */
+static uint32_t mark_of(const char *path, const struct stat *status) {
+    struct statx birth = {0};
+    statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, STATX_BTIME, &birth);
+    const uint64_t marks[] = {status->st_ino, birth.stx_btime.tv_sec, birth.stx_btime.tv_nsec};
+    return software_digest(0, marks, birth.stx_mask & STATX_BTIME ? sizeof marks : sizeof *marks) | 1;
+}
+
 static int find_facts(const char *path, int64_t facts[FACTS]) {
     struct stat status;
     facts[FACT_WATCHED] = watch_software(path); /* First, so that no change falls between. */
@@ -28,6 +36,7 @@ static int find_facts(const char *path, int64_t facts[FACTS]) {
     facts[FACT_READABLE] = !S_ISLNK(status.st_mode) && access(path, R_OK) == 0;
     facts[FACT_VERSION] = has_settled(&status) ? software_version(&status) : 0;
     facts[FACT_WATCHED] &= facts[FACT_VERSION] != 0;
+    facts[FACT_MARK] = S_ISREG(status.st_mode) ? mark_of(path, &status) : 0;
     facts[FACT_MODE] = status.st_mode;
     /* The node sees all of the master's file systems as one device. */
     facts[FACT_INODE] = status.st_ino ^ software_digest(0, &status.st_dev, sizeof status.st_dev)

@@ -1,6 +1,8 @@
 #include "watch.h"
 
 #include <errno.h>
+#include <fnmatch.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,25 +17,37 @@ enum {
     CHANGED = DISPLACED | IN_MODIFY | IN_ATTRIB | IN_CREATE | IN_DELETE | IN_MOVE,
 };
 
-static const char *const ENVIRONMENT_MARKS[] = {"pyvenv.cfg", "conda-meta"};
+/* What shows that the `bin` and `lib` beside it hold software, as in a venv or ~/.local. */
+static const char *const PREFIX_MARKS[] = {"pyvenv.cfg", "conda-meta", "lib/python[23]*", "lib/R"};
+static const char *const PACKAGE_TREES[] = {
+    "*/site-packages", "*/dist-packages", "*/node_modules", "*/lib/perl5", "*/R/*-library",
+};
 static int watcher = -1;
 
-static bool is_environment(const char *path, int length) {
-    char mark[PATH_MAX + 16];
-    for (size_t i = 0; i < sizeof ENVIRONMENT_MARKS / sizeof *ENVIRONMENT_MARKS; i++) {
-        snprintf(mark, sizeof mark, "%.*s/%s", length, path, ENVIRONMENT_MARKS[i]);
-        if (access(mark, F_OK) == 0)
-            return true;
+static bool is_prefix(const char *path, size_t length) {
+    char pattern[2 * PATH_MAX + 32], *end = pattern;
+    for (size_t i = 0; i < length; *end++ = path[i++])
+        if (strchr("*?[\\", path[i]))
+            *end++ = '\\';
+    bool found = false;
+    for (size_t i = 0; !found && i < sizeof PREFIX_MARKS / sizeof *PREFIX_MARKS; i++) {
+        glob_t matches;
+        sprintf(end, "/%s", PREFIX_MARKS[i]);
+        found = glob(pattern, GLOB_NOSORT, NULL, &matches) == 0;
+        globfree(&matches);
     }
-    return false;
+    return found;
 }
 
 static bool is_software(const char *path) {
     if (software_in_system_tree(path))
         return true;
+    for (size_t i = 0; i < sizeof PACKAGE_TREES / sizeof *PACKAGE_TREES; i++)
+        if (fnmatch(PACKAGE_TREES[i], path, FNM_LEADING_DIR) == 0)
+            return true;
     for (const char *slash = path; slash; slash = strchr(slash + 1, '/'))
         if ((path_within(slash, "/lib") || path_within(slash, "/bin")) &&
-            is_environment(path, slash - path))
+            is_prefix(path, slash - path))
             return true;
     return false;
 }

@@ -14,6 +14,7 @@
 #include "errand.h"
 #include "libraries.h"
 #include "ties.h"
+#include "view.h"
 
 #define COUNT(array) (sizeof array / sizeof *array)
 
@@ -207,6 +208,7 @@ const char *witnesses_send(void) {
 }
 
 void witnesses_revalidate(void) {
+    faccessat(AT_FDCWD, VIEW_DOORBELL, F_OK, 0);
     for (char *path = NULL; (path = argz_next(networked, networked_length, path));)
         revalidate(path);
 }

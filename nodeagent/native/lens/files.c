@@ -18,6 +18,7 @@ struct file {
     char *path;
     int local; /* -1 if it is remote. */
     bool watched;
+    uint32_t mark;
     struct stat status; /* Of a local one. */
     struct fuse_file_info remote;
 };
@@ -51,6 +52,18 @@ int files_hidden_status(const char *path, struct stat *status) {
     pthread_mutex_unlock(&lock);
     return error;
 }
+
+int files_former_status(uint32_t mark, struct stat *status) {
+    pthread_mutex_lock(&lock);
+    struct file *file = files.next;
+    while (file && file->mark != mark)
+        file = file->next;
+    int error = file ? status_of(file, status) : -ENOENT;
+    pthread_mutex_unlock(&lock);
+    return error;
+}
+
+void files_set_mark(opened info, uint32_t mark) { file_of(info)->mark = mark; }
 
 void files_renamed(const char *from, const char *to) {
     pthread_mutex_lock(&lock);
@@ -93,7 +106,7 @@ static bool is_library(const char *path) {
 }
 
 static int on_open(const char *path, opened info) {
-    struct file file = {.local = -1, .watched = memory_was_watched(path)};
+    struct file file = {.local = -1, .watched = memory_was_watched(path), .mark = kernel_mark()};
     struct facts facts = {0};
     bool reads = (info->flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY;
     if (reads && (file.watched || info->flags & OPENED_BY_EXEC || is_library(path)))
@@ -107,6 +120,7 @@ static int on_open(const char *path, opened info) {
         memory_touch(path);
     if (error)
         return error;
+    kernel_amendment.only_reads = reads;
     info->keep_cache = memory_reopens(path, file.local < 0 ? 0 : facts.version);
     return enlist(file, path, info);
 }

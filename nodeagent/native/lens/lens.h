@@ -11,6 +11,23 @@
 
 extern struct fuse_fs *sshfs;
 
+/* kernel.c */
+
+/* What the kernel may remember of a path without asking again: nothing, its name, or its attributes
+   too. The time spans a program's start, and a start that follows a change waits it out. */
+enum lease { LEASE_NONE, LEASE_NAME, LEASE_ALL };
+enum { LEASE_NANOSECONDS = 50 * 1000 * 1000 };
+
+/* For the reply to this thread's request. */
+extern __thread struct amendment {
+    enum lease lease;
+    uint32_t mark;
+    bool only_reads;
+} kernel_amendment;
+
+/* That of the file that this thread's request is about, or 0. */
+uint32_t kernel_mark(void);
+
 /* master.c */
 
 struct facts {
@@ -18,6 +35,7 @@ struct facts {
     bool watched, readable;
     bool nodes_own; /* The master lacks it. */
     uint64_t version;
+    uint32_t mark;
     struct stat status;
 };
 
@@ -37,10 +55,14 @@ struct facts memory_facts(const char *path);
 int memory_text(const char *path, struct text *text); /* The caller frees the bytes. */
 bool memory_was_watched(const char *path);
 
+/* Grants as much as memory_refresh() can take back. */
+enum lease memory_lease(const char *path, const struct facts *facts);
+
 /* Notes the version being opened, or 0. True if the kernel's pages hold that version already. */
 bool memory_reopens(const char *path, uint64_t version);
 
 void memory_doubt(void);             /* Others may have changed anything. */
+void memory_refresh(void);           /* The same, and waits until the kernel has no stale lease. */
 void memory_touch(const char *path); /* This node has changed it. NULL for any path. */
 
 /* landmarks.c: the directories and files on which the viewer mounts something. */
@@ -61,4 +83,6 @@ opened files_remote(opened file); /* What sshfs knows it as; NULL if it has no s
 int files_status(opened file, struct stat *status);
 bool files_is_hidden(const char *path);
 int files_hidden_status(const char *path, struct stat *status);
+int files_former_status(uint32_t mark, struct stat *status); /* Replaced or removed elsewhere. */
+void files_set_mark(opened file, uint32_t mark);
 void files_renamed(const char *from, const char *to);

@@ -20,7 +20,7 @@ struct fuse_conn_info {
     unsigned major, minor, max_write, max_read, max_readahead, capable, want;
     unsigned max_background, congestion_threshold, time_gran;
 };
-enum { FUSE_CAP_AUTO_INVAL_DATA = 1 << 12 };
+enum { FUSE_CAP_SPLICE_READ = 1 << 9, FUSE_CAP_AUTO_INVAL_DATA = 1 << 12 };
 
 struct fuse_config {
     int owner_and_mode[6];

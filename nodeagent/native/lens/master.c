@@ -61,6 +61,7 @@ struct facts master_facts(const char *path) {
         .watched = answer[FACT_WATCHED],
         .readable = answer[FACT_READABLE],
         .version = answer[FACT_VERSION],
+        .mark = answer[FACT_MARK],
         .status = {.st_mode = answer[FACT_MODE],
                    .st_ino = answer[FACT_INODE],
                    .st_nlink = answer[FACT_LINKS],

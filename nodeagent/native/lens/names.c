@@ -16,9 +16,9 @@ struct fuse_fs *sshfs;
 static int on_getattr(const char *path, struct stat *status, opened file) {
     if (!path)
         return files_status(file, status);
-    if (strcmp(path, "/" VIEW_DOORBELL) == 0) {
+    if (strcmp(strrchr(path, '/'), VIEW_DOORBELL) == 0) {
         landmarks_end_building();
-        memory_doubt();
+        memory_refresh();
         return -ENOENT;
     }
     if (files_is_hidden(path))
@@ -26,6 +26,12 @@ static int on_getattr(const char *path, struct stat *status, opened file) {
     if (landmarks_stand_in(path, false, status))
         return 0;
     struct facts facts = memory_facts(path);
+    uint32_t mark = kernel_mark();
+    if (mark && mark != facts.mark && files_former_status(mark, status) == 0)
+        return 0;
+    if (file && !mark) /* It has just been created. */
+        files_set_mark(file, facts.mark);
+    kernel_amendment = (struct amendment){.lease = memory_lease(path, &facts), .mark = facts.mark};
     *status = facts.status;
     bool lacking = facts.error == -ENOENT || facts.error == -EACCES;
     return lacking && landmarks_stand_in(path, true, status) ? 0 : facts.error;
@@ -140,6 +146,7 @@ static void *on_init(struct fuse_conn_info *connection, struct fuse_config *conf
     connection->time_gran = 1; /* sshfs has the kernel cut times to whole seconds. */
     /* With it, every read() would ask the master whether the file has changed. */
     connection->want &= ~FUSE_CAP_AUTO_INVAL_DATA;
+    connection->want &= ~FUSE_CAP_SPLICE_READ; /* kernel.c must see each request. */
     return NULL;
 }
 

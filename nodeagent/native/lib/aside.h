@@ -27,6 +27,7 @@ enum fact {
     FACT_WATCHED = FACT_VALUE, /* It is software, and any change to it will be counted. */
     FACT_READABLE,
     FACT_VERSION, /* Differs after any change. 0 while a change could still go unnoticed. */
+    FACT_MARK,    /* Differs from that of a file that has replaced it. 0 unless it is a plain file. */
     FACT_MODE,
     FACT_INODE,
     FACT_LINKS,

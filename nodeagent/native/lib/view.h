@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+enum { VIEW_DEVICE_FD = 3 }; /* sshfs has the FUSE device there. */
 enum { VIEW_FD = 5, VIEW_PLAN_MAX = 64 << 10 };
 
 /* The lens's environment. Every entry after VIEW_LANDMARKS is a part of the plan. */
@@ -11,8 +12,9 @@ enum { VIEW_FD = 5, VIEW_PLAN_MAX = 64 << 10 };
 #define VIEW_CACHE_LIMIT "BPSPOOL_CACHE_LIMIT"
 #define VIEW_LANDMARKS "BPSPOOL_LANDMARKS="
 
-/* Looking this name up tells the lens that a program is about to start. */
-#define VIEW_DOORBELL ".bpspool-doorbell"
+/* Looking this path up in a view tells the lens that another host may have changed files: a program
+   is about to start here, or a child has ended elsewhere. */
+#define VIEW_DOORBELL "/.bpspool-doorbell"
 
 enum view_source {
     VIEW_NODE = 'n',

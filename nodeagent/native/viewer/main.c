@@ -24,7 +24,7 @@
 #include "view.h"
 #include "viewer.h"
 
-enum { LISTENER_FD = 4, DEVICE_FD = 3, PIPE_BYTES = 1 << 20, LINGER_MILLISECONDS = 1500 };
+enum { LISTENER_FD = 4, PIPE_BYTES = 1 << 20, LINGER_MILLISECONDS = 1500 };
 
 static struct commission commission;
 static char plan[VIEW_PLAN_MAX];
@@ -72,7 +72,7 @@ static void start(char **argv, char **environment, int input, int output, int de
     dup2(input, STDIN_FILENO);
     dup2(output, STDOUT_FILENO);
     if (device >= 0)
-        dup2(device, DEVICE_FD);
+        dup2(device, VIEW_DEVICE_FD);
     execve(*argv, argv, environment);
     _exit(127);
 }
@@ -142,7 +142,7 @@ static void serve(int view, int master, int signals) {
         int caller = polls[1].revents ? accept4(LISTENER_FD, NULL, NULL, SOCK_CLOEXEC) : -1;
         if (caller < 0)
             continue;
-        if (faccessat(master, VIEW_DOORBELL, F_OK, 0) < 0 && errno != ENOENT)
+        if (faccessat(master, &VIEW_DOORBELL[1], F_OK, 0) < 0 && errno != ENOENT)
             return;
         hand_over(caller, view);
         close(caller);

@@ -99,6 +99,15 @@ int mounts_begin(const char *stage) {
     return device;
 }
 
+/* Any directory that the master serves leads to the lens. Only the first link gets the name. */
+static void offer_doorbell(int root, struct view_part part) {
+    char target[PATH_MAX];
+    snprintf(target, sizeof target, "%s" VIEW_DOORBELL, part.path);
+    if (part.is_served && part.is_directory && symlinkat(target, root, &VIEW_DOORBELL[1]) < 0 &&
+        errno != EEXIST)
+        record_fail("link", VIEW_DOORBELL);
+}
+
 int mounts_finish(char **parts, int node_outside) {
     int node = open("/", PLACE), master = open("master", PLACE), root = open("root", PLACE);
     for (char **text = parts; *text; text += 2) {
@@ -118,6 +127,7 @@ int mounts_finish(char **parts, int node_outside) {
             make_graft_point(node_outside, part.path);
         bind_over(walk(part.is_served ? master : node, origin, strlen(origin)),
                   walk(root, part.path, strlen(part.path)));
+        offer_doorbell(root, part);
     }
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
         mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL) < 0)

@@ -10,7 +10,6 @@ from tests.hosts import hosts_of
 
 # `there` runs a shell command on a node, as the child of a moved program.
 PRELUDE = """there() { perl -e 'exec "sh", "-ec", $ARGV[0]' "$1"; }\n"""
-WAITS = "there 'touch ready; until [ -e go ]; do sleep 0.05; done'"
 VIEWERS = "ps -C viewer,sshfs,sftp-server -o pid=,comm= || true"
 
 
@@ -79,6 +78,30 @@ def test_installed_software_is_never_stale_and_the_nodes_copy_counts_only_if_equ
     assert lines(hosts, script) == ["one", "one", "two", "old", "new", "own"]
 
 
+def test_an_open_file_outlives_its_replacement_on_the_master(hosts):
+    script = """echo the first > f
+    there 'exec 3< f; touch ready; until [ -e go ]; do sleep 0.02; done; cat <&3' > held &
+    until [ -e ready ]; do sleep 0.02; done
+    echo next > g; mv g f; there 'cat f'; touch go; wait; cat held"""
+    assert lines(hosts, f"exec 2>/dev/null; {script}")[:2] == ["next", "the first"]
+
+
+def test_a_change_to_software_is_seen_however_soon_it_follows_a_use(hosts):
+    script = """mkdir -p lib/python3.0; f=lib/python3.0/m.py; echo 1 > $f; sleep 0.05
+    there "cat $f $f"; echo 22 >> $f; there "stat -c %s $f"; sleep 1.1
+    there "cat $f > /dev/null"; mv lib old; there "test -e $f || echo gone\""""
+    assert lines(hosts, script) == ["1", "1", "5", "gone"]
+
+
+def test_a_driver_sees_what_its_child_changed_on_another_node(hosts):
+    script = """mkdir site-packages; f=site-packages/m.py; echo old > $f; sleep 0.05
+    there "perl -e 'open F, q(>ready); select undef, undef, undef, 0.02 until -e q(go)' &
+        until [ -e ready ]; do sleep 0.02; done; hostname; cat $f
+        perl -e 'system q(hostname; echo new > $f)'; cat $f; touch go; wait\""""
+    parent, old, child, new = lines(hosts, script, "--slots=2")
+    assert ({parent, child}, old, new) == ({"node1", "node2"}, "old", "new")
+
+
 def test_the_cache_keeps_software_within_its_limit(hosts):
     script = """for n in 1 2 3 4 5 6 7 8; do head -c 99999 /dev/urandom > lib$n.so; done
     sleep 0.05; cat lib* | cksum; there 'cat lib* | cksum; cat $BPSPOOL_AGENT/cache/*/* | wc -c'"""
@@ -120,17 +143,18 @@ def test_a_local_tree_and_the_kernels_trees_stay_the_nodes(hosts):
 
 @pytest.mark.parametrize("victim", ["", "viewer", "sshfs"])
 def test_the_view_is_private_and_ends_with_its_job(hosts, victim):
-    with hosts.start("alice", job(f"cd ~; {WAITS} 2>/dev/null || true; there true")) as running:
-        eventually(lambda: hosts.attempt("alice", "rm ready")[0] == 0)
-        assert "sshfs" not in hosts.run("bob", "cat /proc/mounts", "node1")
-        assert "sshfs" not in hosts.run("bob", "cat /proc/mounts", "node2")
-        if victim:
-            hosts.run("root", f"kill -9 $(pgrep -x {victim})")
-        hosts.run("alice", "touch go")
-        if victim == "sshfs":  # Its program can never see the file.
-            running.terminate()
-            hosts.attempt("alice", "qdel -u alice")
-    hosts.run("alice", "rm go")
+    ready, go = (f"/home/alice/{name}-{victim}" for name in ("ready", "go"))
+    waits = f"there 'touch {ready}; until [ -e {go} ]; do sleep 0.05; done'"
+    with hosts.start("alice", job(f"{waits} 2>/dev/null || true; there true")):
+        try:
+            eventually(lambda: hosts.attempt("alice", f"test -e {ready}")[0] == 0)
+            assert len(hosts.run("root", VIEWERS).splitlines()) >= 3
+            for node in ("node1", "node2"):
+                assert "sshfs" not in hosts.run("bob", "cat /proc/mounts", node)
+            if victim:
+                hosts.run("root", f"kill -9 $(pgrep -x {victim})")
+        finally:
+            hosts.attempt("alice", "qdel -u alice" if victim else f"touch {go}")
     eventually(lambda: not hosts.run("root", VIEWERS))
 
 
