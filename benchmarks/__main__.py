@@ -28,11 +28,11 @@ HERE = Path(__file__).resolve().parent
 SCRIPTS = HERE.parent / "scripts"
 SLOTS = 8
 PACKAGES = {
-    "bpspool": ["openmpi-bin", "libopenmpi-dev"],
+    "bpspool": ["openmpi-bin", "libopenmpi-dev", "sshfs", "openssh-sftp-server"],
     "gridengine": ["gridengine-master", "gridengine-exec", "gridengine-client"],
     "slurm": ["slurmctld", "slurmd", "slurm-client", "munge"],
     "htcondor": ["patchelf"],
-    "ssh": ["openssh-server", "openssh-client"],
+    "ssh": ["openssh-server", "openssh-client", "sshfs"],
 }
 
 

@@ -18,6 +18,7 @@ from benchmarks.scheduler import HELD, Script
 from benchmarks.scheduling import Scheduling
 from benchmarks.systems import GridEngine
 from benchmarks.timing import Failure, call, median, median_ms, seconds, until
+from benchmarks.view import View
 
 RUN = ("bpspool", "run")
 RUN_ON_ALL = (*RUN, "--slots", "8")
@@ -73,7 +74,7 @@ def submit_held(count: int) -> tuple[list[str], float]:
     return jobs, taken
 
 
-class Bpspool(GridEngine, Scheduling, Dags):
+class Bpspool(GridEngine, Scheduling, Dags, View):
     def daemon(self) -> psutil.Process:
         return psutil.Process(json.loads(call("bpspool", "status", "--json"))["spooler"]["pid"])
 

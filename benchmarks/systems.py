@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from benchmarks.dags import Dags
 from benchmarks.remote import exec_ms, stream_mb_s
 from benchmarks.scheduler import HELD, Runner, Script, Spooler
 from benchmarks.timing import call, seconds, until
+from benchmarks.view import Sshfs
 
 
 class GridEngine(Spooler):
@@ -150,12 +152,14 @@ class Xargs(Runner):
         call("xargs", "-n", "1", "sh", stdin="\n".join(script.path for script in scripts))
 
 
-class Ssh:
+class Ssh(Sshfs):
     """Over an open ControlMaster connection, which ends with the testbed."""
 
-    def __init__(self) -> None:
-        self.ssh = f"ssh -S {Path.cwd()}/control master"
-        subprocess.run([*self.ssh.split(), "-M", "-N", "-f"], check=True, stdout=subprocess.DEVNULL)
+    @cached_property
+    def ssh(self) -> str:
+        command = f"ssh -S {Path.cwd()}/control master"
+        subprocess.run([*command.split(), "-M", "-N", "-f"], check=True, stdout=subprocess.DEVNULL)
+        return command
 
     def exec_ms(self) -> float:
         return exec_ms(f"{self.ssh} true")
