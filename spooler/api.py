@@ -120,14 +120,20 @@ class Client:
             new = claim_of(requirements, count, rank, lease, priority)
         except Refusal as refusal:
             raise Error(str(refusal)) from None
-        *_, (number,) = self._ask(requests.SubmitJobs([new], ()), list[int])
+        identity = os.urandom(16)
+
+        def submit(patience: float | None = None) -> int:
+            request = requests.SubmitJobs([new], ())
+            *_, (number,) = self._ask(request, list[int], patience, identity)
+            return number
+
         try:
-            for info in self.events(number, timeout=timeout):
+            for info in self.events(number := submit(), timeout=timeout):
                 if info.state is JobState.RUNNING:
                     return Claim(self, number, info.nodes)
         except BaseException:
-            with suppress(Error):
-                self.cancel(number)
+            with suppress(Error, TimeoutError):
+                self.cancel(submit(0))  # An interrupt may have come before the id did.
             raise
         raise Error(f"claim {number} ended before it had nodes; see `bpspool why {number}`")
 
@@ -148,11 +154,15 @@ class Client:
         return [latest[number] for number in sorted(latest)]
 
     def _ask(
-        self, request: requests.AnyRequest, reply: type[_T], timeout: float | None = None
+        self,
+        request: requests.AnyRequest,
+        reply: type[_T],
+        timeout: float | None = None,
+        identity: bytes = b"",
     ) -> Iterator[_T]:
         deadline = None if timeout is None else time.monotonic() + timeout
         try:
-            for each in Connection(self._home).replies(request, deadline):
+            for each in Connection(self._home).replies(request, deadline, identity):
                 yield msgpack.decode(each, type=reply)
         except (Refusal, OverflowError, UnicodeError) as refusal:
             raise Error(str(refusal)) from None

@@ -38,10 +38,15 @@ class Connection:
         self._may_start = home.private and not agent and patience != 0
         self._patience = _patience_from_environment() if patience is None else patience
 
-    def replies(self, request: AnyRequest, deadline: float | None = None) -> Iterator[bytes]:
-        """After a restart they come again from the first. Raises TimeoutError at the deadline."""
-        identity, attempt = os.urandom(16), os.environ.get("BPSPOOL_ATTEMPT", "")
-        repeated = False
+    def replies(
+        self, request: AnyRequest, deadline: float | None = None, identity: bytes = b""
+    ) -> Iterator[bytes]:
+        """After a restart they come again from the first. Raises TimeoutError at the deadline.
+
+        Requests with one `identity` are carried out once.
+        """
+        repeated, attempt = bool(identity), os.environ.get("BPSPOOL_ATTEMPT", "")
+        identity = identity or os.urandom(16)
         while True:
             body = msgpack.encode(Envelope(identity, repeated, attempt, request))
             with self._dial(deadline) as line, line.makefile("rb") as reader:

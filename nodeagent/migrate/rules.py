@@ -34,6 +34,9 @@ PARALLEL_PERL = (
     'if($^O eq "*',  # --memfree, --noswap
     '$,=" "; print "@ARGV?n";',  # --shell-quote
     '*exec"*","-c",($bashfunc.*',  # --env
+    "1..1 and /^(.*)CO?MM?A?N?D/*",  # The list of processes, if no parent is a shell.
+    "-e $ARGV[0] or exit(1);*/Device/*",  # --limit io
+    "exit (* < $_)",  # --limit load
     "@GNU_Parallel*",
     "*eval{setpriority(0,0,*exec '*', '-c', @ARGV",
     "if($pid=::open3($i,$o,$e,*",

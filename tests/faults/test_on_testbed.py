@@ -99,7 +99,7 @@ def test_long_cut_never_runs_a_task_twice_at_once_and_leaves_no_strays(testbed):
 def test_script_sees_no_failure_when_its_node_gave_up_before_the_spooler_did(testbed):
     (probe,) = on_node1(testbed, ("y", "auto"))
     testbed.bpspool("down", check=True)
-    eventually(lambda: "keeper" not in (each.info["name"] for each in testbed.job_processes()))
+    eventually(lambda: testbed.run("pgrep", "-x", "keeper", node="node1").returncode == 1)
     testbed.up()
     probe.started(2)
     assert ends(testbed, probe) == [SUCCEEDED]

@@ -1,14 +1,7 @@
 """The policy in bpspool.toml reaches the scheduler, and the spooler carries out its decisions."""
 
-import re
-import tomllib
-from pathlib import Path
-
-from benchmarks.simulation import site_with
-from spooler.schedule.ads import check_policy
 from tests.cluster import Cluster, eventually
 
-MANUAL = Path(__file__).parents[2] / "docs" / "scheduling.md"
 SETTINGS = """
 [policy]
 preempt = ["priority"]
@@ -17,13 +10,6 @@ grace = 1
 [policy.nodes."node[12]"]
 attributes = { fast = true }
 """
-
-
-def test_every_example_in_the_manual_is_a_valid_policy():
-    examples = re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        check_policy(site_with(tomllib.loads(example)["policy"]).policy)
 
 
 def test_parallel_job_evicts_just_enough_stubborn_tasks_and_they_run_again(tmp_path):

@@ -55,7 +55,7 @@ static struct spelling spell(const char *path) {
 static bool is_perl_code(const char *pattern, const char *name, char *const *argv) {
     if (!fits("perl*", name) || !argv || !argv[0]) return false;
     for (int i = 1; i < 3 && argv[i] && argv[i + 1]; i++)
-        if (!strcmp(argv[i], "-e")) return fits(pattern, argv[i + 1]);
+        if (fits("-*e", argv[i])) return fits(pattern, argv[i + 1]);
     return false;
 }
 

@@ -110,3 +110,9 @@ def test_gnu_parallels_own_perl_stays(job, options):
 
 def test_users_perl_moves_even_under_gnu_parallel(job):
     assert job.run(f"parallel --will-cite -q perl -e '{PERL}' ::: a") == "moved\n"
+
+
+def test_gnu_parallels_search_for_a_shell_stays(job):
+    """It lists all processes, through Perl, when none of its ancestors is a shell."""
+    assert job.run("setsid --fork parallel --will-cite ./probe ::: a | cat") == "moved\n"
+    assert [program.argv[0] for program in job.programs() if program.moved] == ["./probe"]
