@@ -36,7 +36,7 @@ def _python_ms(via: Sequence[str]) -> float:
         library = Path(sysconfig.get_path("stdlib"))
         shutil.copytree(library, prefix / "lib" / library.name, symlinks=True)
         (prefix / "bin").mkdir()
-        python = shutil.copy(os.path.realpath(sys.executable), prefix / "bin")
+        python = shutil.copy(os.path.realpath(sys.executable), f"{prefix}/bin")
         if call(python, "-c", "import sys; print(sys.prefix)").strip() != str(prefix):
             raise Failure("the copy of Python does not use its own library")
         if via:
