@@ -4,12 +4,15 @@ import argparse
 import logging
 import os
 import sys
+from functools import partial
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 import msgspec
 
 from nodeagent.agent import AgentError, serve
+from nodeagent.pilot import PilotAgent
+from nodeagent.protocol.allocation import Allocation
 from nodeagent.protocol.invitation import Invitation
 
 LOG_BYTES = 10 << 20
@@ -25,6 +28,8 @@ def main() -> None:
     parser.add_argument("--spooler-socket", type=Path)
     parser.add_argument("--log", type=Path)
     parser.add_argument("--lock", type=int, help="a descriptor to hold, and to keep from jobs")
+    parser.add_argument("--allocation", help="a pilot's, in JSON")
+    parser.add_argument("--idle", type=float, help="seconds that a pilot waits for a lost spooler")
     given = parser.parse_args()
     if given.lock is not None:
         os.set_inheritable(given.lock, False)
@@ -33,8 +38,13 @@ def main() -> None:
     handlers = given.log and [RotatingFileHandler(given.log, "a", LOG_BYTES, OLD_LOGS, "utf-8")]
     logging.basicConfig(handlers=handlers, level=logging.INFO, format="%(asctime)s %(message)s")
     logging.raiseExceptions = False
+    where = given.directory, given.slots, given.client, given.spooler_socket
     try:
-        serve(invitation, given.directory, given.slots, given.client, given.spooler_socket)
+        if given.allocation:
+            allocation = msgspec.json.decode(given.allocation, type=Allocation)
+            serve(invitation, *where, allocation, partial(PilotAgent, idle=given.idle))
+        else:
+            serve(invitation, *where)
     except AgentError as error:
         sys.exit(f"bpspool: {error}")
 

@@ -30,6 +30,7 @@ from nodeagent.process.roll import call_roll
 from nodeagent.process.starter import Starter
 from nodeagent.process.supervisor import STEP_ROLES, Supervisor
 from nodeagent.protocol import layout, messages, wire
+from nodeagent.protocol.allocation import Allocation
 from nodeagent.protocol.attempt import Ending, Fault
 from nodeagent.protocol.invitation import Invitation
 from nodeagent.scribes import Scribes
@@ -50,6 +51,8 @@ def serve(
     slots: int | None,
     client: Path,
     spooler_socket: Path | None,
+    allocation: Allocation | None = None,
+    kind: "Callable[..., Agent] | None" = None,
 ) -> None:
     """Runs until SIGTERM or SIGINT, and leaves the jobs running. Only the master has the socket."""
     if invitation.version != wire.VERSION:
@@ -58,13 +61,19 @@ def serve(
             f"{wire.VERSION}; install the master's version of bpspool here"
         )
     paths = (directory.absolute(), client.absolute(), spooler_socket and spooler_socket.absolute())
+    hardware = Hardware(invitation.node, slots, allocation)
     os.chdir("/")
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    asyncio.run(_serve(invitation, slots, *paths))
+    asyncio.run(_serve(kind or Agent, invitation, hardware, *paths))
 
 
 async def _serve(
-    invitation: Invitation, slots: int | None, path: Path, client: Path, spooler_socket: Path | None
+    kind: "Callable[..., Agent]",
+    invitation: Invitation,
+    hardware: Hardware,
+    path: Path,
+    client: Path,
+    spooler_socket: Path | None,
 ) -> None:
     agent = None
     try:
@@ -72,7 +81,7 @@ async def _serve(
             os.close(os.pidfd_open(os.getpid()))
         except OSError:
             raise AgentError("the agent needs pidfd_open; use Linux 5.3 or later") from None
-        agent = Agent(invitation, Directory(path), slots, client, spooler_socket is not None)
+        agent = kind(invitation, Directory(path), hardware, client, spooler_socket is not None)
         await agent.start(spooler_socket)
     except BlockingIOError:
         raise AgentError(f"another agent is running in {path}; stop that one first") from None
@@ -95,7 +104,7 @@ class Agent:
         self,
         invitation: Invitation,
         directory: Directory,
-        slots: int | None,
+        hardware: Hardware,
         client: Path,
         is_master: bool,
     ) -> None:
@@ -107,7 +116,7 @@ class Agent:
         self._outbox: list[messages.FromAgent] = []
         self._journal_error: OSError | None = None
         self._link: Link | None = None
-        self._hardware = Hardware(invitation.node, slots)
+        self._hardware = hardware
         self._limiter = Limiter(self._hardware, directory.cgroups)
         self._journal = Journal(directory.journal, invitation.spooler_key)
         hello = messages.Hello(
@@ -119,6 +128,7 @@ class Agent:
             holdings=(),
             enforcement=self._limiter.method,
             boot=self._journal.boot,
+            slots_given=hardware.slots_given,
         )
         state = self._state = State(invitation.node, hello, is_master)
         self._supervisor = supervisor = Supervisor(directory, self._limiter, self._handle)
@@ -284,11 +294,10 @@ class Agent:
     def _send(self, effect: effects.Send) -> None:
         message = effect.message
         if isinstance(message, messages.Heartbeat):
-            memory = psutil.virtual_memory()
             message = replace(
                 message,
                 load=os.getloadavg()[0],
-                memory_used=memory.total - memory.available,
+                memory_used=self._memory_used(),
                 swap_used=psutil.swap_memory().used if self._hardware.machine.swap else 0,
                 clock=time.time(),
                 silences=self._mover.silences(),
@@ -297,10 +306,17 @@ class Agent:
             )
         self._outbox.append(message)
 
+    def _memory_used(self) -> int:
+        memory = psutil.virtual_memory()
+        return memory.total - memory.available
+
     def _configure(self, effect: effects.Configure) -> None:
         if welcome := effect.settings.welcome:
             self._limiter.set_caps(welcome.caps)
             self._mover.welcome(welcome)
+            if self._state.is_master and (hub := self._mover.open_hub(welcome.open_hub)):
+                self._state.hello = replace(self._state.hello, hub=hub)
+                self._loop.call_soon(self._handle, events.Connected())
             for command in welcome.commands:
                 self._directory.link(command, self._client)
         if tickets := effect.settings.tickets:

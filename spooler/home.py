@@ -47,6 +47,11 @@ class Home:
         """The directory of the master's agent."""
         return self.path / "agent"
 
+    @property
+    def pilots(self) -> Path:
+        """It exists while a site may have pilots of this spooler."""
+        return self.path / "has-pilots"
+
     def pid(self, daemon: str) -> int | None:
         """Of "spooler" or "agent", if it runs: each holds a lock on the file with its pid."""
         try:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hmac
 import socket
+import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,18 +23,35 @@ class HubServer:
         self._tickets: Mapping[str, bytes] = {}
         self._strangers: set[Link] = set()
         self._server: asyncio.Server | None = None
+        self._listener: socket.socket | None = None
+        self._serving: asyncio.Task[None] | None = None
 
-    async def start(self, host: str, directory: Path) -> Hub:
+    def listen(self, host: str, directory: Path) -> Hub:
+        """Called again, it moves to another address. The links that it has stay."""
         context, certificate = hub_context(directory / "hub.pem")
-        listener = _listen(host, directory / "hub.port")
+        self._stop_listening()
+        self._listener = _listen(host, directory / "hub.port")
+        self._serving = asyncio.create_task(self._serve(self._listener, context))
+        return Hub(self._listener.getsockname()[1], certificate)
+
+    async def _serve(self, listener: socket.socket, context: ssl.SSLContext) -> None:
         self._server = await asyncio.get_running_loop().create_server(
             self._greet,
             sock=listener,
             backlog=socket.SOMAXCONN,
             ssl=context,
             ssl_handshake_timeout=_HANDSHAKE_SECONDS,
+            start_serving=False,
         )
-        return Hub(listener.getsockname()[1], certificate)
+        await self._server.start_serving()
+
+    def _stop_listening(self) -> None:
+        if self._serving:
+            self._serving.cancel()
+        if self._server:
+            self._server.close()
+        if self._listener:
+            self._listener.close()
 
     def set_tickets(self, tickets: Mapping[str, bytes]) -> None:
         before, self._tickets = self._tickets, tickets
@@ -46,8 +64,7 @@ class HubServer:
             link.ping(ping_interval(self._switch.lease))
 
     def close(self) -> None:
-        if self._server:
-            self._server.close()
+        self._stop_listening()
         for link in [*self._switch.links.values(), *self._strangers]:
             link.drop()
 

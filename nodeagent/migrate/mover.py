@@ -39,16 +39,27 @@ class Mover:
         self._uplink = Uplink(invitation.node, self._host, self._station, _LEASE_UNTIL_WELCOME)
         self._station.hub = self._switch if is_master else self._uplink
         self._timer: asyncio.TimerHandle | None = None
+        self._hub: Hub | None = None
+        self._is_open = False
 
     async def start(self) -> Hub | None:
-        hub = await self._server.start(self._host, self._directory) if self._is_master else None
+        self._hub = self._server.listen(self._host, self._directory) if self._is_master else None
         self._station.start()
         self._tick()
-        return hub
+        return self._hub
+
+    def open_hub(self, wanted: bool) -> Hub | None:
+        """Moves between its own address and every one. Gives the hub if its port has changed."""
+        if wanted == self._is_open:
+            return None
+        before, self._is_open = self._hub, wanted
+        self._hub = self._server.listen("0.0.0.0" if wanted else self._host, self._directory)
+        return self._hub if self._hub != before else None
 
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None
             self._station.close()
         self._server.close()
         self._uplink.close()

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from msgspec.structs import replace
 
+from nodeagent.protocol.allocation import Allocation
 from nodeagent.protocol.attempt import Permit, Share
 from nodeagent.protocol.messages import Caps, Machine
 
@@ -24,7 +26,7 @@ class Limits(NamedTuple):
 
 
 class Hardware:
-    def __init__(self, node: str, slots: int | None) -> None:
+    def __init__(self, node: str, slots: int | None, allocation: Allocation | None = None) -> None:
         self._node = node
         self._cpus = sorted(os.sched_getaffinity(0))
         self._gpus, model = _find_gpus()
@@ -42,6 +44,26 @@ class Hardware:
         )
         # Agents that share one machine should not all put their first slot on its first CPU.
         self._first_cpu = zlib.adler32(node.encode()) & 0xFFFF if slots is not None else 0
+        self.slots_given = slots is not None
+        self._withholds_gpus = False
+        if allocation:
+            self._keep_to(allocation)
+
+    def _keep_to(self, allocation: Allocation) -> None:
+        machine, slots = self.machine, allocation.slots
+        if len(self._cpus) > slots:  # The site has named no CPUs, and others' jobs may be on any.
+            self._cpus = []
+        self._gpus, self._withholds_gpus = list(allocation.gpus), bool(machine.gpu_model)
+        self.machine = replace(
+            machine,
+            slots=slots,
+            cpus=min(machine.cpus, slots),
+            cores=min(machine.cores, slots),
+            sockets=min(machine.sockets, slots),
+            memory=min(machine.memory, allocation.memory or machine.memory),
+            gpus=len(self._gpus),
+            gpu_model=machine.gpu_model if self._gpus else "",
+        )
 
     def share(self, permit: Permit) -> Share | None:
         for share in permit.shares:
@@ -56,7 +78,8 @@ class Hardware:
             memory = min(self.caps.job_memory or self.machine.memory // 2, total.memory)
             quota = min(self.caps.job_cpus, total.quota) if total.quota else self.caps.job_cpus
             return Limits(memory, quota=quota, staying=True)
-        count = len(self._cpus)
+        if not (count := len(self._cpus)):
+            return Limits(share.memory_limit)
         cpus = sorted({self._cpus[(self._first_cpu + slot) % count] for slot in share.slots})
         return Limits(share.memory_limit, tuple(cpus) if len(cpus) < count else ())
 
@@ -69,7 +92,7 @@ class Hardware:
         if not share:
             return {}
         variables = {b"OMP_NUM_THREADS": b"%d" % max(len(share.slots), 1)}
-        if self._gpus or share.gpus:
+        if self._gpus or share.gpus or self._withholds_gpus:
             # A configuration may declare GPUs that were not found.
             names = (self._gpus[at] if at < len(self._gpus) else str(at) for at in share.gpus)
             variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(names).encode()

@@ -74,6 +74,7 @@ class Hello(Message, frozen=True):
     enforcement: str = ""  # "cgroup v2", "cgroup v1", or "sampling (why not cgroups)".
     boot: str = ""  # The kernel's boot id, which containers on one machine share.
     no_view: str = ""  # Why the master cannot serve its files, or a node see them, with the cure.
+    slots_given: bool = False  # Somebody chose their number.
 
 
 class Heartbeat(Message, frozen=True):
@@ -121,6 +122,10 @@ class Forfeited(Message, frozen=True):
     """The lease ended, and programs that had moved here were killed. Precedes the Swept."""
 
     attempt: AttemptId
+
+
+class Departed(Message, frozen=True):
+    """A pilot's last word: it has killed all that it ran, and will report none of it."""
 
 
 class ClientOpened(Message, frozen=True):
@@ -198,6 +203,7 @@ class Welcome(Message, frozen=True):
     view: bool = False  # Whether a node shows jobs the master's files.
     local: tuple[str, ...] = ()  # Trees that stay each node's own in a view.
     cache: int = 0  # Bytes of the master's software that a node keeps for each user.
+    open_hub: bool = False  # For pilots, a hub on loopback listens on every address.
 
 
 class Tickets(Message, frozen=True):
@@ -245,6 +251,7 @@ class Sweep(Message, frozen=True):
 
     attempt: AttemptId
     step: int
+    delay: float = 0  # Seconds for which a pilot holds it back.
 
 
 class Forget(Message, frozen=True):
@@ -307,6 +314,7 @@ FromAgent = (
     | Swept
     | OutOfMemory
     | Forfeited
+    | Departed
     | Findings
     | Roll
     | Appended

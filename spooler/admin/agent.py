@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +9,9 @@ import msgspec
 import typer
 
 from nodeagent.protocol.invitation import Invitation
-from spooler.home import CLIENT, Home
+from spooler.home import Home
 from spooler.model.refusal import Refusal
+from spooler.provision.agent_command import agent_command
 
 MAX_JOIN_FILE = 64 << 10
 ROOT_AGENTS = Path("/var/lib/bpspool-agent")
@@ -39,16 +39,6 @@ def agent(
         log.open("a").close()
         argv.append(f"--log={log}")
     os.execv(argv[0], argv)
-
-
-def agent_command(invitation: Invitation, folder: Path, slots: int | None) -> tuple[list[str], int]:
-    """Also gives the descriptor that carries the secret key, which argv would show to everyone."""
-    reading, writing = os.pipe()
-    os.set_inheritable(reading, True)
-    with open(writing, "wb") as pipe:
-        pipe.write(msgspec.json.encode(invitation))
-    argv = [sys.executable, "-P", "-m", "nodeagent", str(reading), str(folder), str(CLIENT)]
-    return argv + ([] if slots is None else [f"--slots={slots}"]), reading
 
 
 def _read(join: Path) -> Invitation:

@@ -7,18 +7,19 @@ import sys
 from contextlib import suppress
 
 from spooler.admin.session import ask
+from spooler.admin.up import start_spooler
 from spooler.connection import Connection
 from spooler.home import Home
 from spooler.model.refusal import Refusal
-from spooler.model.requests import Status, StatusQuery
+from spooler.model.requests import EndPilots, Status, StatusQuery
 
 PATIENCE_SECONDS = 20
 
 
 def down() -> None:
-    """Stop the spooler and the master's agent. Jobs stay, and `bpspool up` takes them up again."""
+    """Stop the spooler, the master's agent and any pilots. `bpspool up` takes the jobs up again."""
     home = Home.find()
-    running = 0
+    running, leftovers = 0, _end_pilots(home)
     with suppress(Refusal):
         running = ask(StatusQuery(), Status, Connection(home, patience=0)).running
     for daemon in ("spooler", "agent"):
@@ -26,6 +27,20 @@ def down() -> None:
             _stop(daemon, pid)
     if running:
         print(f"bpspool: {running} tasks run on; `bpspool up` collects them", file=sys.stderr)
+    if leftovers:
+        raise Refusal("; ".join(leftovers))
+
+
+def _end_pilots(home: Home) -> list[str]:
+    """Only the spooler deals with a site, so one that has crashed is started for this."""
+    try:
+        if home.pid("spooler") is None:
+            if not home.pilots.exists():
+                return []
+            start_spooler(home, None)
+        return ask(EndPilots(), list[str], Connection(home, patience=0))
+    except Refusal as error:
+        return [f"the pilots were not ended: {error}"] if home.pilots.exists() else []
 
 
 def _stop(daemon: str, pid: int) -> None:

@@ -15,7 +15,8 @@ VERBS = (
     *("run", "trace", "advise", "link", "shell"),
     *("jobs", "why", "wait", "logs", "top", "ps", "cancel", "hold", "release", "usage"),
     *("dag", "claim", "share"),
-    *("up", "down", "status", "serve", "agent", "node", "doctor", "pe", "reload", "backup"),
+    *("up", "down", "status", "serve", "agent", "node", "pilot"),
+    *("doctor", "pe", "reload", "backup"),
 )
 TAKE_A_COMMAND = ("run", "shell")  # Their options end at the first argument.
 

@@ -48,7 +48,8 @@ def add(hosts: list[str], slots: int | None, folder: str | None, accept_new: boo
 
 
 def upgrade(hosts: list[str] | None, accept_new: bool) -> None:
-    before = {name: node for name, node in _nodes().items() if node.number >= 0 and node.directory}
+    added = (node for node in _nodes().values() if node.number >= 0 and not node.pilot)
+    before = {node.name: node for node in added if node.directory}
     build = pack()
 
     def upgrade_one(host: str, tell: Tell) -> str:

@@ -4,6 +4,7 @@ import codecs
 import os
 import shlex
 import shutil
+import stat
 import sys
 from typing import Annotated, NoReturn
 
@@ -38,10 +39,18 @@ def run(
         raise Refusal(str(error)) from None
     script, *arguments = command
     argv = [*_starter(script), *map(os.fsencode, arguments)]
-    options = RunOptions(slots, placement, tuple(rules), private=Home.find().private)
+    options = RunOptions(slots, placement, tuple(rules), Home.find().private, _input_is_endless())
     Connection().start_if_private()
     prefix = [b"bpspool-run", msgspec.json.encode(options), os.fsencode(os.path.basename(script))]
     os.execve(CLIENT, prefix + argv, undo_python())
+
+
+def _input_is_endless() -> bool:
+    """A terminal or /dev/null serves a second attempt too; a pipe or a file would not."""
+    try:
+        return stat.S_ISCHR(os.fstat(0).st_mode)
+    except OSError:
+        return True
 
 
 def _starter(script: str) -> list[bytes]:

@@ -13,12 +13,12 @@ import msgspec
 import typer
 
 from nodeagent.protocol.invitation import Invitation
-from spooler.admin.agent import agent_command
 from spooler.admin.session import ask
 from spooler.connection import Connection
 from spooler.home import Home
 from spooler.model.refusal import Refusal
 from spooler.model.requests import InviteNode, Status, StatusQuery
+from spooler.provision.agent_command import agent_command
 
 READY_SECONDS = 60
 _LISTEN = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):(\d{1,5})")
@@ -44,7 +44,7 @@ def up(
         os.fchmod(turn.fileno(), 0o600)
         fcntl.flock(turn, fcntl.LOCK_EX)
         if home.pid("spooler") is None:
-            _start_spooler(home, listen)
+            start_spooler(home, listen)
         status = ask(StatusQuery(), Status, connection)
         agent = None
         if home.pid("agent") is None:
@@ -67,7 +67,7 @@ def _environment(home: Home) -> dict[str, str]:
     return kept | ({"BPSPOOL_HOME": str(home.path)} if "BPSPOOL_HOME" in kept else {})
 
 
-def _start_spooler(home: Home, listen: str | None) -> None:
+def start_spooler(home: Home, listen: str | None) -> None:
     """Root starts it as the user whose directory it is."""
     owner = (home.store if home.store.exists() else home.path).stat()
     steps_down = os.getuid() == 0 and owner.st_uid != 0

@@ -36,16 +36,20 @@ def _start(state: State, job: Job, grant: Grant) -> Effects:
     task = ready.first
     queue = state.site.queues.get(grant.queue)
     placement, remark = _placement(state, job, grant)
+    on_pilot = any(state.nodes[share.node].pilot for share in grant.shares)
     rerunnable = job.spec.rerunnable
+    if rerunnable is None:
+        rerunnable = on_pilot or bool(queue and queue.rerunnable and not job.spec.attached_to)
     attempt = Attempt(
         id=AttemptId(job.id, task, job.attempts_made.pop(task, 0) + 1),
         grant=grant,
         placement=placement,
-        rerunnable=bool(queue and queue.rerunnable) if rerunnable is None else rerunnable,
+        rerunnable=rerunnable,
         started=state.now,
         steps=_steps(state, job, grant, placement),
         resumes=task in job.interrupted,
         note=remark,
+        on_pilot=on_pilot,
     )
     job.interrupted -= {task}
     job.waiting -= job.waiting.one(task)

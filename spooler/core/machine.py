@@ -97,6 +97,7 @@ _HANDLERS: dict[type[events.Event], Callable[[State, Any], Effects]] = {
     events.Define: site.on_define,
     events.Invite: nodes.on_invite,
     events.RemoveNode: nodes.on_remove_node,
+    events.SetEnd: nodes.on_set_end,
     events.Drain: nodes.on_drain,
     events.SetAccess: nodes.on_set_access,
     events.SwitchQueue: nodes.on_switch_queue,

@@ -28,6 +28,9 @@ def on_heard(state: State, event: events.Heard) -> Effects:
     if isinstance(event.message, Hello):
         yield from _on_hello(state, node, event.message)
         return
+    if isinstance(event.message, messages.Departed) and node.pilot:
+        yield from _give_up(state, node, f"its pilot, {node.name}, was ended")
+        return
     if not node.connected:
         yield Send(node.name, messages.WhoAreYou())
         return
@@ -60,6 +63,7 @@ def _on_hello(state: State, node: Node, hello: Hello) -> Effects:
     had_ticket = _may_link(state, node)
     node.hello = replace(hello, holdings=())
     node.up, node.connected, node.heard = True, True, state.now
+    node.spared = is_spared(state, node)
     yield from node_changed(state, node)
     yield Log(f"{node.name} is connected")
     yield Greet(node.name)
@@ -75,6 +79,12 @@ def _on_hello(state: State, node: Node, hello: Hello) -> Effects:
             yield Send(node.name, messages.Forget(which))
     for attempt in state.attempts_on(node.name):
         yield from _reconcile(state, node, hello, attempt, held.get(attempt.id))
+
+
+def is_spared(state: State, node: Node) -> bool:
+    """Where pilots do the work, the master computes only if it was given slots."""
+    given = node.hello is not None and node.hello.slots_given
+    return bool(state.site.pilots) and node.name == state.site.master and not given
 
 
 def _on_master_hello(state: State, hub_moved: bool) -> Effects:
@@ -169,16 +179,25 @@ def on_remove_node(state: State, event: events.RemoveNode) -> Effects:
     node = named(state, event.node)
     if node.name == state.site.master:
         raise Refusal(f"{node.name} is the master; to keep work off it, use `bpspool up --slots 0`")
-    if node.up and not node.connected and state.hosted.get(node.name):
+    if node.up and not node.connected and state.hosted.get(node.name) and not event.ended:
         wait = _lost_at(state, node) - state.now
         raise Refusal(f"{node.name} is silent, and may still run tasks; try again in {wait:.0f} s")
     for attempt in state.attempts_on(node.name):
         yield Send(node.name, messages.Forget(attempt.id))
-    yield from _give_up(state, node, f"{node.name} was removed")
+    if node.up or not event.ended:
+        yield from _give_up(state, node, event.ended or f"{node.name} was removed")
     del state.nodes[node.name]
     state.streaks.pop(node.name, None)
+    state.last_busy.pop(node.name, None)
+    state.hub_heard.pop(node.name, None)
     state.scheduler.node_removed(node.name)
     yield DropNode(node.name)
+
+
+def on_set_end(state: State, event: events.SetEnd) -> Effects:
+    node = named(state, event.node)
+    node.ends = event.time
+    yield from node_changed(state, node)
 
 
 def on_drain(state: State, event: events.Drain) -> Effects:

@@ -64,9 +64,17 @@ def settle_fate(job: Job, attempt: Attempt) -> None:
     """Some tasks must not run again, whatever became of their attempt."""
     if attempt.fate is Fate.END:
         return
+    lost_its_pilot = (
+        attempt.on_pilot and attempt.rerunnable and attempt.failure is Failure.NODE_LOST
+    )
     if attempt.cancelled:
         fail(attempt, Failure.CANCELLED, attempt.cancelled, Fate.END)
-    elif job.spec.attached_to:  # Its client starts it only once.
+    elif lost_its_pilot and not attempt.id.number % ATTEMPTS_IN_A_ROW:
+        why = f"{attempt.detail}; after {attempt.id.number} attempts, it may need longer pilots"
+        fail(
+            attempt, Failure.NODE_LOST, why, Fate.END if job.spec.attached_to else Fate.AWAIT_REPAIR
+        )
+    elif job.spec.attached_to and not lost_its_pilot:  # Its client starts it only once.
         attempt.fate = Fate.END
     elif attempt.lost and attempt.peak_programs and not attempt.rerunnable:
         why = f"{', '.join(sorted(attempt.lost))} was lost, and may still be running it"

@@ -3,6 +3,8 @@
 from msgspec.structs import replace
 
 from spooler.core.effects import Effects, Greet, SaveDefinition
+from spooler.core.nodes import is_spared
+from spooler.core.outcome import node_changed
 from spooler.core.state import State
 from spooler.model import events
 from spooler.model.site import SECTIONS
@@ -11,6 +13,10 @@ from spooler.model.site import SECTIONS
 def on_configure(state: State, event: events.Configure) -> Effects:
     state.configured = event.site
     overlay(state)
+    master = state.nodes.get(state.site.master)
+    if master and master.spared != is_spared(state, master):
+        master.spared = not master.spared
+        yield from node_changed(state, master)
     yield from (Greet(node.name) for node in state.nodes.values() if node.connected)
 
 

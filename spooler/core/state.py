@@ -73,6 +73,7 @@ class State:
     streaks: dict[str, Streak] = field(default_factory=dict)  # By node.
     flaky: dict[Kind, int] = field(default_factory=dict)  # The longest streak that a success ended.
     hub_heard: dict[str, float] = field(default_factory=dict)  # When it last heard each node.
+    last_busy: dict[str, float] = field(default_factory=dict)  # When a task last left each pilot.
 
     @property
     def next_alarm(self) -> float:

@@ -1,6 +1,6 @@
 """An attempt's way through its steps: prep scripts, the job, the sweep, and clean-up scripts."""
 
-from signal import SIGSTOP
+from signal import SIGKILL, SIGSTOP, SIGTERM
 
 from nodeagent.protocol.attempt import Ending, Fault, Permit
 from nodeagent.protocol.messages import Admit, Forget, Signal, StepEnded, Sweep, Swept
@@ -11,6 +11,10 @@ from spooler.core.state import State
 from spooler.model.attempt import Attempt, Failure, Fate, Stage, StepEnd
 from spooler.model.job import Job, Occasion
 from spooler.model.note import Happening
+
+# A site that ends a pilot may hit its jobs before its agent. So the Sweep after a failure there is
+# held for this long, and if the pilot goes meanwhile, it takes the blame.
+DOUBT_AFTER_KILL, DOUBT_AFTER_STATUS = 1, 0.2
 
 
 def enter(state: State, job: Job, attempt: Attempt) -> None:
@@ -96,7 +100,8 @@ def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
     if ending.fault is Fault.LOST:
         attempt.peak_programs = attempt.peak_programs or 1  # Programs may have moved unreported.
     sweeps = attempt.current.stage is Stage.JOB or _next_step(attempt) is None
-    if sweeps and attempt.peak_programs:
+    doubt = _doubt(attempt, ending)
+    if sweeps and (attempt.peak_programs or doubt):
         hosts = set(attempt.grant.nodes)
         if ending.fault is Fault.LOST:
             hosts.add(attempt.current.host)  # Its Run may have crossed the Hello that lacked it.
@@ -104,9 +109,17 @@ def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
     if attempt.sweeping:
         yield SaveAttempt(attempt)
         for node in sorted(attempt.sweeping):
-            yield Send(node, Sweep(attempt.id, attempt.step))
+            yield Send(node, Sweep(attempt.id, attempt.step, doubt))
     else:
         yield from _advance(state, attempt)
+
+
+def _doubt(attempt: Attempt, ending: Ending) -> float:
+    ran_there = attempt.peak_programs or attempt.current.host in attempt.grant.nodes
+    if not (attempt.on_pilot and ran_there) or attempt.failure or ending == Ending():
+        return 0
+    killed = (ending.signal or ending.status - 128) in (SIGTERM, SIGKILL)
+    return DOUBT_AFTER_KILL if killed else DOUBT_AFTER_STATUS
 
 
 def swept(state: State, attempt: Attempt, node: str) -> Effects:
@@ -178,6 +191,8 @@ def _leave(state: State, job: Job, attempt: Attempt) -> None:
         del state.running[job.id]
     for host in _hosts(attempt):
         state.hosted[host].remove(attempt.id)
+        if attempt.on_pilot and host in state.nodes:
+            state.last_busy[host] = state.now
     state.lenders.pop(attempt.id, None)
     state.scheduler.release(job, attempt, state.now)
 

@@ -79,7 +79,7 @@ class Settings(Struct, forbid_unknown_fields=True):
     metrics: Address | None = None
     slots: Count | None = None
     lease: Positive = 60
-    placement: Placement = Placement.AUTO
+    placement: Placement | None = None
     scratch: Folder | None = None
     shared: tuple[Folder, ...] = ()
     view: bool = True
@@ -191,7 +191,7 @@ def _site(settings: Settings, path: Path, master: str) -> Site:
         environments=environments,
         policy=settings.policy,
         managers=settings.managers,
-        placement=settings.placement,
+        placement=settings.placement or Placement.AUTO,
         lease=settings.lease,
         script_timeout=settings.script_timeout,
         master_scripts=settings.master.scripts,

@@ -49,7 +49,7 @@ class Launching:
         # A dialect leaves the owner's value in any variable that it does not set itself.
         setting = self._setting(job, attempt, replace(payload, environment=()))
         dressed = DIALECTS[job.spec.dialect].dress(setting, launch.plain(setting))
-        scratch = self._scratch(other.user.uid, b"", f"{attempt.id}.{attempt.current.stage}")
+        scratch = self.place(other.user.uid, b"", f"{attempt.id}.{attempt.current.stage}")
         return launch.for_other_user(setting, dressed, line, other.user, other.home, scratch)
 
     def _setting(self, job: Job, attempt: Attempt, payload: Payload) -> Setting:
@@ -66,14 +66,14 @@ class Launching:
             home=account.home,
             shell=account.shell,
             agent_directory=os.fsencode(host.directory if host else ""),
-            scratch=self._scratch(job.owner.uid, account.home, str(attempt.id)),
+            scratch=self.place(job.owner.uid, account.home, str(attempt.id)),
             architecture=first.machine.architecture if first else "",
             node_numbers=tuple(node.number for node in granted),
             agents=tuple(node.hello for node in granted if node.hello),
         )
 
-    def _scratch(self, uid: int, home: bytes, name: str) -> bytes:
-        """Without a setting it lies in the home directory, which is what most clusters share."""
+    def place(self, uid: int, home: bytes, name: str) -> bytes:
+        """For a user's files. Without a setting it lies in the home, which most clusters share."""
         if home and self.scratch is None and _owns(uid, home):
             return os.path.join(home, os.fsencode(f".cache/bpspool/{self._cluster}-{name}"))
         folder = self.scratch if home and self.scratch else "/var/tmp"

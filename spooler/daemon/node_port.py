@@ -78,6 +78,31 @@ class NodePort:
             self._dismiss(route)
             self._loop.call_soon(self._receive)
 
+    def widen(self, port: int) -> int:
+        """Listens on every address too, at that port if it is free. Gives the port."""
+        try:
+            self._router.bind(f"tcp://0.0.0.0:{port}")
+        except zmq.ZMQError:
+            self._router.bind("tcp://0.0.0.0:0")
+        self._loop.call_soon(self._receive)
+        return int(self._router.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+
+    def narrow(self, port: int) -> None:
+        self._router.unbind(f"tcp://0.0.0.0:{port}")
+        self._loop.call_soon(self._receive)
+
+    def on_disconnect(self, callback: Callable[[], None]) -> None:
+        """ZeroMQ does not say whose connection it was."""
+        monitor = self._router.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+
+        def observe() -> None:
+            while monitor.getsockopt(zmq.EVENTS) == zmq.POLLIN:
+                monitor.recv_multipart()
+                callback()
+
+        self._loop.add_reader(monitor.fileno(), observe)
+        self._loop.call_soon(observe)
+
     def close(self) -> None:
         for each in (self._gate, self._router):
             self._loop.remove_reader(each.fileno())

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from nodeagent.protocol.layout import TRACES
-from spooler.daemon import job_queries, node_queries
+from spooler.daemon import job_queries, node_queries, pilot_queries
 from spooler.daemon.live_call import LiveCall
 from spooler.model import requests
 from spooler.model.node import Node
@@ -69,6 +69,7 @@ def _node_status(call: LiveCall, node: Node) -> requests.NodeStatus:
         directory=node.hello.directory if node.hello else "",
         enforcement=node.hello.enforcement if node.hello else "",
         no_view=_no_view(call, node),
+        pilot=node.pilot,
     )
 
 
@@ -116,4 +117,5 @@ _ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]
     requests.Reload: reload,
     **job_queries.ANSWERS,
     **node_queries.ANSWERS,
+    **pilot_queries.ANSWERS,
 }

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import zmq
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodeagent.protocol import messages, wire
 from nodeagent.protocol.attempt import Ending, Fault
@@ -22,10 +23,12 @@ from spooler.daemon.launching import Launching
 from spooler.daemon.logbook import Logbook
 from spooler.daemon.mail import Outbox
 from spooler.daemon.node_port import NodePort
+from spooler.daemon.pilots import Pilots
 from spooler.daemon.unapplied import unapplied
 from spooler.dialects.registry import LINKS
 from spooler.home import Home
 from spooler.model import events
+from spooler.model.job import Placement
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 from spooler.model.site import AccessList
@@ -75,7 +78,9 @@ class Spooler:
         self.logbook = Logbook(self.engine, self._append)
         self.engine.on_note = self.logbook.add
         self.invite(self.identity.master)
+        self.pilots = Pilots(self, may_open=not self._listen)
         self._configure()
+        self.pilots.resume()
 
     def _open_port(self, listen: str | None) -> NodePort:
         """With no word on where to listen: where it did last time, or else on loopback."""
@@ -86,8 +91,8 @@ class Spooler:
         try:
             return NodePort(last or "127.0.0.1:0", key, self._hear)
         except Refusal:
-            if len(self.state.nodes) > 1:  # They would look for it in vain.
-                raise
+            if sum(not node.pilot for node in self.state.nodes.values()) > 1:
+                raise  # They would look for it in vain.
             return NodePort("127.0.0.1:0", key, self._hear)
 
     def reload(self) -> list[str]:
@@ -122,13 +127,17 @@ class Spooler:
         groups = {entry[1:] for each in lists for entry in each.entries if entry.startswith("@")}
         groups |= {node.group for node in self.state.nodes.values()}
         site = configuration.with_groups(self.configuration.site, groups)
+        if prospects := self.pilots.prospects:
+            placement = self.configuration.settings.placement or Placement.NODE
+            site = replace(site, pilots=prospects, placement=placement)
         self.engine.apply(events.Configure(site))
 
-    def invite(self, name: str) -> Invitation:
+    def invite(self, name: str, pilot: bool = False) -> Invitation:
         if name not in self.state.nodes:
             public, secret = (key.decode() for key in zmq.curve_keypair())
             number = max((node.number for node in self.state.nodes.values()), default=-2) + 1
-            self.engine.apply(events.Invite(Node(name, number, public, secret, os.urandom(24))))
+            node = Node(name, number, public, secret, os.urandom(24))
+            self.engine.apply(events.Invite(replace(node, pilot=True, ends=0) if pilot else node))
             self.port.names[public] = name
         node, endpoint = self.state.nodes[name], self.port.endpoint
         if name != self.identity.master:
@@ -232,6 +241,7 @@ class Spooler:
             local=settings.local,
             cache=settings.cache,
             caps=settings.master.caps,
+            open_hub=self.pilots.is_open,
         )
         self.port.send(node.name, welcome)
         if node is master:

@@ -19,8 +19,11 @@ async def run_attached(call: Call, spec: JobSpec, payload: Payload, terminal: bo
     return status_of(call, await attend(call, job))
 
 
-def submit_attached(call: Call, spec: JobSpec, payload: Payload, terminal: bool = False) -> Job:
-    spec = replace(spec, attached_to=call.host, rerunnable=False)
+def submit_attached(
+    call: Call, spec: JobSpec, payload: Payload, terminal: bool = False, repeatable: bool = False
+) -> Job:
+    """If `repeatable`, it starts again when it has lost its pilot."""
+    spec = replace(spec, attached_to=call.host, rerunnable=None if repeatable else False)
     return call.submit(spec, replace(payload, terminal=terminal))
 
 
@@ -29,6 +32,19 @@ async def attend(call: Call, job: Job, through: Sequence[bytes] = ()) -> Record:
 
     `through` is a command that readies the directory or the descriptors, and execs its arguments.
     """
+    while attempt := await _next_attempt(call, job):
+        if attempt.resumes:
+            call.aside(f"{call.command}: job {job.id} lost its pilot, and starts again\n")
+        directory = agent_directory(call)
+        warden = _program(call, b"warden")
+        await call.run([*through, warden, b"attach", directory, str(attempt.id).encode()])
+        while call.state.attempt(attempt.id):
+            await call.changed(job.id)
+    (record,) = [record async for record in final_records(call, job.id)]
+    return record
+
+
+async def _next_attempt(call: Call, job: Job) -> Attempt | None:
     try:
         while job.id in call.state.jobs and not _awaiting_client(call, job):
             await call.changed(job.id)
@@ -36,12 +52,7 @@ async def attend(call: Call, job: Job, through: Sequence[bytes] = ()) -> Record:
         if job.id in call.state.jobs and not call.will_repeat:
             call.apply(Cancel(job.id, None, "its client, which went away"))
         raise
-    if attempt := _awaiting_client(call, job):
-        directory = agent_directory(call)
-        warden = _program(call, b"warden")
-        await call.run([*through, warden, b"attach", directory, str(attempt.id).encode()])
-    (record,) = [record async for record in final_records(call, job.id)]
-    return record
+    return _awaiting_client(call, job)
 
 
 def status_of(call: Call, record: Record) -> int:

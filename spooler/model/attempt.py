@@ -110,6 +110,7 @@ class Attempt(Struct, omit_defaults=True):
     adopted: frozenset[int] = frozenset()  # Those that it has found.
     note: str = ""  # Why its placement is not the one asked for.
     step_ends: tuple[StepEnd, ...] = ()  # Kept only if it has an admin's scripts.
+    on_pilot: bool = False  # Some of its grant is.
 
     @property
     def current(self) -> Step:

@@ -3,7 +3,15 @@
 from msgspec import Struct
 
 from nodeagent.protocol.attempt import AttemptId, User
-from nodeagent.protocol.messages import Forfeited, Heartbeat, Hello, OutOfMemory, StepEnded, Swept
+from nodeagent.protocol.messages import (
+    Departed,
+    Forfeited,
+    Heartbeat,
+    Hello,
+    OutOfMemory,
+    StepEnded,
+    Swept,
+)
 from spooler.model.conduct import HoldReason
 from spooler.model.job import Hold, JobSpec, Origin
 from spooler.model.node import Node
@@ -149,6 +157,14 @@ class Invite(Event, frozen=True):
 
 class RemoveNode(Event, frozen=True):
     node: str
+    ended: str = ""  # If nothing can be running there any more, the reason.
+
+
+class SetEnd(Event, frozen=True):
+    """Says until when a pilot may run."""
+
+    node: str
+    time: float
 
 
 class Drain(Event, frozen=True):
@@ -167,7 +183,7 @@ class SetAccess(Event, frozen=True):
 
 class Heard(Event, frozen=True):
     node: str
-    message: Hello | Heartbeat | StepEnded | Swept | OutOfMemory | Forfeited
+    message: Hello | Heartbeat | StepEnded | Swept | OutOfMemory | Forfeited | Departed
 
 
 class Tick(Event, frozen=True):

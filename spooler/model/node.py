@@ -1,5 +1,7 @@
 """A host with an agent. The master is one too, with no slots unless it also computes."""
 
+from math import inf
+
 from msgspec import Struct
 
 from nodeagent.protocol.messages import Heartbeat, Hello
@@ -24,10 +26,13 @@ class Node(Struct, omit_defaults=True):
     mode: int = 0o111  # BProc's permission to run here, for `user`, `group` and others.
     user: str = "root"
     group: str = "root"
+    pilot: bool = False  # Its agent runs as another scheduler's job,
+    ends: float = inf  # until then at the latest; 0 while that is not known.
+    spared: bool = False  # It is a login node, and offers no slots.
 
     @property
     def slots(self) -> int:
-        return self.hello.machine.slots if self.hello else 0
+        return self.hello.machine.slots if self.hello and not self.spared else 0
 
     @property
     def state(self) -> str:

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from nodeagent.protocol.attempt import Rule
 from nodeagent.protocol.messages import Findings, Machine, Marker, Process
 from spooler.model.job import JobSpec, Payload, Placement
+from spooler.model.pilot import Access, Terms
 from spooler.model.summary import JobInfo
 
 MAX_BATCH = 500
@@ -38,6 +39,7 @@ class NodeStatus(Struct, frozen=True):
     directory: str = ""
     enforcement: str = ""
     no_view: str = ""  # Why the master cannot serve its files, or a node see them; then the cure.
+    pilot: bool = False
 
 
 class Status(Struct, frozen=True):
@@ -79,6 +81,56 @@ class InspectNodes(Request, frozen=True):
 class NodeReport(Struct, frozen=True):
     findings: Findings
     clock_lead: float  # The least by which its clock is ahead of the master's; negative if behind.
+
+
+class AddPilots(Request, frozen=True):
+    name: str  # Empty to have one chosen.
+    terms: Terms
+    access: Access
+
+
+class PilotsAdded(Struct, frozen=True):
+    name: str
+    objection: str  # The site's, to a trial submission.
+    on_loopback: bool
+
+
+class RemovePilots(Request, frozen=True):
+    """Answered, like the next, with a line for each source whose pilots the site may still have."""
+
+    name: str
+    force: bool = False
+
+
+class EndPilots(Request, frozen=True):
+    pass
+
+
+class PilotsQuery(Request, frozen=True):
+    """Answered with a list of SourceStatus."""
+
+
+class PilotStatus(Struct, frozen=True):
+    node: str
+    state: str
+    site_job: str
+    host: str
+    slots: int
+    slots_used: int
+    time_left: float | None
+    message: str
+
+
+class SourceStatus(Struct, frozen=True):
+    name: str
+    scheduler: str
+    options: tuple[str, ...]
+    max_pilots: int
+    idle: float
+    failures: int
+    retry_in: float
+    message: str
+    pilots: list[PilotStatus]
 
 
 class ProcessQuery(Request, frozen=True):
@@ -222,6 +274,7 @@ class RunOptions(Struct, frozen=True):
     placement: Placement | None
     rules: tuple[Rule, ...]
     private: bool  # The spooler is the embedded one, so no node is about to join.
+    repeatable: bool = False  # Its input is not used up by a first attempt.
 
 
 AnyRequest = (
@@ -230,6 +283,10 @@ AnyRequest = (
     | DrainNodes
     | RemoveNodes
     | InspectNodes
+    | AddPilots
+    | RemovePilots
+    | EndPilots
+    | PilotsQuery
     | ProcessQuery
     | TraceQuery
     | SubmitJobs

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from spooler.model.job import Placement
+from spooler.model.pilot import Prospect
 from spooler.model.policy import Policy
 
 Fields = tuple[tuple[str, str], ...]
@@ -77,6 +78,7 @@ class Site(Struct, frozen=True):
     script_timeout: float = 600  # For prologs, epilogs, and start and stop scripts.
     master_scripts: int = 4000  # With this many running, the master is full.
     jobs_per_user: int = 250_000
+    pilots: tuple[Prospect, ...] = ()  # With any, the master is a login node.
 
 
 SECTIONS: dict[type[Definition], str] = {

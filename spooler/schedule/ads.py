@@ -71,7 +71,7 @@ def node_ad(node: Node, policy: Policy) -> Ad:
             "Arch": machine.architecture.upper(),
             "GridEngineArch": grid_engine_arch(machine.architecture),
             "Cpus": machine.cpus,
-            "Slots": machine.slots,
+            "Slots": node.slots,
             "Gpus": machine.gpus,
             "GpuModel": machine.gpu_model or None,
             "Memory": machine.memory // MEGABYTE,

@@ -117,7 +117,7 @@ class Ledger:
         host.node, host.size = node, Room()
         if node.hello:
             machine = node.hello.machine
-            host.size = Room(machine.slots, machine.memory, machine.gpus)
+            host.size = Room(node.slots, machine.memory, machine.gpus)
         self._know(host, host.size.slots > 0)
         return host
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from math import isnan
+from math import inf, isnan
 from typing import NamedTuple
 
 from spooler.classad import Ad, Expression, clauses, evaluate, holds
@@ -18,6 +18,7 @@ from spooler.schedule.node_sets import EVERY_NODE, NodeSet, union
 from spooler.schedule.permission import Applicant, Door
 
 MOST_MATCHES = 4096
+REVIEW = 10  # Seconds after which time alone may have changed a decision.
 
 
 class Test(NamedTuple):
@@ -152,6 +153,7 @@ class Matcher:
     def _match(self, applicant: Applicant) -> Match:
         match, needs = Match(applicant, self.census.edition), applicant.needs
         tests = [*self._permission_tests(applicant), *self._expression_tests(applicant)]
+        tests += self._time_tests(needs.run_time)
         for queue in sorted(self.site.queues.values(), key=lambda each: (each.order, each.name)):
             if hosts := queues.requested_hosts(queue, needs.queues):
                 objections = list(queues.objections(queue, applicant, self.site))
@@ -233,6 +235,13 @@ class Matcher:
             yield Test(f"{ads.megabytes(memory)} MB of memory on one node", roomy)
         if gpus := demand.gpus:
             yield Test(f"{gpus} GPU{'s' * (gpus > 1)}", where(sizes, lambda s: s.gpus >= gpus))
+
+    def _time_tests(self, run_time: float) -> Iterator[Test]:
+        if run_time and self.census.ask("ends", lambda host: host.node.ends < inf).get(True):
+            end = self.now + REVIEW + run_time  # The answer stands until the next review.
+            key = "lasts", run_time
+            lasting = self.census.ask(key, lambda host: host.node.ends >= end, changing=True)
+            yield Test(f"a run time of {run_time:.0f} s", lasting.get(True, 0))
 
     def _permission_tests(self, applicant: Applicant) -> Iterator[Test]:
         site, user = self.site, applicant.owner.name

@@ -11,7 +11,7 @@ from spooler.model.job import Job
 from spooler.model.needs import Needs
 from spooler.model.node import Node
 from spooler.model.site import Queue, Site
-from spooler.schedule import ads, queues
+from spooler.schedule import ads, prospects, queues
 from spooler.schedule.backlog import Backlog
 from spooler.schedule.decisions import Evict, Start
 from spooler.schedule.fair_share import FairShare, ShareRow, UsageSnapshot
@@ -19,17 +19,16 @@ from spooler.schedule.forecast import RunTimes
 from spooler.schedule.judgement import judge
 from spooler.schedule.ledger import Holding, Ledger, Tally
 from spooler.schedule.limits import charges, payers
-from spooler.schedule.matching import Matcher
+from spooler.schedule.matching import REVIEW, Matcher
 from spooler.schedule.node_sets import members
 from spooler.schedule.permission import Applicant
 from spooler.schedule.preemption import Tenants
+from spooler.schedule.prospects import Outlook, Want
 from spooler.schedule.sitting import Promises, Sitting
 from spooler.schedule.situation import Situation
 from spooler.schedule.verdict import Verdict
 
 __all__ = ["Evict", "Scheduler", "ShareRow", "Start", "UsageSnapshot", "Verdict"]
-
-REVIEW = 10  # Seconds after which time alone may have changed a decision.
 
 
 class Scheduler:
@@ -44,11 +43,13 @@ class Scheduler:
         self._changes, self._considered = 0, 0
         self._reviewed = -inf
         self._starting = 0  # The job whose Start the core is carrying out.
+        self._outlooks: list[Outlook] = []
 
     def configure(self, site: Site) -> None:
         situation, before = self._situation, self._situation.matcher
         situation.site, situation.matcher = site, Matcher(site, self._ledger)
         situation.matcher.now = situation.now
+        self._outlooks = [Outlook(site, prospect) for prospect in site.pilots]
         self._changes += 1
         if site.policy == before.site.policy and site.group_ids == before.site.group_ids:
             return
@@ -139,7 +140,21 @@ class Scheduler:
         if not job.spec.needs.min_slots and not job.spec.needs.whole_nodes:
             return Verdict("it needs no node")
         match = self._situation.matcher.match(self._applicant(job))
-        return judge(self._situation, self._promises, match, self._backlog.entries.get(job.id))
+        verdict = judge(self._situation, self._promises, match, self._backlog.entries.get(job.id))
+        if not self._outlooks:
+            return verdict
+        fits = self._situation.matcher.could_ever_run(match)
+        return prospects.amend(verdict, self._outlooks, match.applicant, fits)
+
+    def pilots_wanted(self, room: dict[str, int], now: float) -> dict[str, Want]:
+        """By source. `room` is how many pilots each may have on their way."""
+        self._advance(now)
+        return prospects.wants(self._situation, self._outlooks, room)
+
+    def tell_of_pilots(self, news: dict[str, tuple[str, ...]]) -> None:
+        """By source: lines for the verdicts on jobs that its pilots could run."""
+        for outlook in self._outlooks:
+            outlook.news = news.get(outlook.prospect.source, ())
 
     def suitable(self, owner: User, group: str, needs: Needs) -> list[tuple[str, str]]:
         """Each queue and node that would match when idle."""
@@ -151,8 +166,9 @@ class Scheduler:
     def could_ever_run(self, owner: User, group: str, needs: Needs) -> bool:
         if not needs.min_slots and not needs.whole_nodes:
             return True
-        matcher = self._situation.matcher
-        return matcher.could_ever_run(matcher.match(Applicant(owner, group, self._essence(needs))))
+        matcher, applicant = self._situation.matcher, Applicant(owner, group, self._essence(needs))
+        pilots = (outlook.route(applicant) for outlook in self._outlooks)
+        return matcher.could_ever_run(matcher.match(applicant)) or any(pilots)
 
     def pending_slots(self, job: Job) -> int:
         """What a waiting range counts as, by its environment's urgency_slots."""

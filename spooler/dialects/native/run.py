@@ -8,7 +8,7 @@ from spooler.dialects.attach import attend, status_of, submit_attached
 from spooler.dialects.call import Call
 from spooler.dialects.text import printable
 from spooler.dialects.user_rules import requested_placement, user_rules
-from spooler.model.job import JobSpec, Payload
+from spooler.model.job import JobSpec, Payload, Placement
 from spooler.model.needs import Needs
 from spooler.model.refusal import Refusal
 from spooler.model.requests import RunOptions
@@ -23,7 +23,7 @@ async def run(call: Call) -> int:
     except ValueError:
         raise Refusal("this command is private; use `bpspool run`") from None
     slots = options.slots
-    if options.private and len(call.state.nodes) == 1:
+    if options.private and len(call.state.nodes) == 1 and not call.state.site.pilots:
         slots = min(slots, call.state.nodes[call.host].slots or slots)
     if slots < options.slots:
         call.err(f"bpspool: this machine is the only node, so the job gets its {slots} slots\n")
@@ -37,18 +37,25 @@ async def run(call: Call) -> int:
         rules=await user_rules(call) + options.rules,
         commands=call.dialect,
     )
-    job = submit_attached(
-        call, JobSpec(printable(name), "native", needs, placement=placement), payload
-    )
+    spec = JobSpec(printable(name), "native", needs, placement=placement)
+    job = submit_attached(call, spec, payload, repeatable=options.repeatable)
     await call.flush()
     if job.id in call.state.jobs and not job.started:
         verdict = call.state.scheduler.explain(job, call.state.now)
         call.aside(f"bpspool: job {job.id} waits: {verdict.summary}\n")
+        if call.state.site.pilots:
+            call.aside(f"hint: `bpspool why {job.id}` tells more, in the site's own words\n")
     record = await attend(call, job)
     if record.peak_programs > options.slots:
         call.err(
             f"bpspool: job {job.id} ran {record.peak_programs} programs at once on "
             f"{options.slots} slot{'s' * (options.slots > 1)}; "
             f"ask for --slots {record.peak_programs}\n"
+        )
+    on_node = (placement or call.state.site.placement) is Placement.NODE
+    if on_node and not placement and record.grant and len(record.grant.shares) > 1:
+        call.err(
+            f"bpspool: job {job.id} had slots on {len(record.grant.shares)} nodes, and ran on the "
+            "first; --placement auto spreads its programs\n"
         )
     return status_of(call, record)
