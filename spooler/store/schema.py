@@ -54,8 +54,8 @@ MIGRATIONS = (
         WHERE (owner, "group", project, account, queue, host, environment, slots) = (old.owner,
             old."group", old.project, old.account, old.queue, old.host, old.environment, old.slots);
     END;
+    CREATE TABLE notes (serial INTEGER PRIMARY KEY, body BLOB NOT NULL);
     """,
-    "CREATE TABLE notes (serial INTEGER PRIMARY KEY, body BLOB NOT NULL);",
 )
 
 
