@@ -7,7 +7,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from nodeagent.protocol import layout
+from nodeagent.protocol import host_files, layout
 from nodeagent.protocol.attempt import User
 
 NATIVE = Path(__file__).resolve().parent / "native/bin"
@@ -28,6 +28,7 @@ class Directory:
         self.lease = path / "lease"
         self.bell = path / "bell"
         self._traced_job = 0
+        self._kept_hosts: set[str] = set()
         _make(path, 0o755)
         self._lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -68,6 +69,17 @@ class Directory:
 
     def write_lease(self, end: float) -> None:
         os.pwrite(self._lease, _LEASE.pack(end), 0)
+
+    def keep_host_files(self, node: str) -> None:
+        if node in self._kept_hosts:
+            return
+        _make(folder := self.path / host_files.kept_folder(node), 0o755)
+        for name, content in host_files.contents([(node, 1)]).items():
+            fresh = folder / f".{name}.new"
+            fresh.write_bytes(content)
+            fresh.chmod(0o644)
+            fresh.replace(folder / name)
+        self._kept_hosts.add(node)
 
     def make_trace(self, job: int, owner: User) -> None:
         if job == self._traced_job:

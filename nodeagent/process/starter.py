@@ -22,6 +22,7 @@ from nodeagent.process.keepers import VIEW_FD, StartRefused
 from nodeagent.process.record import Label, Role
 from nodeagent.process.supervisor import Supervisor
 from nodeagent.process.tree import Tree
+from nodeagent.protocol import host_files
 from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Hooking, Permit, User
 from nodeagent.protocol.messages import Run
 
@@ -47,6 +48,7 @@ class Starter:
         self._emit = emit
         self.launcher = Launcher(directory, state.is_master)
         self._serial = itertools.count(time.time_ns() // 1000)
+        directory.keep_host_files(state.node)
         self._awaited: dict[str, Tree] = {}
         self.desk = AttachDesk(directory.listen(ATTACH_SOCKET, socket.SOCK_SEQPACKET), self._attach)
 
@@ -138,6 +140,8 @@ class Starter:
         return pid
 
     def _order(self, run: Run, tree: Tree) -> bytes:
+        if host_files.are_kept(run.permit.shares):
+            self._directory.keep_host_files(run.permit.shares[0].node)
         return self.launcher.step_order(run, self._environment(run), tree.limits, tree.cell)
 
     def _environment(self, run: Run) -> list[bytes]:

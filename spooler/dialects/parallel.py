@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nodeagent.protocol import host_files
 from spooler.dialects.dialect import Setting
 
 HOST_FILE = "pe_hostfile"
 STAND_INS = "remote-shells"  # The folder of rsh and ssh, in an agent's directory.
-# These three names mark a variable as an outer job's, which came along with its environment.
 LAUNCHER = "bpspool-rsh"
-_OPEN_MPI_HOSTS = "bpspool-openmpi.hosts"
-_HYDRA_HOSTS = "bpspool-hydra.hosts"
-_OURS = re.compile(f"/({LAUNCHER}|{_OPEN_MPI_HOSTS}|{_HYDRA_HOSTS})".encode())
+# These three names mark a variable as an outer job's, which came along with its environment.
+_OURS = re.compile(f"/({LAUNCHER}|{host_files.OPEN_MPI}|{host_files.HYDRA})".encode())
 
 
 class Choice(NamedTuple):
@@ -27,15 +26,13 @@ def is_parallel(setting: Setting) -> bool:
 
 
 def files(setting: Setting) -> dict[str, bytes]:
-    """Even one slot needs host files: without them mpirun starts its ranks on the master."""
     grant = setting.attempt.grant
-    forms = {_OPEN_MPI_HOSTS: "{0} slots={1}\n", _HYDRA_HOSTS: "{0}:{1}\n"} if grant.shares else {}
+    rows = [(share.node, len(share.slots)) for share in grant.shares]
+    made = host_files.contents(rows) if rows and not host_files.are_kept(grant.shares) else {}
     if is_parallel(setting) or setting.attempt.current.command:
-        forms[HOST_FILE] = "{0} {1} {2}@{0} UNDEFINED\n"
-    rows = [(share.node, len(share.slots), grant.queue) for share in grant.shares]
-    return {
-        name: "".join(form.format(*row) for row in rows).encode() for name, form in forms.items()
-    }
+        lines = (f"{node} {slots} {grant.queue}@{node} UNDEFINED\n" for node, slots in rows)
+        made[HOST_FILE] = "".join(lines).encode()
+    return made
 
 
 def commands(setting: Setting) -> list[bytes]:
@@ -73,7 +70,7 @@ def _description(setting: Setting, nested: bool) -> dict[bytes, bytes | None]:
 
 def _choices(setting: Setting) -> Iterator[Choice]:
     launcher = _stand_ins(setting) + b"/" + LAUNCHER.encode()
-    hosts = _file(setting, _OPEN_MPI_HOSTS)
+    hosts = _hosts(setting, host_files.OPEN_MPI)
     # The launcher's path differs between hosts. So Open MPI's daemons must not start each other,
     # and need a second choice, as they insist on finding one.
     launchers = launcher + b":/bin/false"
@@ -96,7 +93,7 @@ def _choices(setting: Setting) -> Iterator[Choice]:
     yield Choice({b"PRTE_MCA_hwloc_default_binding_policy": b"none"})
 
     # MPICH, whose launcher is Hydra.
-    yield Choice({b"HYDRA_HOST_FILE": _file(setting, _HYDRA_HOSTS)})
+    yield Choice({b"HYDRA_HOST_FILE": _hosts(setting, host_files.HYDRA)})
     yield Choice(
         {b"HYDRA_LAUNCHER": b"rsh", b"HYDRA_LAUNCHER_EXEC": launcher},
         (b"HYDRA_BOOTSTRAP", b"HYDRA_BOOTSTRAP_EXEC"),
@@ -117,3 +114,10 @@ def _stand_ins(setting: Setting) -> bytes:
 
 def _file(setting: Setting, name: str) -> bytes:
     return setting.scratch + b"/" + name.encode()
+
+
+def _hosts(setting: Setting, name: str) -> bytes:
+    shares = setting.attempt.grant.shares
+    if not host_files.are_kept(shares):
+        return _file(setting, name)
+    return setting.agent_directory + f"/{host_files.kept_folder(shares[0].node)}/{name}".encode()

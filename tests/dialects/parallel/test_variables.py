@@ -35,3 +35,11 @@ def test_mpirun_fills_the_grant_on_a_single_machine(tmp_path, mpirun):
         code = f"{mpirun} echo rank; bpsh $(getnodes) echo here"
         done = alone.bpspool("run", "--slots", 5, "sh", "-c", code, env=AS_ROOT, check=True)
     assert done.stdout.split() == ["rank"] * 5 + ["here"]
+
+
+def test_job_of_one_slot_has_host_files_on_the_master_and_on_its_node(cluster):
+    show = 'cat "$HYDRA_HOST_FILE" "$OMPI_MCA_orte_default_hostfile"'
+    done = cluster.bpspool("run", "sh", "-c", f"{show}; perl -e 'system q({show})'", check=True)
+    node = done.stdout.partition(":")[0]
+    assert node in cluster.nodes
+    assert done.stdout == f"{node}:1\n{node} slots=1\n" * 2
