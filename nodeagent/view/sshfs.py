@@ -5,7 +5,7 @@ from functools import cache
 
 _OPTIONS = (
     "passive,modules=lens,dir_cache=no,attr_timeout=0,entry_timeout=0,negative_timeout=0,"
-    "workaround=renamexdev,delay_connect,no_check_root"
+    "delay_connect,no_check_root,max_read=65536,max_write=65536"
 )
 _ANY_LINK = "no_contain_symlinks"  # Versions without the option follow any link already.
 

@@ -62,6 +62,13 @@ static int find_digest(const char *path, int64_t *digest) {
     return close(fd);
 }
 
+static int rename_joined(const char *paths, size_t first_length, unsigned flags) {
+    char *from = strndup(paths, first_length);
+    int done = from ? renameat2(AT_FDCWD, from, AT_FDCWD, paths + strlen(from), flags) : -1;
+    free(from);
+    return done;
+}
+
 static int carry_out(enum aside verb, const int64_t *given, const char *path, int64_t *facts) {
     const struct timespec times[] = {{given[0], given[1]}, {given[2], given[3]}};
     switch (verb) {
@@ -76,6 +83,10 @@ static int carry_out(enum aside verb, const int64_t *given, const char *path, in
         return find_facts(path, facts);
     case ASIDE_MKNOD:
         return mknod(path, given[0], 0);
+    case ASIDE_OWNER:
+        return lchown(path, given[0], given[1]);
+    case ASIDE_RENAME:
+        return rename_joined(path, given[1], given[0]);
     case ASIDE_TIMES:
         return utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW);
     }

@@ -17,7 +17,8 @@ struct file {
     struct file *next, *previous; /* As insque() wants them. */
     char *path;
     int local; /* -1 if it is remote. */
-    bool watched;
+    int holders;
+    bool watched, is_directory;
     uint32_t mark;
     struct stat status; /* Of a local one. */
     struct fuse_file_info remote;
@@ -29,7 +30,8 @@ static struct file files;
 static struct file *file_of(opened info) { return (struct file *)(uintptr_t)info->fh; }
 
 opened files_remote(opened info) {
-    return info && file_of(info)->local < 0 ? &file_of(info)->remote : NULL;
+    struct file *file = info ? file_of(info) : NULL;
+    return file && file->local < 0 && !file->is_directory ? &file->remote : NULL;
 }
 
 static int status_of(struct file *file, struct stat *status) {
@@ -43,14 +45,33 @@ int files_status(opened info, struct stat *status) { return status_of(file_of(in
    leftovers would get in the way of the script's rmdir, so the master's file is really removed. */
 bool files_is_hidden(const char *path) { return strncmp(basename(path), ".fuse_hidden", 12) == 0; }
 
-int files_hidden_status(const char *path, struct stat *status) {
+bool files_hold_hidden(const char *path, opened held) {
     pthread_mutex_lock(&lock);
     struct file *file = files.next;
     while (file && strcmp(file->path, path) != 0)
         file = file->next;
-    int error = file ? status_of(file, status) : -ENOENT;
+    if (file) {
+        file->holders++;
+        held->fh = (uintptr_t)file;
+    }
     pthread_mutex_unlock(&lock);
+    return file;
+}
+
+int files_hidden_status(const char *path, struct stat *status) {
+    struct fuse_file_info held;
+    if (!files_hold_hidden(path, &held))
+        return -ENOENT;
+    int error = files_status(&held, status);
+    files_release(path, &held);
     return error;
+}
+
+char *files_path(opened info) {
+    pthread_mutex_lock(&lock);
+    char *path = strdup(file_of(info)->path);
+    pthread_mutex_unlock(&lock);
+    return path;
 }
 
 int files_former_status(uint32_t mark, struct stat *status) {
@@ -79,10 +100,10 @@ void files_renamed(const char *from, const char *to) {
 }
 
 static void close_file(struct file *file) {
-    if (file->local < 0)
-        fuse_fs_release(sshfs, NULL, &file->remote);
-    else
+    if (file->local >= 0)
         close(file->local);
+    else if (!file->is_directory)
+        fuse_fs_release(sshfs, NULL, &file->remote);
 }
 
 static int enlist(struct file found, const char *path, opened info) {
@@ -93,11 +114,16 @@ static int enlist(struct file found, const char *path, opened info) {
         return -ENOMEM;
     }
     *file = found;
+    file->holders = 1;
     info->fh = (uintptr_t)file;
     pthread_mutex_lock(&lock);
     insque(file, &files);
     pthread_mutex_unlock(&lock);
     return 0;
+}
+
+int files_open_directory(const char *path, opened info) {
+    return enlist((struct file){.local = -1, .is_directory = true}, path, info);
 }
 
 static bool is_library(const char *path) {
@@ -106,6 +132,8 @@ static bool is_library(const char *path) {
 }
 
 static int on_open(const char *path, opened info) {
+    if (files_is_hidden(path)) /* By way of /proc/PID/fd. */
+        return files_hold_hidden(path, info) ? 0 : -ENOENT;
     struct file file = {.local = -1, .watched = memory_was_watched(path), .mark = kernel_mark()};
     struct facts facts = {0};
     bool reads = (info->flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY;
@@ -158,12 +186,16 @@ static int on_fsync(const char *path, int only_data, opened info) {
     return files_remote(info) ? fuse_fs_fsync(sshfs, path, only_data, files_remote(info)) : 0;
 }
 
-static int on_release(const char *path, opened info) {
+int files_release(const char *path, opened info) {
     (void)path;
     struct file *file = file_of(info);
     pthread_mutex_lock(&lock);
-    remque(file);
+    bool is_held = --file->holders > 0;
+    if (!is_held)
+        remque(file);
     pthread_mutex_unlock(&lock);
+    if (is_held)
+        return 0;
     close_file(file);
     free(file->path);
     free(file);
@@ -177,5 +209,5 @@ void files_install(struct fuse_operations *operations) {
     operations->write = on_write;
     operations->flush = on_flush;
     operations->fsync = on_fsync;
-    operations->release = on_release;
+    operations->release = files_release;
 }

@@ -82,6 +82,12 @@ void files_install(struct fuse_operations *operations);
 opened files_remote(opened file); /* What sshfs knows it as; NULL if it has no such thing. */
 int files_status(opened file, struct stat *status);
 bool files_is_hidden(const char *path);
+char *files_path(opened file); /* Where it is now. The caller frees it. */
+int files_open_directory(const char *path, opened directory);
+
+/* Keeps open what has this hidden name, until files_release(). False if nothing has. */
+bool files_hold_hidden(const char *path, opened held);
+int files_release(const char *path, opened file);
 int files_hidden_status(const char *path, struct stat *status);
 int files_former_status(uint32_t mark, struct stat *status); /* Replaced or removed elsewhere. */
 void files_set_mark(opened file, uint32_t mark);

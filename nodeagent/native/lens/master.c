@@ -19,7 +19,7 @@ static void connect_sshfs(void) { fuse_fs_getattr(sshfs, "/", &(struct stat){0},
 static int exchange(enum aside verb, const char *path, const int64_t *given, int64_t *answer) {
     static pthread_once_t connection = PTHREAD_ONCE_INIT;
     static const int64_t nothing[ASIDE_ARGUMENTS];
-    char question[PATH_MAX + 128], line[FACTS * 22], *rest = line;
+    char question[2 * PATH_MAX + 128], line[FACTS * 22], *rest = line;
     pthread_once(&connection, connect_sshfs);
     given = given ? given : nothing;
     size_t length = snprintf(question, sizeof question,

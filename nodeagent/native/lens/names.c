@@ -59,15 +59,16 @@ static int on_opendir(const char *path, opened directory) {
     struct facts facts = memory_facts(path);
     if (facts.error || !facts.readable)
         return facts.error ? facts.error : -EACCES;
-    directory->fh = (uintptr_t)strdup(path);
-    return directory->fh ? 0 : -ENOMEM;
+    return files_open_directory(path, directory);
 }
 
 static int on_readdir(const char *path, void *list, fuse_filler add, off_t at, opened directory,
                       int flags) {
-    (void)at, (void)flags;
-    struct text text;
-    int error = memory_text(path ? path : (char *)(uintptr_t)directory->fh, &text);
+    (void)path, (void)at, (void)flags;
+    struct text text = {0};
+    char *present = files_path(directory);
+    int error = present ? memory_text(present, &text) : -ENOMEM;
+    free(present);
     for (size_t i = 0; !error && i < text.length; i += strlen(text.bytes + i + 1) + 2) {
         struct stat status = {.st_mode = DTTOIF(text.bytes[i]), .st_ino = UNKNOWN_INODE};
         add(list, text.bytes + i + 1, &status, 0, 0);
@@ -76,16 +77,14 @@ static int on_readdir(const char *path, void *list, fuse_filler add, off_t at, o
     return error;
 }
 
-static int on_releasedir(const char *path, opened directory) {
-    (void)path;
-    free((char *)(uintptr_t)directory->fh);
-    return 0;
-}
-
 static int touching(const char *path, int error) {
     memory_touch(path);
     return error;
 }
+
+/* There is no path while an open file is being truncated, which sets its time anyway. The owner and
+   times of a removed file matter to nobody. */
+static bool has_name(const char *path) { return path && !files_is_hidden(path); }
 
 static int on_mknod(const char *path, mode_t mode, dev_t device) {
     (void)device;
@@ -106,8 +105,20 @@ static int on_symlink(const char *target, const char *path) {
     return touching(path, fuse_fs_symlink(sshfs, target, path));
 }
 
+/* SFTP has no flags for it, and gives one error for a full directory and for another device. */
+static int rename_on_master(const char *from, const char *to, unsigned flags) {
+    char *both;
+    if (flags & ~RENAME_NOREPLACE)
+        return -EINVAL;
+    if (asprintf(&both, "%s%s", from, to) < 0)
+        return -ENOMEM;
+    int error = master_ask(ASIDE_RENAME, both, (int64_t[ASIDE_ARGUMENTS]){flags, strlen(from)}, NULL);
+    free(both);
+    return error;
+}
+
 static int on_rename(const char *from, const char *to, unsigned flags) {
-    int error = files_is_hidden(to) ? on_unlink(from) : fuse_fs_rename(sshfs, from, to, flags);
+    int error = files_is_hidden(to) ? on_unlink(from) : rename_on_master(from, to, flags);
     if (!error)
         files_renamed(from, to);
     return touching(NULL, error);
@@ -118,22 +129,28 @@ static int on_link(const char *from, const char *to) {
 }
 
 static int on_chmod(const char *path, mode_t mode, opened file) {
-    return touching(path, fuse_fs_chmod(sshfs, path, mode, files_remote(file)));
+    struct fuse_file_info held;
+    if (!path || !files_is_hidden(path) || !files_hold_hidden(path, &held))
+        return touching(path, fuse_fs_chmod(sshfs, path, mode, files_remote(file)));
+    int error = fuse_fs_chmod(sshfs, path, mode, files_remote(&held));
+    files_release(path, &held);
+    return error;
 }
 
 static int on_chown(const char *path, uid_t uid, gid_t gid, opened file) {
-    return touching(path, fuse_fs_chown(sshfs, path, uid, gid, files_remote(file)));
+    (void)file;
+    const int64_t given[ASIDE_ARGUMENTS] = {uid, gid};
+    return has_name(path) ? touching(path, master_ask(ASIDE_OWNER, path, given, NULL)) : 0;
 }
 
 static int on_truncate(const char *path, off_t size, opened file) {
     return touching(path, fuse_fs_truncate(sshfs, path, size, files_remote(file)));
 }
 
-/* There is no path only while an open file is being truncated, which sets its time anyway. */
 static int on_utimens(const char *path, const struct timespec times[2], opened file) {
     (void)file;
     const int64_t given[] = {times[0].tv_sec, times[0].tv_nsec, times[1].tv_sec, times[1].tv_nsec};
-    return path ? touching(path, master_ask(ASIDE_TIMES, path, given, NULL)) : 0;
+    return has_name(path) ? touching(path, master_ask(ASIDE_TIMES, path, given, NULL)) : 0;
 }
 
 static int on_statfs(const char *path, struct statvfs *status) {
@@ -159,7 +176,7 @@ static struct fuse_fs *stack_on(void *arguments, struct fuse_fs *below[]) {
         .readlink = on_readlink,
         .opendir = on_opendir,
         .readdir = on_readdir,
-        .releasedir = on_releasedir,
+        .releasedir = files_release,
         .mknod = on_mknod,
         .mkdir = on_mkdir,
         .unlink = on_unlink,

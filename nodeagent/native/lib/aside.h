@@ -16,6 +16,8 @@ enum aside {
     ASIDE_DIGEST = 'd',  /* Gives the digest of the file's content. */
     ASIDE_FACTS = 'f',   /* Gives enum fact. */
     ASIDE_MKNOD = 'n',   /* Takes the mode. */
+    ASIDE_OWNER = 'o',   /* Takes a user and a group. SFTP would follow a link. */
+    ASIDE_RENAME = 'r',  /* Takes the flags, and the length of the first of two joined paths. */
     ASIDE_TIMES = 't',   /* Takes two timespecs. */
 };
 

@@ -19,7 +19,7 @@
 #include "view.h"
 #include "viewer.h"
 
-enum { GRAFTS_MAX = 8, PLACE = O_PATH | O_NOFOLLOW | O_CLOEXEC };
+enum { GRAFTS_MAX = 8, READ_AHEAD_KB = 2048, PLACE = O_PATH | O_NOFOLLOW | O_CLOEXEC };
 
 static struct graft {
     int parent, lock;
@@ -108,6 +108,20 @@ static void offer_doorbell(int root, struct view_part part) {
         record_fail("link", VIEW_DOORBELL);
 }
 
+/* The usual 128 kB leave the link idle for most of each round trip. The statx waits for the kernel's
+   first exchange with sshfs, which would lower the figure again. /sys may be read-only. */
+static void read_far_ahead(int master) {
+    struct statx status;
+    char path[64];
+    if (statx(master, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_MODE, &status) < 0)
+        return;
+    sprintf(path, "/sys/class/bdi/%u:%u/read_ahead_kb", status.stx_dev_major, status.stx_dev_minor);
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd >= 0)
+        dprintf(fd, "%d\n", READ_AHEAD_KB);
+    close(fd);
+}
+
 int mounts_finish(char **parts, int node_outside) {
     int node = open("/", PLACE), master = open("master", PLACE), root = open("root", PLACE);
     for (char **text = parts; *text; text += 2) {
@@ -129,6 +143,7 @@ int mounts_finish(char **parts, int node_outside) {
                   walk(root, part.path, strlen(part.path)));
         offer_doorbell(root, part);
     }
+    read_far_ahead(master);
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
         mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL) < 0)
         record_fail("enter", "the view");

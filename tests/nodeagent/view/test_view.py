@@ -1,12 +1,14 @@
 """Jobs on a testbed whose nodes share no home, no /tmp and no /opt with the master."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
 from nodeagent.view import fitness
 from tests.cluster import eventually
 from tests.hosts import hosts_of
+from tests.nodeagent.view import file_calls
 
 # `there` runs a shell command on a node, as the child of a moved program.
 PRELUDE = """there() { perl -e 'exec "sh", "-ec", $ARGV[0]' "$1"; }\n"""
@@ -117,6 +119,14 @@ def test_make_rebuilds_what_it_should_within_one_second(hosts):
     done
     sleep 0.02; touch a; there 'make -s; make -q'; make -q"""
     assert lines(hosts, script) == ["gzip -kf a"] * 2
+
+
+def test_file_system_calls_give_what_they_give_on_a_disk(hosts):
+    python = f"/usr/bin/python3 -c {shlex.quote(Path(file_calls.__file__).read_text())}"
+    local = hosts.run("alice", f"cd $(mktemp -d ~/job.XXXX); {python}").splitlines()
+    node, *moved = lines(hosts, f"there {shlex.quote(f'hostname; {python}')}")
+    assert len(local) == len(file_calls.CALLS)
+    assert (node[:4], moved) == ("node", local)
 
 
 def test_programs_on_one_node_can_meet_at_a_pipe_or_socket(hosts):
