@@ -22,8 +22,8 @@ def measure() -> Figures:
     """Each program waits for a lock that is held here, and then says where it ran."""
     Path("wait.sh").write_text(
         "#!/bin/sh\n"
-        f"node=$({heavy('flock')} --shared --no-fork gate uname -n)\n"
-        'echo "$SGE_TASK_ID $(cat /proc/sys/kernel/hostname) $node" >>marks\n'
+        f"node=$({heavy('flock')} --shared --no-fork gate uname -n 2>&1 || echo status $?)\n"
+        'echo "$SGE_TASK_ID $(cat /proc/sys/kernel/hostname)" $node >>marks\n'
     )
     gate = Path("gate").open("w")  # noqa: SIM115 (Closing it opens the gate.)
     fcntl.flock(gate, fcntl.LOCK_EX)
@@ -50,6 +50,8 @@ def measure() -> Figures:
     (job,) = Client().wait(int(said.partition(".")[0]))
     taken = time.perf_counter() - start
     marks = Counter(line.rstrip("0123456789") for line in Path("marks").read_text().splitlines())
-    if job.failed or marks != {f"{task} master node": 1 for task in range(1, SCRIPTS + 1)}:
-        raise Failure("not every script ran once on the master, with its program on a node")
+    marks.subtract(f"{task} master node" for task in range(1, SCRIPTS + 1))
+    if job.failed or any(marks.values()):
+        odd = list(+marks)
+        raise Failure(f"{job.failed} scripts failed, and {len(odd)} left a wrong mark: {odd[:3]}")
     yield "scripts_finish_s", taken
