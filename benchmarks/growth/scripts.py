@@ -22,7 +22,7 @@ def measure() -> Figures:
     """Each program waits for a lock that is held here, and then says where it ran."""
     Path("wait.sh").write_text(
         "#!/bin/sh\n"
-        f"node=$({heavy('flock')} --shared --no-fork gate uname -n 2>&1 || echo status $?)\n"
+        f"node=$({heavy('flock')} --shared --no-fork gate /bin/uname -n 2>&1 || echo status $?)\n"
         'echo "$SGE_TASK_ID $(cat /proc/sys/kernel/hostname)" $node >>marks\n'
     )
     gate = Path("gate").open("w")  # noqa: SIM115 (Closing it opens the gate.)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nodeagent.migrate.certificate import hub_context
 from nodeagent.migrate.frames import Join, Kind, decode
-from nodeagent.migrate.link import Link, ping_interval
+from nodeagent.migrate.link import Link
 from nodeagent.migrate.switch import Switch
 from nodeagent.protocol.messages import Hub
 
@@ -61,7 +61,7 @@ class HubServer:
 
     def ping(self) -> None:
         for link in list(self._switch.links.values()):
-            link.ping(ping_interval(self._switch.lease))
+            link.ping(self._switch.lease)
 
     def close(self) -> None:
         self._stop_listening()

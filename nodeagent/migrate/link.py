@@ -1,9 +1,11 @@
 """One TLS connection between a node and the hub, which carries the frames of all their circuits."""
 
 import asyncio
+import fcntl
 import mmap
 import socket
 import struct
+import termios
 import time
 from collections.abc import Callable
 from typing import cast
@@ -17,6 +19,7 @@ _KINDS = {kind.value: kind for kind in Kind}
 _STRANGER_BYTES = 1 << 10
 _BUFFER_BYTES = 1 << 20
 _CONGESTED_BYTES = 1 << 20
+_LAST_ACK = struct.Struct("56xI")  # tcp_info.tcpi_last_ack_recv: milliseconds ago.
 SILENT_PINGS = 5
 
 
@@ -61,12 +64,24 @@ class Link(asyncio.BufferedProtocol):
     def backlog(self) -> int:
         return self._transport.get_write_buffer_size() if self._transport else 0
 
-    def ping(self, interval: float) -> None:
-        """Drops a silent link: a new one is up sooner than TCP's next retransmission."""
-        if time.monotonic() - self.heard > SILENT_PINGS * interval:
+    def ping(self, lease: float) -> None:
+        """Drops a cut link: a new one is up sooner than TCP's next retransmission.
+
+        An agent that is only busy gets longer, since reopening all its circuits would add to that.
+        """
+        silence, limit = time.monotonic() - self.heard, SILENT_PINGS * ping_interval(lease)
+        if silence > lease / 2 or (silence > limit and self._unacknowledged_for() > limit):
             self.drop()
         elif self.node:
             self.send(Kind.PING, 0)
+
+    def _unacknowledged_for(self) -> float:
+        """The seconds since the far host's kernel last answered, if it owes an answer."""
+        connection = self._transport and self._transport.get_extra_info("socket")
+        if not connection or not any(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4))):
+            return 0
+        info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_ACK.size)
+        return float(_LAST_ACK.unpack(info)[0]) / 1000
 
     def drop(self) -> None:
         if transport := self._transport:

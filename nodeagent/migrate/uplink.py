@@ -7,7 +7,7 @@ from collections.abc import Callable
 from nodeagent.migrate import packets
 from nodeagent.migrate.certificate import node_context
 from nodeagent.migrate.frames import Join, Kind, Payload, encode
-from nodeagent.migrate.link import Link, ping_interval
+from nodeagent.migrate.link import Link
 from nodeagent.migrate.station import Station
 from nodeagent.protocol.messages import Hub
 
@@ -40,7 +40,7 @@ class Uplink:
 
     def ping(self) -> None:
         if self._link:
-            self._link.ping(ping_interval(self.lease))
+            self._link.ping(self.lease)
 
     def send(self, kind: Kind, circuit: int, payload: Payload = b"") -> None:
         if self._link:
