@@ -32,7 +32,8 @@ def measure() -> Figures:
 
     def waiting() -> int:
         time.sleep(0.2)
-        return sum(p.info["name"] == "heavy-flock" for p in psutil.process_iter(["name"]))
+        named = [p for p in psutil.process_iter(["name"]) if p.info["name"] == "heavy-flock"]
+        return len(set(named) - on_master()) if len(named) >= 2 * SCRIPTS else 0  # With ghosts.
 
     start = time.perf_counter()
     said = call("as-user", "alice", *GridEngine.qsub, "-t", f"1-{SCRIPTS}", "wait.sh")

@@ -20,6 +20,7 @@ _STRANGER_BYTES = 1 << 10
 _BUFFER_BYTES = 1 << 20
 _CONGESTED_BYTES = 1 << 20
 _LAST_ACK = struct.Struct("56xI")  # tcp_info.tcpi_last_ack_recv: milliseconds ago.
+_TURN_SECONDS = 0.1
 SILENT_PINGS = 5
 
 
@@ -44,6 +45,7 @@ class Link(asyncio.BufferedProtocol):
         self._filled = 0
         self._outgoing = bytearray()
         self._congested = False
+        self._behind = False  # Frames wait in the buffer for the next turn, and reading waits too.
         self._held: list[Callable[[], None]] = []
 
     def trust(self, node: str) -> None:
@@ -70,7 +72,8 @@ class Link(asyncio.BufferedProtocol):
         An agent that is only busy gets longer, since reopening all its circuits would add to that.
         """
         silence, limit = time.monotonic() - self.heard, SILENT_PINGS * ping_interval(lease)
-        if silence > lease / 2 or (silence > limit and self._unacknowledged_for() > limit):
+        lost = silence > lease / 2 or (silence > limit and self._unacknowledged_for() > limit)
+        if lost and not self._behind:
             self.drop()
         elif self.node:
             self.send(Kind.PING, 0)
@@ -122,8 +125,17 @@ class Link(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self.heard = time.monotonic()
-        buffer, start, filled = self._buffer, 0, self._filled + nbytes
+        self._filled += nbytes
+        self._take_frames()
+
+    def _take_frames(self) -> None:
+        """A thousand frames may each start a process, and pings and leases must go on meanwhile."""
+        buffer, start, filled = self._buffer, 0, self._filled
+        turn_end, behind = time.monotonic() + _TURN_SECONDS, False
         while self._transport and filled - start >= _HEADER.size:
+            if behind := time.monotonic() > turn_end:
+                asyncio.get_running_loop().call_soon(self._take_frames)
+                break
             length, kind, circuit = _HEADER.unpack_from(buffer, start)
             limit = _BUFFER_BYTES if self.node else _STRANGER_BYTES
             if kind not in _KINDS or _HEADER.size + length > limit:
@@ -140,3 +152,9 @@ class Link(asyncio.BufferedProtocol):
         self._filled = filled - start if self._transport else 0
         if start:
             buffer[: self._filled] = buffer[start : start + self._filled]
+        if self._transport and behind != self._behind:
+            self._behind = behind
+            if behind:
+                self._transport.pause_reading()
+            else:
+                self._transport.resume_reading()

@@ -1,10 +1,12 @@
-"""A link tells a busy agent, whose kernel still answers, from one that is lost."""
+"""A link outlasts an agent that is only busy."""
 
 import asyncio
 import socket
+import time
 
 import pytest
 
+from nodeagent.migrate.frames import Kind
 from nodeagent.migrate.link import Link
 
 
@@ -26,3 +28,33 @@ def test_an_agent_whose_host_still_answers_has_half_a_lease(silence, dropped):
         return found
 
     assert asyncio.run(ping()) is dropped
+
+
+def test_a_burst_of_slow_frames_leaves_turns_for_other_work_and_loses_none():
+    async def burst():
+        loop, taken, done = asyncio.get_running_loop(), [], asyncio.Event()
+
+        def take(link, kind, circuit, payload):
+            taken.append(circuit)
+            if circuit == 0:
+                loop.call_soon(taken.append, "other")
+                time.sleep(0.15)
+            elif circuit == 1:
+                sender.send(Kind.HOST, 3)
+            elif circuit == 3:
+                done.set()
+
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            address = server.getsockname()
+            _, sender = await loop.create_connection(lambda: Link(print, print), *address)
+            _, link = await loop.connect_accepted_socket(
+                lambda: Link(take, print), server.accept()[0]
+            )
+        for circuit in range(3):
+            sender.send(Kind.HOST, circuit)
+        await done.wait()
+        sender.drop()
+        link.drop()
+        return taken
+
+    assert asyncio.run(burst()) == [0, "other", 1, 2, 3]
