@@ -91,7 +91,7 @@ class Testbed(Cluster):
     def up(self):
         self.bpspool("up", "--slots", 0, "--listen", "10.77.0.1:6444", check=True)
 
-    def start_agent(self, name):
+    def start_agent(self, name, wrapper=()):
         join = self.folder / f"{name}.join"
         if not join.exists():
             join.write_text(self.bpspool("node", "invite", name, check=True).stdout)
@@ -99,7 +99,7 @@ class Testbed(Cluster):
             self.run("tee", f"/home/{join.name}", node=name, input=join.read_text(), check=True)
         with (self.folder / f"{name}.log").open("a") as log:
             argv = ("bpspool", "agent", "--join", f"/home/{join.name}", "--slots", self.slots)
-            self.agents[name] = self.start(*argv, node=name, stdout=log, stderr=log)
+            self.agents[name] = self.start(*wrapper, *argv, node=name, stdout=log, stderr=log)
 
     def daemon(self, name):
         """The process of the "spooler", the master's "agent", or a node's agent."""

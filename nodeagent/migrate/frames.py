@@ -30,6 +30,7 @@ class Kind(IntEnum):
     MISSED = 10  # Inquiry: a keeper has had no circuit for a while.
     DEPARTED = 11  # Inquiry: its ghost is no more.
     SURVEY = 12  # Survey: what the master has mounted, from which a node plans its views.
+    FOREIGN = 13  # The answer to that, from a node of another architecture.
 
 
 class Join(Struct, frozen=True, array_like=True):

@@ -37,6 +37,7 @@ class Link(asyncio.BufferedProtocol):
         on_lost: Callable[["Link"], None],
     ) -> None:
         self.node = ""
+        self.is_foreign = False  # Its node cannot run the master's programs.
         self.heard = time.monotonic()
         self._on_frame = on_frame
         self._on_lost = on_lost

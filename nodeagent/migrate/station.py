@@ -78,6 +78,8 @@ class Station:
                 self.hub.send(Kind.DEPARTED, 0, payload)
             case Kind.SURVEY, _:
                 self._views.master = decode(payload, type=Survey)
+                if self._views.is_foreign():
+                    self.hub.send(Kind.FOREIGN, 0)
             case Kind.DEPARTED, _:
                 self.guests.dismiss(decode(payload, type=Inquiry))
 

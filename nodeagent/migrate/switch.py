@@ -92,6 +92,8 @@ class Switch:
             self._open(node, circuit, decode(payload, type=Request))
         elif kind in (Kind.MISSED, Kind.DEPARTED):
             self._pass_on(node, kind, decode(payload, type=Inquiry))
+        elif kind is Kind.FOREIGN and node in self.links:
+            self.links[node].is_foreign = True
 
     def _peer(self, node: str) -> Peer | None:
         return self._local if node == self._master else self.links.get(node)
@@ -173,10 +175,11 @@ class Switch:
         return None
 
     def _choose(self, spread: Spread, origin: str, request: Request) -> str | None:
-        """Prefers nodes that have not missed a ping."""
+        """Prefers nodes that can run the program, and then those that have not missed a ping."""
         recently = time.monotonic() - 2 * ping_interval(self.lease)
         granted = (share.node for share in spread.permit.shares)
         linked = {node for node in granted if self._peer(node)}
+        linked = {n for n in linked if n == self._master or not self.links[n].is_foreign} or linked
         lively = {n for n in linked if n == self._master or self.links[n].heard > recently}
         favourites = [origin] if request.in_brood else []
         favourites += spread.far_ends(pipe_ends(origin, request))

@@ -42,6 +42,10 @@ class Views:
     def welcome(self, welcome: Welcome) -> None:
         self._welcome, self._planned = welcome, None
 
+    def is_foreign(self) -> bool:
+        ours = self.surveyor.current().architecture
+        return self.master is not None and self.master.architecture != ours
+
     @contextlib.contextmanager
     def entrance(self, permit: Permit, wanted: Sequence[bytes] | None) -> Iterator[dict[int, int]]:
         """The descriptors that take a keeper or a warden into its view, if it needs one.
@@ -69,7 +73,7 @@ class Views:
 
     def _open(self, permit: Permit, wanted: Sequence[bytes] | None) -> socket.socket | None:
         master, node = self.master, self.surveyor.current()
-        if master and wanted is None and master.architecture != node.architecture:
+        if master and wanted is None and self.is_foreign():
             return _refusal(f"{self._node} is {node.architecture}, not {master.architecture}")
         welcome = self._welcome
         if not (welcome and welcome.view and master and master.server):

@@ -50,7 +50,7 @@ def diagnose(
         report = reports.get(node.name)
         lines = [*_agent(node, report)]
         if node.joined:
-            lines += [_version(node, status), _limits(node), _view(node)]
+            lines += [_version(node, status), _limits(node), _view(node, status)]
         if report:
             lines += [
                 _clock(report),
@@ -96,7 +96,11 @@ def _limits(node: NodeStatus) -> _Line:
     return _Line(Level.NOTE, "cgroups", finding, cure)
 
 
-def _view(node: NodeStatus) -> _Line:
+def _view(node: NodeStatus, status: Status) -> _Line:
+    master = next((each.machine for each in status.nodes if each.name == status.master), None)
+    if master and node.machine and node.machine.architecture != master.architecture:
+        finding = f"no program moves from {master.architecture} to {node.machine.architecture}"
+        return _Line(Level.NOTE, "view", finding, "keep it in a queue for --placement node")
     if not node.no_view:
         return _Line(Level.OK, "view", "moved programs see the master's files")
     cause, _, cure = node.no_view.rpartition("; ")

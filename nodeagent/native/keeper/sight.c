@@ -63,6 +63,8 @@ void sight_check(const struct message *message) {
     struct stat status;
     if (message->length <= sizeof witness || message->data[message->length - 1] || launch.refused)
         return;
+    if (view_unfit())
+        return launch_refuse("%s", view_unfit());
     memcpy(&witness, message->data, sizeof witness);
     const char *path = message->data + sizeof witness, *role = ROLE_NAMES[witness.role % ROLES];
     const char *real = path + strlen(path) + 1;

@@ -1,0 +1,58 @@
+"""A cluster in which node1 has no FUSE, and node2 has another architecture."""
+
+import json
+import os
+
+import pytest
+
+from nodeagent.view import fitness
+from tests.testbed import Testbed, obstacle
+
+WHERE = "perl -e 'exec q(hostname)'"
+
+
+@pytest.fixture(scope="module")
+def testbed():
+    if reason := obstacle() or fitness.node_obstacle():
+        pytest.skip(reason)
+    with Testbed(nodes=2, slots=1, bare=True) as hosts:
+        if hosts.run("linux32", "uname", "-m").stdout.strip() in ("", os.uname().machine):
+            pytest.skip("this kernel has no second personality")
+        hide = "touch /run/none; mount --bind -o ro /run/none /dev/fuse"
+        hosts.run("sh", "-ec", hide, node="node1", check=True)
+        hosts.up()
+        hosts.start_agent("node1")
+        hosts.start_agent("node2", ["linux32"])
+        hosts.await_nodes()
+        yield hosts
+
+
+def run(testbed, *argv):
+    return testbed.run(*argv, user="alice", check=True).stdout.split()
+
+
+def reasons(testbed):
+    jobs = json.loads(testbed.bpspool("jobs", "--all", "--json", user="alice").stdout)
+    job = max(int(each["id"]) for each in jobs)
+    return " ".join(program["reason"] for program in testbed.ask("trace", job)["programs"])
+
+
+def test_programs_avoid_a_foreign_node_and_without_fuse_need_shared_files(testbed):
+    script = f"{WHERE}; {WHERE}; {WHERE}; cd /tmp; {WHERE}"
+    hosts = run(testbed, "bpspool", "run", "--slots=2", "sh", "-c", script)
+    assert hosts == ["node1", "node1", "node1", "master"]
+    assert "node1 cannot see its directory, /tmp" in reasons(testbed)
+
+
+def test_a_program_stays_if_its_only_node_is_foreign(testbed):
+    (testbed.folder / "where.sh").write_text(f"#!/bin/sh\ncd /tmp; {WHERE}\n")
+    run(testbed, "qsub", "-sync", "y", "-l", "hostname=node2", "-o", "out", "/home/where.sh")
+    assert (testbed.folder / "alice/out").read_text() == "master\n"
+    assert f", not {os.uname().machine}" in reasons(testbed)
+
+
+def test_doctor_says_why(testbed):
+    checks = [each for each in testbed.ask("doctor")["checks"] if each["check"] == "view"]
+    findings = {node: check["finding"] for check in checks for node in check["nodes"]}
+    assert "cannot open /dev/fuse" in findings["node1"]
+    assert "no program moves" in findings["node2"]
