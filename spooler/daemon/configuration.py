@@ -24,7 +24,7 @@ from spooler.model.job import Placement
 from spooler.model.policy import Policy
 from spooler.model.refusal import Refusal
 from spooler.model.script_line import ScriptLine
-from spooler.model.site import Queue, Site
+from spooler.model.site import PbsSettings, Queue, Site
 from spooler.schedule.ads import check_policy
 
 MAX_FILE = 1 << 20
@@ -41,7 +41,7 @@ _QUEUE_NAME = re.compile(r"\w[\w.-]*")
 _UNITS: dict[str, Callable[[str], float]] = {
     **dict.fromkeys(("lease", "script_timeout", "run_time", "warning_time"), parse_duration),
     **dict.fromkeys(("notify_time", "half_life", "grace"), parse_duration),
-    **dict.fromkeys(("memory_limit", "job_memory", "total_memory"), parse_size),
+    **dict.fromkeys(("memory_limit", "job_memory", "total_memory", "cache"), parse_size),
 }
 
 
@@ -94,6 +94,7 @@ class Settings(Struct, forbid_unknown_fields=True):
     master: MasterTable = msgspec.field(default_factory=MasterTable)
     queues: dict[str, QueueTable] = {}
     policy: Policy = Policy()
+    pbs: PbsSettings = PbsSettings()
 
     def __post_init__(self) -> None:
         if self.scratch and any(Path(self.scratch).is_relative_to(tree) for tree in self.local):
@@ -166,7 +167,7 @@ def _in_units(table: dict[str, Any]) -> dict[str, Any]:
 def _with_cure(complaint: str) -> str:
     complaint = complaint.replace("`$.", "`")
     if unknown := re.search(r"unknown field `([^`]*)`", complaint):
-        tables = (Settings, QueueTable, MasterTable, Policy)
+        tables = (Settings, QueueTable, MasterTable, Policy, PbsSettings)
         keys = [key for table in tables for key in table.__struct_fields__]
         for close in difflib.get_close_matches(unknown[1].lower(), keys, 1):
             return f"{complaint}; did you mean `{close}`?"
@@ -190,6 +191,7 @@ def _site(settings: Settings, path: Path, master: str) -> Site:
         queues=queues,
         environments=environments,
         policy=settings.policy,
+        pbs=settings.pbs,
         managers=settings.managers,
         placement=settings.placement or Placement.AUTO,
         lease=settings.lease,

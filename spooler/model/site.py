@@ -1,6 +1,8 @@
 """What an admin defines: queues, parallel environments, access lists and projects."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from spooler.model.job import Placement
 from spooler.model.pilot import Prospect
@@ -62,6 +64,11 @@ class Project(Struct, frozen=True, omit_defaults=True, tag=True):
 Definition = Queue | ParallelEnvironment | AccessList | Project
 
 
+class PbsSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    server: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{0,255}\Z")] = ""
+    torque: bool = False
+
+
 class Site(Struct, frozen=True):
     """The configuration files' definitions, with those of qconf laid over them."""
 
@@ -79,6 +86,11 @@ class Site(Struct, frozen=True):
     master_scripts: int = 4000  # With this many running, the master is full.
     jobs_per_user: int = 250_000
     pilots: tuple[Prospect, ...] = ()  # With any, the master is a login node.
+    pbs: PbsSettings = PbsSettings()
+
+    @property
+    def pbs_server(self) -> str:
+        return self.pbs.server or self.master
 
 
 SECTIONS: dict[type[Definition], str] = {

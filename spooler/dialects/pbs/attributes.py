@@ -1,8 +1,11 @@
-"""The body of `qstat -f`."""
+"""All that is known of a job, for `qstat -f`: as text, PBS's JSON or Torque's XML."""
 
+import html
+import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from spooler.core.dependency import never_met
 from spooler.dialects.call import Call
@@ -19,20 +22,54 @@ def clock(seconds: float) -> str:
     return f"{int(seconds) // 3600:02}:{int(seconds) // 60 % 60:02}:{int(seconds) % 60:02}"
 
 
-def describe(call: Call, entry: Entry) -> str:
-    pairs = (
-        f"    {name} = {printable(str(value))}\n"
-        for name, value in _pairs(call, entry)
-        if value != ""
-    )
-    return f"Job Id: {entry.id}\n{''.join(pairs)}\n"
+def as_text(call: Call, entries: Iterable[Entry]) -> Iterator[str]:
+    for entry in entries:
+        lines = (f"    {name} = {value}\n" for name, value in _shown(call, entry))
+        yield f"Job Id: {entry.id}\n{''.join(lines)}\n"
+
+
+def as_json(call: Call, entries: Iterable[Entry]) -> Iterator[str]:
+    server = call.state.site.pbs_server
+    yield f'{{\n"timestamp":{int(call.state.now)},\n"pbs_server":{json.dumps(server)},\n"Jobs":{{'
+    for count, entry in enumerate(entries):
+        body = json.dumps(_tree(call, entry), indent=4, separators=(",", ":"))
+        yield f"{',' if count else ''}\n{json.dumps(entry.id)}:{body}"
+    yield "\n}\n}\n"
+
+
+def as_xml(call: Call, entries: Iterable[Entry]) -> Iterator[str]:
+    """On one line, where Torque's clients look for it."""
+    yield "<Data>"
+    for entry in entries:
+        yield _element("Job", {"Job_Id": entry.id} | _tree(call, entry))
+    yield "</Data>\n"
+
+
+def _element(name: str, value: object) -> str:
+    if isinstance(value, dict):
+        return f"<{name}>{''.join(map(_element, value, value.values()))}</{name}>"
+    return f"<{name}>{html.escape(str(value), quote=False)}</{name}>"
+
+
+def _tree(call: Call, entry: Entry) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, value in _shown(call, entry):
+        group, _, leaf = name.rpartition(".")
+        (tree.setdefault(group, {}) if group else tree)[leaf] = value
+    return tree
+
+
+def _shown(call: Call, entry: Entry) -> Iterator[tuple[str, int | str]]:
+    for name, value in _pairs(call, entry):
+        if value != "":
+            yield name, value if type(value) is int else printable(str(value))
 
 
 def _pairs(call: Call, entry: Entry) -> Iterator[tuple[str, object]]:
-    job, request, record, server = entry.job, entry.request, entry.record, call.state.site.master
+    job, request, record, host = entry.job, entry.request, entry.record, call.state.site.master
     run = entry.attempt or record
     yield "Job_Name", job.spec.name
-    yield "Job_Owner", f"{job.owner.name}@{server}"
+    yield "Job_Owner", f"{job.owner.name}@{host}"
     if record:
         yield "resources_used.cput", clock(entry.cpu_seconds)
         yield "resources_used.mem", f"{record.usage.peak_memory >> 10}kb"
@@ -43,16 +80,12 @@ def _pairs(call: Call, entry: Entry) -> Iterator[tuple[str, object]]:
         )
     yield "job_state", entry.state
     yield "queue", entry.queue
-    yield "server", server
+    yield "server", call.state.site.pbs_server
     yield "Account_Name", job.spec.account
     yield "ctime", time.ctime(job.submitted)
     yield "depend", request.depend
     yield from _paths(call, entry)
-    if run and run.grant:
-        yield (
-            "exec_host",
-            "+".join(f"{s.node}/{slot}" for s in run.grant.shares for slot in s.slots),
-        )
+    yield "exec_host", entry.hosts
     yield "Execution_Time", time.ctime(job.spec.not_before) if job.spec.not_before else ""
     yield "Hold_Types", "".join(hold[0] for hold in job.holds) + "s" * bool(job.unmet) or "n"
     yield "Join_Path", request.join
@@ -62,16 +95,16 @@ def _pairs(call: Call, entry: Entry) -> Iterator[tuple[str, object]]:
     yield "Priority", job.spec.priority
     yield "qtime", time.ctime(job.submitted)
     yield "Rerunable", bool(entry.attempt.rerunnable if entry.attempt else job.spec.rerunnable)
-    for name, value in sorted({"ncpus": job.spec.needs.min_slots, **request.resources}.items()):
+    for name, value in sorted((request.resources | {"ncpus": job.spec.needs.min_slots}).items()):
         yield f"Resource_List.{name}", value
     yield "stime", time.ctime(run.started) if run and run.started else ""
     yield "array_indices_submitted", (job.spec.array if entry.task is None else None) or ""
     yield "array_index", "" if entry.task is None else entry.task
-    yield "comment", record.detail if record else _comment(call, entry)
+    yield "comment", comment(call, entry)
     if record:
         yield "Exit_status", _exit_status(record)
         yield "exit_status", _exit_status(record)  # Torque's spelling.
-    yield "project", job.spec.needs.project
+    yield "project", request.project or job.spec.needs.project
 
 
 def _paths(call: Call, entry: Entry) -> Iterator[tuple[str, str]]:
@@ -83,8 +116,10 @@ def _paths(call: Call, entry: Entry) -> Iterator[tuple[str, str]]:
             yield f"{name}_Path", f"{call.state.site.master}:{os.fsdecode(path or b'')}"
 
 
-def _comment(call: Call, entry: Entry) -> str:
+def comment(call: Call, entry: Entry) -> str:
     job = entry.job
+    if entry.record:
+        return entry.record.detail
     if errors := [text for task, text in job.errors.items() if entry.task in (None, task)]:
         return f"{errors[0]}; mend that, then run `qrls {job.id}`"
     if entry.state == "Q" and entry.task is None:

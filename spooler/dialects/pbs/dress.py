@@ -87,7 +87,7 @@ def _with_outputs(
 def _variables(
     setting: Setting, request: Request, chunks: Chunks, nodes: list[str]
 ) -> dict[bytes, bytes]:
-    job, attempt, server = setting.job, setting.attempt, setting.site.master
+    job, attempt, server = setting.job, setting.attempt, setting.site.pbs_server
     queue = queue_name(request, attempt.grant.queue)
     texts: dict[bytes, object] = {
         b"ENVIRONMENT": "BATCH",

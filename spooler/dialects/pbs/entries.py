@@ -29,6 +29,12 @@ class Entry(NamedTuple):
         return queue_name(self.request, granted or next(iter(self.job.spec.needs.queues), ""))
 
     @property
+    def hosts(self) -> str:
+        run = self.attempt or self.record
+        shares = run.grant.shares if run and run.grant else ()
+        return "+".join(f"{share.node}/{slot}" for share in shares for slot in share.slots)
+
+    @property
     def cpu_seconds(self) -> float:
         return (
             self.record.usage.user_seconds + self.record.usage.system_seconds if self.record else 0
@@ -40,9 +46,11 @@ def entry_of(call: Call, job: Job) -> Entry:
     record = None
     if job.ended:
         record = call.history.first_failure(job) or call.history.last_record(job.id)
-    state = "F" if job.ended else _live_state(call, job, attempt)
+    state = _ended_state(call, job) if job.ended else _live_state(call, job, attempt)
     request = decode(job.spec.dialect, call.request(job))
-    return Entry(full_id(job, call.state.site.master), job, request, state, None, attempt, record)
+    return Entry(
+        full_id(job, call.state.site.pbs_server), job, request, state, None, attempt, record
+    )
 
 
 def task_entries(call: Call, whole: Entry, tasks: TaskSet, ended: bool) -> Iterator[Entry]:
@@ -58,11 +66,15 @@ def task_entries(call: Call, whole: Entry, tasks: TaskSet, ended: bool) -> Itera
         elif task in waiting:
             state = "Q" if task in startable else "W" if whole.state == "W" else "H"
         elif ended:
-            state = "F" if job.ended else "X"
+            state = _ended_state(call, job)
         else:
             continue
-        name = full_id(job, call.state.site.master, task)
+        name = full_id(job, call.state.site.pbs_server, task)
         yield Entry(name, job, whole.request, state, task, running.get(task), records.get(task))
+
+
+def _ended_state(call: Call, job: Job) -> str:
+    return "C" if call.state.site.pbs.torque else "F" if job.ended else "X"
 
 
 def _live_state(call: Call, job: Job, attempt: Attempt | None) -> str:

@@ -71,5 +71,5 @@ def live_job(call: Call, text: str) -> tuple[Job, TaskSet | None] | None:
 
 
 def say_unknown(call: Call, text: str) -> None:
-    server = "" if "." in text else f".{call.state.site.master}"
+    server = "" if "." in text else f".{call.state.site.pbs_server}"
     call.err(f"{call.command}: Unknown Job Id {text.strip()}{server}\n")

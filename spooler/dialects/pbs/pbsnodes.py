@@ -51,7 +51,7 @@ def _state(call: Call, node: Node) -> str:
 def _describe(call: Call, node: Node) -> str:
     state, machine = call.state, node.hello and node.hello.machine
     jobs = ", ".join(
-        f"{slot}/{full_id(state.jobs[attempt.id.job], state.site.master, attempt.id.task)}"
+        f"{slot}/{full_id(state.jobs[attempt.id.job], state.site.pbs_server, attempt.id.task)}"
         for attempt in state.attempts_on(node.name)
         for share in attempt.grant.shares
         for slot in share.slots

@@ -51,7 +51,7 @@ async def qsub(call: Call) -> int:
     except NoSuchJob as error:
         raise Refusal(f"Unknown Job Id {error.job} in -W depend; name a known job") from None
     if not request.quiet:
-        call.out(f"{full_id(job, call.state.site.master)}\n")
+        call.out(f"{full_id(job, call.state.site.pbs_server)}\n")
     _warn(call, warnings)
     return await _block(call, job) if request.block else 0
 
@@ -109,7 +109,7 @@ def _warn(call: Call, warnings: list[str]) -> None:
 
 async def _block(call: Call, job: Job) -> int:
     call.catch_interrupts()
-    status, name = 0, full_id(job, call.state.site.master)
+    status, name = 0, full_id(job, call.state.site.pbs_server)
     try:
         async for record in final_records(call, job.id):
             if record.failure and not status:

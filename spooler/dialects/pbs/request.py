@@ -143,6 +143,7 @@ def _flag(_: str) -> bool:
 
 _count = _matching(r"\d{1,9}", "a whole number", int)
 _yes = _matching("y|n|yes|no|true|false|t|f|1|0", "y or n", lambda word: word[0] in "yt1")
+_no_checkpoint = _matching("n|none|u", "n, since checkpointing is not supported")
 _LAYOUTS = ("nodes", "select", "procs")
 _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "A": ("account", printable),
@@ -174,6 +175,7 @@ _ATTRIBUTES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "umask": ("umask", _matching("[0-7]{1,4}", "an octal mask", lambda v: int(v, 8) & 0o777)),
 }
 _COMPOUND: dict[str, Callable[[Request, str], object]] = {
+    "c": lambda request, value: _no_checkpoint(value),
     "C": lambda request, value: None,  # qsub has used it to find the directives.
     "J": lambda request, value: _array(request, value, torque=False),
     "l": _resources,
@@ -183,7 +185,6 @@ _COMPOUND: dict[str, Callable[[Request, str], object]] = {
 }
 _REFUSED = {
     "b": "a time limit on qsub itself (set BPSPOOL_TIMEOUT)",
-    "c": "checkpointing",
     "D": "changing the root directory",
     "f": "fault tolerance of this kind",
     "L": "NUMA-aware syntax",

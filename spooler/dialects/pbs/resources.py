@@ -15,6 +15,7 @@ from spooler.model.refusal import Refusal
 
 STOCK_QUEUES = ("workq", "batch")  # PBS's and Torque's: without such a queue, any will do.
 MAX_CHUNKS = 100_000
+_DECISIVE = ("place", "mem", "pmem")  # They override what select, vmem and pvmem imply.
 
 
 @dataclass(slots=True)
@@ -40,7 +41,7 @@ class Chunks:
 def chunks_of(request: Request) -> Chunks:
     """A resource that PBS does not define is a consumable or an attribute of the site's."""
     chunks = Chunks(exclusive=request.exclusive)
-    for name, value in sorted(request.resources.items(), key=lambda item: item[0] == "place"):
+    for name, value in sorted(request.resources.items(), key=lambda item: item[0] in _DECISIVE):
         try:
             if name in _JOB:
                 _JOB[name](chunks, value)
@@ -57,8 +58,6 @@ def needs_of(call: Call, request: Request) -> Needs:
     for name in chunks.consumables.keys() - site.policy.consumables.keys():
         known = ", ".join((*_JOB, *site.policy.consumables))
         raise Refusal(f'"-l {name}": unknown resource; those known are {known}')
-    if request.project and request.project not in site.projects:
-        raise Refusal(f'"-P {request.project}": no such project; `qconf -sprjl` lists them')
     slots = chunks.count * chunks.cpus
     memory = max(chunks.cpu_memory, chunks.memory // chunks.cpus, chunks.job_memory // slots)
     needs = Needs(
@@ -70,7 +69,7 @@ def needs_of(call: Call, request: Request) -> Needs:
         gpus=chunks.gpus,
         consumables=tuple(sorted(chunks.consumables.items())),
         queues=_queues(call, request.queue),
-        project=request.project,
+        project=request.project if request.project in site.projects else "",  # Or a mere label.
         run_time=chunks.run_time,
         requirements=" && ".join(chunks.clauses + [f"Slots >= {chunks.cpus}"] * chunks.exclusive),
     )

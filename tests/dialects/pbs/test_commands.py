@@ -1,3 +1,6 @@
+import json
+from xml.etree import ElementTree
+
 import pytest
 
 from spooler.api import Client
@@ -135,6 +138,7 @@ def test_grid_engines_directives_are_not_ignored_in_silence(pbs):
     [
         "-X",
         "-Z",
+        "-c enabled",
         "-q nosuch",
         "-l nosuch=1",
         "-l walltime=soon",
@@ -174,3 +178,42 @@ def test_the_cure_that_why_gives_for_an_error_works(cluster, submit, tmp_path):
     (tmp_path / "absent").mkdir()
     cluster.bpspool("release", job, check=True)
     assert finish(cluster, job)[0].status == 0
+
+
+def test_a_job_is_found_through_the_server_that_qstat_names(pbs, submit):
+    job = submit("true", "-h", "-q", "batch")
+    server = pbs("qstat", "-B").stdout.splitlines()[2].split()[0]
+    for destination in (f"@{server}", f"batch@{server}"):
+        assert f"Job Id: {job}\n" in pbs("qstat", "-f", "-1", destination).stdout
+    assert job not in pbs("qstat", f"workq@{server}").stdout
+    assert int(pbs("qstat", "-q", "batch").stdout.splitlines()[5].split()[6]) >= 1
+    pbs("qdel", job, check=True)
+
+
+def test_json_has_nested_resources_and_the_exit_status(cluster, pbs, submit):
+    asked = ("-l", "mem=64mb,vmem=9000tb,ncpus=2", "-P", "any", "-c", "n", "-N", 'a"b')
+    jobs = submit("exit 3", *asked), submit("true")
+    finish(cluster, *jobs)
+    found = json.loads(pbs("qstat", "-x", "-f", "-F", "json", *jobs).stdout)["Jobs"]
+    assert [found[job]["Exit_status"] for job in jobs] == [3, 0]
+    first = found[jobs[0]]
+    assert (first["Job_Name"], first["job_state"], first["project"]) == ('a"b', "F", "any")
+    assert first["Resource_List"] == {"mem": "64mb", "vmem": "9000tb", "ncpus": 2}
+
+
+def test_a_site_can_answer_as_torque_under_another_name(cluster, pbs, submit, tmp_path):
+    settings = cluster.home / "bpspool.toml"
+    before = settings.read_text()
+    settings.write_text(f'{before}\n[pbs]\nserver = "pbsserver"\ntorque = true\n')
+    try:
+        cluster.bpspool("reload", check=True)
+        job = submit("echo $PBS_JOBID; exit 3", "-N", "a<b&", "-o", "out")
+        finish(cluster, job)
+        assert (tmp_path / "out").read_text() == f"{job}\n" == f"{number(job)}.pbsserver\n"
+        assert state(pbs, job) == "C" and job in pbs("qstat").stdout
+        (found,) = ElementTree.fromstring(pbs("qstat", "-f", "-x", job).stdout)
+        paths = ("Job_Id", "Job_Name", "exit_status", "Resource_List/ncpus")
+        assert list(map(found.findtext, paths)) == [job, "a<b&", "3", "1"]
+    finally:
+        settings.write_text(before)
+        cluster.bpspool("reload", check=True)
