@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import shutil
 import subprocess
 import zlib
@@ -30,6 +31,7 @@ class Hardware:
         self._node = node
         self._cpus = sorted(os.sched_getaffinity(0))
         self._gpus, model = _find_gpus()
+        system, version = _distribution()
         self.caps = Caps()
         self.machine = Machine(
             slots=len(self._cpus) if slots is None else slots,
@@ -41,6 +43,9 @@ class Hardware:
             sockets=_count_sockets(),
             cores=psutil.cpu_count(logical=False) or len(self._cpus),
             gpu_model=model,
+            disk=shutil.disk_usage("/tmp").free if os.path.isdir("/tmp") else 0,
+            system=system,
+            system_version=version,
         )
         # Agents that share one machine should not all put their first slot on its first CPU.
         self._first_cpu = zlib.adler32(node.encode()) & 0xFFFF if slots is not None else 0
@@ -120,6 +125,15 @@ def _gpu_models() -> list[str]:
         log.warning("offering no GPUs, since nvidia-smi failed: %s", error)
         return []
     return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def _distribution() -> tuple[str, int]:
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return "", 0
+    major = release.get("VERSION_ID", "").partition(".")[0]
+    return release["ID"], int(major) if major.isdecimal() else 0
 
 
 def _count_sockets() -> int:

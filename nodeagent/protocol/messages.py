@@ -38,6 +38,9 @@ class Machine(Struct, frozen=True, omit_defaults=True):
     sockets: int = 1
     cores: int = 1
     gpu_model: str = ""
+    disk: int = 0  # Bytes that were free in /tmp when the agent started.
+    system: str = ""  # The ID of os-release(5).
+    system_version: int = 0  # The first number of its VERSION_ID.
 
 
 class Caps(Struct, frozen=True, omit_defaults=True):

@@ -23,8 +23,11 @@ def down() -> None:
     with suppress(Refusal):
         running = ask(StatusQuery(), Status, Connection(home, patience=0)).running
     for daemon in ("spooler", "agent"):
-        if pid := home.pid(daemon):
-            _stop(daemon, pid)
+        try:
+            if pid := home.pid(daemon):
+                _stop(pid)
+        except PermissionError:
+            raise Refusal(f"the {daemon} is another user's; ask them, or root") from None
     if running:
         print(f"bpspool: {running} tasks run on; `bpspool up` collects them", file=sys.stderr)
     if leftovers:
@@ -43,14 +46,10 @@ def _end_pilots(home: Home) -> list[str]:
         return [f"the pilots were not ended: {error}"] if home.pilots.exists() else []
 
 
-def _stop(daemon: str, pid: int) -> None:
-    try:
+def _stop(pid: int) -> None:
+    with suppress(ProcessLookupError):
         process = os.pidfd_open(pid)
         for number in (signal.SIGTERM, signal.SIGKILL):
             signal.pidfd_send_signal(process, number)
             if select.select([process], [], [], PATIENCE_SECONDS)[0]:
                 return
-    except ProcessLookupError:
-        pass
-    except PermissionError:
-        raise Refusal(f"the {daemon} (pid {pid}) is another user's; ask them, or root") from None

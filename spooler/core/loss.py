@@ -38,7 +38,7 @@ def on_forfeited(state: State, node: str, report: Forfeited) -> Effects:
 def on_out_of_memory(state: State, node: str, report: OutOfMemory) -> Effects:
     attempt = state.attempt(report.attempt)
     if attempt and attempt.id in state.hosted.get(node, ()):
-        outcome.out_of_memory(attempt, node, report.peak)
+        outcome.out_of_memory(state.jobs[attempt.id.job], attempt, node, report.peak)
         if attempt.current.host != node:  # Its script would carry on without the program.
             yield from signals.enforce(attempt)
         yield SaveAttempt(attempt)

@@ -85,16 +85,27 @@ def fail(attempt: Attempt, failure: Failure, detail: str, fate: Fate) -> None:
     attempt.failure, attempt.detail, attempt.fate = failure, detail, fate
 
 
-def out_of_memory(attempt: Attempt, node: str, peak: int) -> None:
+def out_of_memory(job: Job, attempt: Attempt, node: str, peak: int) -> None:
     if attempt.failure not in (None, Failure.MEMORY, Failure.NODE_LOST):
         return
     megabytes = peak / 2**20
     if share := next((share for share in attempt.grant.shares if share.node == node), None):
-        cure = f"ask for more, such as -l h_vmem={ceil(2 * megabytes / max(len(share.slots), 1))}M"
+        a_slot = ceil(2 * megabytes / max(len(share.slots), 1))
+        cure = f"ask for more, such as {_memory_request(job, attempt, a_slot)}"
     else:
         cure = "what stays there has a cap, so run it on its node, with BPSPOOL_PLACEMENT=node"
     detail = f"it ran out of memory on {node}, at a peak of {megabytes:.0f} MB; {cure}"
     fail(attempt, Failure.MEMORY, detail, Fate.END)
+
+
+def _memory_request(job: Job, attempt: Attempt, a_slot: int) -> str:
+    """In the words of the job's dialect."""
+    match job.spec.dialect:
+        case "pbs":
+            return f"-l mem={a_slot * attempt.grant.slots}mb"
+        case "condor":
+            return f"request_memory = {a_slot * (job.spec.needs_of(attempt.id.task).per_node or 1)}"
+    return f"-l h_vmem={a_slot}M"
 
 
 def _judge_job(job: Job, attempt: Attempt, ending: Ending) -> None:

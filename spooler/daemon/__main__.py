@@ -55,6 +55,12 @@ def main() -> None:
         logging.basicConfig(handlers=[log], level=logging.INFO, format="%(asctime)s %(message)s")
         logging.raiseExceptions = False  # A full disk is reported to those who submit.
         asyncio.run(serve(home, sys.argv[1] if sys.argv[1:] else None))
+    except PermissionError as error:
+        cure = f"give {home.path} and its files to the spooler's user, uid {os.getuid()}"
+        print(
+            f"{error.filename}: {error.strerror}; {cure}" if error.filename else error, flush=True
+        )
+        sys.exit(1)
     except (Refusal, StoreError, OSError) as error:
         print(error, flush=True)
         sys.exit(1)

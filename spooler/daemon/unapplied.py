@@ -1,5 +1,6 @@
 """Names the parts of the configuration that are not in force."""
 
+import pwd
 from collections.abc import Iterator
 
 from spooler.core.state import State
@@ -14,6 +15,11 @@ def unapplied(settings: Settings, listen: str | None, state: State) -> Iterator[
         yield f"listen = {settings.listen} {restart}; nodes then need the new address"
     if settings.slots not in (None, state.nodes[state.site.master].slots):
         yield f"slots = {settings.slots} {restart}"
+    for name in settings.managers:
+        try:
+            pwd.getpwnam(name)
+        except (KeyError, ValueError):
+            yield f"managers: there is no user {name!r} on the master; check the spelling"
     for section in ("queues", "environments"):
         for name, definition in getattr(state.configured, section).items():
             if state.definitions.get((section, name), definition) != definition:

@@ -13,6 +13,7 @@ from spooler.model.policy import Policy
 from spooler.model.refusal import Refusal
 from spooler.schedule.permission import Applicant
 
+_SYSTEMS = {"rhel": "RedHat", "centos": "CentOS", "almalinux": "AlmaLinux"}  # HTCondor's names.
 MEGABYTE = 2**20
 INDIVIDUAL = frozenset({"machine", "name", "loadavg"})  # These differ between nodes of one kind.
 CHANGING = frozenset({"loadavg", "currenttime"})
@@ -67,7 +68,13 @@ def node_ad(node: Node, policy: Policy) -> Ad:
     attributes: dict[str, object] = {"Machine": node.name, "Name": node.name, "OpSys": "LINUX"}
     if node.hello:
         machine = node.hello.machine
+        system = _SYSTEMS.get(machine.system, machine.system.capitalize())
         attributes |= {
+            "OpSysName": system,
+            "OpSysMajorVer": machine.system_version,
+            "OpSysAndVer": f"{system}{machine.system_version}",
+            "Disk": machine.disk >> 10,
+            "HasFileTransfer": True,
             "Arch": machine.architecture.upper(),
             "GridEngineArch": grid_engine_arch(machine.architecture),
             "Cpus": machine.cpus,

@@ -27,7 +27,9 @@ def test_a_change_is_applied_and_a_faulty_file_changes_nothing(master):
 def test_a_change_that_is_not_in_force_is_named(master):
     reload(master, "[queues.gone]")
     master.run("qconf", "-dq", "gone", check=True)
-    said = reload(master, 'slots = 3\nlisten = "127.0.0.1:1"\n[queues.gone]').stderr
+    changes = 'slots = 3\nlisten = "127.0.0.1:1"\ncache = "1G"\nmanagers = ["root", "no one"]'
+    said = reload(master, f"{changes}\n[queues.gone]").stderr
+    assert "no user 'no one'" in said and "'root'" not in said
     assert "slots = 3 takes effect after" in said
     assert "listen = 127.0.0.1:1 takes effect after" in said
     assert "qconf has changed gone" in said

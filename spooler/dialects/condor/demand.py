@@ -12,7 +12,10 @@ from spooler.model.conduct import Conduct, HoldRule
 from spooler.model.needs import Needs
 
 GRACE = 30
+MEMORY_STEP = 128  # HTCondor rounds a request up to these many MB.
+_OF_PAST_RUNS = {"memoryusage", "residentsetsize", "imagesize", "numjobstarts", "numholds"}
 NICE_PRIORITY = -1_000_000
+_DECIDING = ("req", "rank", "onexit", "periodic", "jobprio", "allowed", "deferral")
 
 
 class Demand(NamedTuple):
@@ -52,9 +55,8 @@ def demand_of(proc: Proc, constant: dict[str, Expression], varying: list[str]) -
     )
 
 
-def _read_by(ad: Ad) -> set[str]:
-    """The attributes that the requests and the policy read, directly or through others."""
-    roots = ("req", "rank", "onexit", "periodic", "jobprio", "allowed", "deferral")
+def _read_by(ad: Ad, roots: tuple[str, ...] = _DECIDING) -> set[str]:
+    """What the attributes whose names start with `roots` read, directly or through others."""
     pending, read = [name for name in ad.names if name.startswith(roots)], set[str]()
     while pending:
         if isinstance(value := ad.get(pending.pop()), Expression):
@@ -78,6 +80,7 @@ def _needs(proc: Proc, ad: Ad, kept: tuple[tuple[str, str], ...]) -> Needs:
         max_slots=slots,
         per_node=cpus if cpus > 1 else 0,
         memory=-(-_amount(ad, "RequestMemory", "request_memory") * 2**20 // cpus),
+        memory_limit=-(-_memory_limit(ad) * 2**20 // cpus),
         gpus=_amount(ad, "RequestGPUs", "request_gpus"),
         consumables=_consumables(proc, ad),
         run_time=run_time,
@@ -85,6 +88,13 @@ def _needs(proc: Proc, ad: Ad, kept: tuple[tuple[str, str], ...]) -> Needs:
         rank="" if rank == "0.0" else rank,
         attributes=kept,
     )
+
+
+def _memory_limit(ad: Ad) -> int:
+    """In MB. A request that is meant to grow with each run is worked out once, so it is none."""
+    if _read_by(ad, ("requestmemory",)) & _OF_PAST_RUNS:
+        return 0
+    return -(-_amount(ad, "RequestMemory", "request_memory") // MEMORY_STEP) * MEMORY_STEP
 
 
 def _consumables(proc: Proc, ad: Ad) -> tuple[tuple[str, int], ...]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from spooler.dialects.condor.cluster import slot_name
-from spooler.dialects.condor.description import decode
+from spooler.dialects.condor.description import Description, decode
 from spooler.dialects.condor.proc import Proc
 from spooler.dialects.text import printable
 from spooler.model.attempt import Failure, Fate, Grant, Record
@@ -13,13 +13,19 @@ from spooler.model.note import Happening, Note
 from spooler.model.refusal import Refusal
 
 SUBMITTED, EXECUTING, EVICTED, TERMINATED, ABORTED, HELD, RELEASED = 0, 1, 4, 5, 9, 12, 13
+IMAGE_SIZE = 6
 Event = tuple[int, list[str]]  # Its code, and its lines.
 
 
 def entries(note: Note, request: bytes) -> Iterator[tuple[bytes, bytes]]:
-    description = decode(request)
-    if (event := _EVENTS[note.happening](note)) is None:
-        return
+    if event := _EVENTS[note.happening](note):
+        description, record = decode(request), note.record
+        if event[0] == TERMINATED and record and record.grant and record.grant.shares:
+            yield from _entries(note, description, _peak_memory(record))
+        yield from _entries(note, description, event)
+
+
+def _entries(note: Note, description: Description, event: Event) -> Iterator[tuple[bytes, bytes]]:
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(note.time))
     code, text = event[0], "\n".join(event[1])
     for task in note.tasks:
@@ -72,6 +78,15 @@ def _accounted(note: Note) -> Event | None:
 def _evicted(note: Note) -> Event:
     lines = ["Job was evicted.", "\t(0) CPU times", *_usage(note.record, "Run"), *_bytes("Run")]
     return EVICTED, lines + ([f"\t{printable(note.record.detail)}"] if note.record else [])
+
+
+def _peak_memory(record: Record) -> Event:
+    kilobytes = record.usage.peak_memory >> 10
+    return IMAGE_SIZE, [
+        f"Image size of job updated: {kilobytes}",
+        f"\t{-(-kilobytes >> 10)}  -  MemoryUsage of job (MB)",
+        f"\t{kilobytes}  -  ResidentSetSize of job (KB)",
+    ]
 
 
 def _terminated(record: Record) -> Event:

@@ -80,7 +80,7 @@ def _with_outputs(
         if request.join == "n" and (stderr != stdout or stderr.endswith(b"/"))
         else None,
         stderr_name=stderr_name,
-        truncate=alone and attempt.step == 0 and attempt.id.number == 1,
+        truncate=alone and not request.append and attempt.step == 0 and attempt.id.number == 1,
     )
 
 

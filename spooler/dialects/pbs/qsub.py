@@ -10,7 +10,7 @@ from spooler.dialects.call import MAX_FILE, Call, Interrupted
 from spooler.dialects.pbs import request as requests
 from spooler.dialects.pbs.ids import full_id
 from spooler.dialects.pbs.request import LETTERS, Request
-from spooler.dialects.pbs.spec import payload_of, spec_of
+from spooler.dialects.pbs.spec import output_path, payload_of, spec_of
 from spooler.dialects.pbs.words import Option, directives, options_of
 from spooler.dialects.script_text import clean_script
 from spooler.dialects.suitability import why_never
@@ -36,6 +36,8 @@ async def qsub(call: Call) -> int:
     request, warnings = _request(call, typed, script, source or (command or ["STDIN"])[0])
     if request.interactive:
         script, command = None, [request.shell or os.fsdecode(call.shell), "-i"]
+    if request.stdout and not request.stderr:
+        request.append = await _is_empty_file(call, output_path(call, request, "o"))
     spec = replace(spec_of(call, request), placement=requested_placement(call))
     payload = replace(payload_of(call, request, script, command), rules=await user_rules(call))
     warnings += await _missing_folders(call, payload)
@@ -91,6 +93,14 @@ def _request(
         usable = os.path.basename(call.shell) not in (b"nologin", b"false")
         request.shell = os.fsdecode(call.shell) if usable else ""
     return request, warnings
+
+
+async def _is_empty_file(call: Call, path: bytes) -> bool:
+    """As in `qsub -o LOG >>LOG`, whose caller looks for the id there after the job has begun."""
+    try:
+        return stat.S_ISREG(await call.file_mode(path) or 0) and not await call.read_part(path, 0)
+    except OSError:
+        return False
 
 
 async def _missing_folders(call: Call, payload: Payload) -> list[str]:

@@ -36,6 +36,7 @@ class Request(Struct, omit_defaults=True):
     keep: str = "n"
     stdout: str = ""
     stderr: str = ""
+    append: bool = False
     directory: str = ""
     workdir: str = ""
     shell: str = ""

@@ -162,5 +162,29 @@ def test_each_event_is_logged_once_whatever_is_killed(tmp_path):
             cluster.kill(daemon)
             cluster.up()
         assert waiting.communicate()[0] == "All jobs done.\n"
-        expected = [(code, f"{n:03}") for code in ("000", "001", "005") for n in range(150)]
+        expected = [(code, f"{n:03}") for code in ("000", "001", "005", "006") for n in range(150)]
         assert sorted(bench.events()) == expected
+
+
+HOG = "perl -e '$x = 1 x $ARGV[0]; sleep 1' 200000000"
+
+
+def test_a_job_that_passes_its_memory_request_is_held_with_the_request_to_make(bench):
+    bench.submit(HOG, "request_memory = 1")
+    bench.await_hold()
+    code, *reason = bench.ask("condor_q", "HoldReasonCode", "HoldReason")
+    assert code == "34" and reason[-3:-1] == ["request_memory", "="] and int(reason[-1]) > 128
+
+
+def test_a_request_that_would_grow_is_no_limit_and_the_log_has_the_peak(bench):
+    bench.submit(HOG, "request_memory = MemoryUsage =?= undefined ? 1 : 2 * MemoryUsage")
+    bench.finish()
+    assert [code for code, _ in bench.events()] == ["000", "001", "006", "005"]
+    assert int(re.search(r"(\d+)  -  MemoryUsage", bench.read("log"))[1]) > 128
+
+
+def test_requirements_can_read_the_usual_attributes_of_a_machine(bench):
+    usual = "Disk >= 1 && HasFileTransfer && OpSysAndVer == strcat(OpSysName, OpSysMajorVer)"
+    bench.submit("true", f"requirements = {usual}")
+    bench.finish()
+    assert bench.ask("condor_history", "ExitCode") == ["0"]

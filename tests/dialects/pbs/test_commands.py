@@ -217,3 +217,14 @@ def test_a_site_can_answer_as_torque_under_another_name(cluster, pbs, submit, tm
     finally:
         settings.write_text(before)
         cluster.bpspool("reload", check=True)
+
+
+def test_old_output_is_overwritten_but_not_the_id_that_qsub_put_there(cluster, submit, tmp_path):
+    line = "echo echo ran | bin/qsub -h -o log >>log"
+    cluster.run("sh", "-c", line, cwd=tmp_path, check=True)
+    job = (tmp_path / "log").read_text().strip()
+    cluster.bpspool("release", job, check=True)
+    finish(cluster, job)
+    assert (tmp_path / "log").read_text() == f"{job}\nran\n"
+    finish(cluster, submit("echo again", "-o", "log"))
+    assert (tmp_path / "log").read_text() == "again\n"

@@ -188,8 +188,8 @@ class Progress:
             self._doom_descendants(node)
         if aborts:
             self.lines.append(f"Aborting DAG because node {rules.name} gave the value {status}")
-            given = rules.abort_return
-            self.on_stop(Stop(Status.ABORT, status % 256 if given is None else given))
+            given = status % 256 if rules.abort_return is None else rules.abort_return
+            self.on_stop(Stop(Status.ABORT if given else Status.OK, given))
 
     def _begin(self, node: int) -> None:
         self._move(node, Phase.PRE if When.PRE in self.graph.nodes[node].scripts else Phase.READY)

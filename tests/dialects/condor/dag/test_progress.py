@@ -79,6 +79,13 @@ def test_a_post_script_shields_the_job_from_abort():
     assert (progress.exit_status(), progress.stop) == (0, None)
 
 
+def test_an_abort_that_returns_zero_shows_the_final_node_no_failure():
+    for code, status in ((0, Status.OK), (1, Status.ABORT)):
+        progress = progress_of(f"JOB a s\nABORT-DAG-ON a 3 RETURN {code}\nFINAL f s")
+        progress.on_job_ended(*progress.take_ready(1), {3: 1})
+        assert (progress.exit_status(), progress.status) == (None, status)
+
+
 def test_a_removal_while_the_final_node_runs_does_not_start_it_again():
     progress = progress_of("JOB a s DONE\nFINAL f s")
     assert (progress.exit_status(), progress.take_ready(1)) == (None, [1])
