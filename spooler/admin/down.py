@@ -19,15 +19,16 @@ PATIENCE_SECONDS = 20
 def down() -> None:
     """Stop the spooler, the master's agent and any pilots. `bpspool up` takes the jobs up again."""
     home = Home.find()
-    running, leftovers = 0, _end_pilots(home)
-    with suppress(Refusal):
-        running = ask(StatusQuery(), Status, Connection(home, patience=0)).running
-    for daemon in ("spooler", "agent"):
-        try:
+    running = 0
+    try:
+        leftovers = _end_pilots(home)
+        with suppress(Refusal):
+            running = ask(StatusQuery(), Status, Connection(home, patience=0)).running
+        for daemon in ("spooler", "agent"):
             if pid := home.pid(daemon):
                 _stop(pid)
-        except PermissionError:
-            raise Refusal(f"the {daemon} is another user's; ask them, or root") from None
+    except PermissionError:
+        raise Refusal(f"what runs in {home.path} is another user's; ask them, or root") from None
     if running:
         print(f"bpspool: {running} tasks run on; `bpspool up` collects them", file=sys.stderr)
     if leftovers:

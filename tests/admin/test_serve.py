@@ -25,6 +25,7 @@ def test_an_ordinary_users_spooler_and_roots_agent_serve_others_and_survive_cras
             daemons[daemon] = serve(user, daemon)
         hosts.run("alice", "echo > gate; bpspool wait 1")
 
+        assert "another user" in hosts.attempt("alice", "bpspool down 2>&1")[1]
         hosts.run("root", "bpspool down; bpspool up")
         assert (owner("spooler"), owner("agent")) == ("bob", "root")
         hosts.run("alice", "qsub -sync y -b y true")

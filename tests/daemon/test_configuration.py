@@ -10,10 +10,12 @@ from spooler.daemon.configuration import MasterTable, QueueTable, Settings, load
 from spooler.home import SHIPPED_CONF
 from spooler.model.policy import Allowance, NodeTraits, Policy, Pool
 from spooler.model.refusal import Refusal
+from spooler.model.site import PbsSettings
 
 SHIPPED = (SHIPPED_CONF / "bpspool.toml").read_text()
 UNCOMMENTED = re.sub(r"(?m)^# ", "", SHIPPED)
 TABLES = {
+    ("pbs",): PbsSettings,
     (): Settings,
     ("master",): MasterTable,
     ("queues", "all.q"): QueueTable,
