@@ -38,11 +38,18 @@ def await_all_up() -> None:
         time.sleep(0.2)
 
 
-def links(hub: psutil.Process) -> set[int]:
-    """The far ports of the connections that it has accepted."""
+def links(hub: psutil.Process) -> set[tuple[object, ...]]:
+    """The far ends of the connections that it has accepted."""
     sockets = hub.net_connections("tcp")
     ports = {each.laddr[1] for each in sockets if each.laddr and not each.raddr}
-    return {s.raddr[1] for s in sockets if s.raddr and s.laddr and s.laddr[1] in ports}
+    return {tuple(s.raddr) for s in sockets if s.raddr and s.laddr and s.laddr[1] in ports}
+
+
+def all_linked(hub: psutil.Process) -> bool:
+    """Also the testbed's own nodes, and for long enough that the handshakes are over."""
+    before = links(hub)
+    time.sleep(3)
+    return len(before) == len(nodes()) - 1 and links(hub) == before
 
 
 def join(invitations: list[Invitation]) -> None:
@@ -68,8 +75,7 @@ def measure() -> Figures:
     hub = daemon("agent")
     invitations = [ask(InviteNode(f"crowd{number}"), Invitation) for number in range(AGENTS)]
     yield "agents_join_s", seconds(lambda: join(invitations))
-    until(lambda: len(links(hub)) > AGENTS)
-    time.sleep(2)
+    until(lambda: all_linked(hub))
     linked, joined = links(hub), [node.joined for node in nodes()]
     spooler_percent, hub_percent = cpu_percents([daemon("spooler"), hub], IDLE_SECONDS)
     if (links(hub), [node.joined for node in nodes()]) != (linked, joined):

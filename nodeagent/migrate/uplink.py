@@ -11,7 +11,7 @@ from nodeagent.migrate.link import Link
 from nodeagent.migrate.station import Station
 from nodeagent.protocol.messages import Hub
 
-_DIAL_SECONDS = 3
+_DIAL_SECONDS, _HANDSHAKE_SECONDS = 3, 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
@@ -71,13 +71,16 @@ class Uplink:
                 self._station.break_circuits()
             lost.set()
 
-        async with asyncio.timeout(_DIAL_SECONDS):
-            _, link = await asyncio.get_running_loop().create_connection(
-                lambda: Link(self._on_frame, on_lost),
-                self._host,
-                hub.port,
-                ssl=node_context(hub.certificate),
-            )
+        def on_connected() -> Link:
+            """The hub may have a thousand handshakes to do, and dialling again would add one."""
+            if not deadline.expired():
+                deadline.reschedule(loop.time() + _HANDSHAKE_SECONDS)
+            return Link(self._on_frame, on_lost)
+
+        loop = asyncio.get_running_loop()
+        async with asyncio.timeout(_DIAL_SECONDS) as deadline:
+            context = node_context(hub.certificate)
+            _, link = await loop.create_connection(on_connected, self._host, hub.port, ssl=context)
         if not lost.is_set():
             link.trust("the hub")
             link.send(Kind.JOIN, 0, encode(Join(self._node, ticket)))
