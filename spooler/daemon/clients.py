@@ -132,6 +132,8 @@ class Client:
             self._call.will_repeat = will_repeat
         if self._task:
             self._task.cancel()
+        # Or the call and all that it has read would wait for the cycle collector.
+        self._call = None
 
     def refuse(self, why: str) -> None:
         self._refused = True
