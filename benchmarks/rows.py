@@ -71,7 +71,7 @@ _IN_ORDER = [
     Row("bare_pipeline_mb_s", "`cat < in | cat > out`, without bpspool"),
     Row("pipeline_mb_s", "the same, moved, on shared storage and in a grant of two nodes"),
     Row("pipeline_master_percent", "the master's traffic meanwhile, as a share of those bytes"),
-    Row("view_exec_ms", "what it adds to a moved exec that the node has the program only cached"),
+    Row("view_exec_ms", "what a moved exec takes more if the node has only cached the program"),
     Row("bare_python_ms", "the start of a copy of Python, without bpspool"),
     Row("view_python_ms", "the same, moved to a node that has it only cached"),
     Row("view_read_mb_s", "reading the master's file: in the view, by sshfs", ("ssh",), "root"),
