@@ -317,8 +317,7 @@ class Agent:
             if self._state.is_master and (hub := self._mover.open_hub(welcome.open_hub)):
                 self._state.hello = replace(self._state.hello, hub=hub)
                 self._loop.call_soon(self._handle, events.Connected())
-            for command in welcome.commands:
-                self._directory.link(command, self._client)
+            self._directory.link_commands(welcome.commands, self._client)
         if tickets := effect.settings.tickets:
             self._mover.tickets(tickets)
 

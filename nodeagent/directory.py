@@ -5,6 +5,8 @@ import os
 import socket
 import struct
 from contextlib import suppress
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 from nodeagent.protocol import host_files, layout
@@ -54,6 +56,11 @@ class Directory:
         fresh.symlink_to(target)
         fresh.replace(link)
 
+    def link_commands(self, names: tuple[str, ...], client: Path) -> None:
+        for name in names:
+            if target := _own_command() if Path(name).name == layout.OWN_COMMAND else client:
+                self.link(name, target)
+
     def listen(self, name: str, kind: socket.SocketKind) -> socket.socket:
         (self.path / name).unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX, kind)
@@ -98,6 +105,14 @@ class Directory:
         self._traced_job = 0
         for job in jobs:
             (self.path / layout.TRACES / str(job)).unlink(missing_ok=True)
+
+
+@cache
+def _own_command() -> Path | None:
+    """None on a node that was sent only the packages."""
+    files = metadata.files("bpspool") or ()
+    scripts = (Path(file.locate()) for file in files if file.name == layout.OWN_COMMAND)
+    return next((script.resolve() for script in scripts if script.is_file()), None)
 
 
 def _make(path: Path, mode: int) -> None:

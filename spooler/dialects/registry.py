@@ -1,5 +1,6 @@
 """The dialects that exist, and which command a name means."""
 
+from nodeagent.protocol.layout import OWN_COMMAND
 from spooler.dialects import bproc, condor, gridengine, native, pbs, trial
 from spooler.dialects.call import Command
 from spooler.dialects.dialect import Dialect
@@ -26,5 +27,6 @@ _IN_JOBS = {name: run for each in DIALECTS.values() for name, run in each.job_co
 COMMANDS = {dialect: commands_of(dialect) | _IN_JOBS for dialect in QSUB_DIALECTS}
 LINKS = (
     *(f"commands/{dialect}/{name}" for dialect in QSUB_DIALECTS for name in linked_names(dialect)),
+    *(f"commands/{dialect}/{OWN_COMMAND}" for dialect in QSUB_DIALECTS),
     *(link for each in DIALECTS.values() for link in each.links),
 )
