@@ -223,6 +223,15 @@ def unhonoured(definition: Definition) -> Iterator[str]:
                 f'"{name}" of {definition.name} has its first value on every host; '
                 "give hosts that differ a queue of their own"
             )
+    if (
+        isinstance(definition, ParallelEnvironment)
+        and definition.control_slaves
+        and not definition.accounting_summary
+    ):
+        yield (
+            f'"accounting_summary FALSE" of {definition.name} is kept, but has no effect: '
+            "qacct gives one record, with the sum of a job's tasks"
+        )
     if isinstance(definition, Queue):
         for host in dict.fromkeys((*definition.hosts, *dict(definition.host_slots))):
             if host.startswith("@"):

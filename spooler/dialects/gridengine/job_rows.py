@@ -146,11 +146,13 @@ def by_node(row: Row) -> Iterator[Row]:
         yield replace(row, queue=f"{grant.queue}@{share.node}", slots=len(share.slots))
 
 
-def by_slot(row: Row) -> Iterator[Row]:
-    """Takes apart a row of `by_node`."""
+def by_slot(state: State, row: Row) -> Iterator[Row]:
+    """Takes apart a row of `by_node`. A script that is not the first task has a row of its own."""
     assert row.attempt
     first = row.queue.partition("@")[2] in ("", row.attempt.host)
-    for slot in range(row.slots or 1):
+    environment = state.site.environments.get(row.attempt.grant.environment)
+    apart = first and environment is not None and not environment.job_is_first_task
+    for slot in range((row.slots or 1) + apart):
         yield replace(row, slots=1, role="MASTER" if first and slot == 0 else "SLAVE")
 
 

@@ -111,7 +111,7 @@ def _jobs(call: Call, users: list[str]) -> dict[str, list[Row]]:
     for job in owned_by((state.jobs[number] for number in sorted(state.running)), users):
         for row in job_rows.running_rows(state, job, LIVE):
             for part in job_rows.by_node(row):
-                rows[part.queue.partition("@")[2]] += job_rows.by_slot(part)
+                rows[part.queue.partition("@")[2]] += job_rows.by_slot(state, part)
     return rows
 
 

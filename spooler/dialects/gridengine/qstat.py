@@ -68,7 +68,7 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
         for job in (reversed([*call.history.jobs(None, MOST_ENDED)]) if "z" in states else ())
         if wanted(job.owner.name, job.group)
     ]
-    placed = list(_placed(view, running, instances))
+    placed = list(_placed(call.state, view, running, instances))
     under: dict[str, list[Row]] = defaultdict(list)
     for row in placed:
         under[row.queue].append(row)
@@ -91,7 +91,9 @@ def _with_dependents(state: State, jobs: list[int]) -> list[Job]:
     return [state.jobs[job] for job in sorted(found) if job in state.jobs]
 
 
-def _placed(view: View, running: Iterable[Row], instances: list[Instance]) -> Iterator[Row]:
+def _placed(
+    state: State, view: View, running: Iterable[Row], instances: list[Instance]
+) -> Iterator[Row]:
     """The running rows in the queues that were asked for, taken apart as far as was asked."""
     names = {each.name for each in instances}
     for row in running:
@@ -101,7 +103,7 @@ def _placed(view: View, running: Iterable[Row], instances: list[Instance]) -> It
         parts = list(job_rows.by_node(row)) or [row]
         parts = [part for part in parts if not view.queues or part.queue in names]
         if view.by_slot:
-            yield from (slot for part in parts for slot in job_rows.by_slot(part))
+            yield from (slot for part in parts for slot in job_rows.by_slot(state, part))
         elif view.full:
             yield from parts
         elif parts:

@@ -148,6 +148,15 @@ def test_queue_limits_are_honoured_and_shown_as_written():
     assert not list(unhonoured(queue))
 
 
+@pytest.mark.parametrize(("tight", "hints"), [("TRUE", 1), ("FALSE", 0)])
+def test_wish_for_a_record_of_each_parallel_task_is_named(tight, hints):
+    text = (
+        f"pe_name p\nslots 9\nallocation_rule 1\ncontrol_slaves {tight}\naccounting_summary FALSE"
+    )
+    advice = unhonoured(read_environment(text.encode(), "p"))
+    assert ["accounting_summary FALSE" in line for line in advice] == [True] * hints
+
+
 def test_settings_without_effect_are_kept_and_named():
     queue = read_queue(
         b"qname q\nhostlist @gpu\ncalendar night\ntmpdir /tmp\nh_rt 60,[n1=90]\n", "q"

@@ -48,13 +48,17 @@ def test_inherit_stays_inside_the_grant(in_job):
     assert "didn't accept task" in written and written.endswith("\n1\n")
 
 
-def test_inherit_needs_control_slaves(cluster, in_job, tmp_path):
+def test_control_slaves_and_job_is_first_task_take_effect(cluster, in_job, tmp_path):
     loose = cluster.run("qconf", "-sp", "smp").stdout.replace("smp", "loose")
     (tmp_path / "loose").write_text(loose.replace("TRUE", "FALSE"))
     cluster.run("qconf", "-Ap", "loose", cwd=tmp_path)
     cluster.run("qconf", "-aattr", "queue", "pe_list", "loose", "all.q")
     try:
-        assert "has control_slaves FALSE" in in_job("loose", "qrsh -inherit $host true")
+        roles = "qstat -g t -pe $PE | grep -c SLAVE; echo $NSLOTS"
+        written = in_job("loose", f"qrsh -inherit $host true; {roles}")
+        assert "has control_slaves FALSE" in written
+        slaves, slots = written.split()[-2:]
+        assert slaves == slots  # The script has a MASTER line of its own.
     finally:
         cluster.run("qconf", "-dattr", "queue", "pe_list", "loose", "all.q")
         cluster.run("qconf", "-dp", "loose")
