@@ -9,6 +9,12 @@ Count = Annotated[int, Meta(ge=0, le=10**9)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Factor = Annotated[float, Meta(ge=1e-6, le=1e9)]
 
+# To set one of these would change what jobs match, and not what the node gives them.
+_SET_ELSEWHERE = {
+    "slots": "start the node's agent with --slots",
+    "gpus": "start the node's agent with CUDA_VISIBLE_DEVICES",
+}
+
 
 class Ground(StrEnum):
     """What entitles a waiting job to evict a running one."""
@@ -28,6 +34,14 @@ class NodeTraits(Struct, frozen=True, forbid_unknown_fields=True):
             items = value if isinstance(value, list) else [value]
             if not all(isinstance(item, str | int | float) for item in items):
                 raise ValueError(f"{name} must be a string, a number, a boolean or a list of them")
+            if cure := _SET_ELSEWHERE.get(name.lower()):
+                raise ValueError(f"{name} cannot be set here; {cure}")
+        if self.memory is not None and not (type(self.memory) is int and 0 < self.memory < 2**40):
+            raise ValueError("Memory must be a whole number of megabytes, above 0")
+
+    @property
+    def memory(self) -> int | None:
+        return next((n for name, n in self.attributes.items() if name.lower() == "memory"), None)
 
 
 class Pool(Struct, frozen=True, forbid_unknown_fields=True):

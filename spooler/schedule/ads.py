@@ -64,6 +64,19 @@ def traits_of(node: Node, policy: Policy) -> tuple[str, ...]:
     return tuple(pattern for pattern in policy.nodes if named_by(node.name, (pattern,)))
 
 
+def requirements_of(node: Node, policy: Policy) -> str:
+    texts = (policy.nodes[pattern].requirements for pattern in reversed(traits_of(node, policy)))
+    return next(filter(None, texts), "")
+
+
+def memory_of(node: Node, policy: Policy) -> int:
+    """The bytes that jobs may share there: what an admin says, or else all that it has."""
+    for pattern in reversed(traits_of(node, policy)):
+        if (stated := policy.nodes[pattern].memory) is not None:
+            return stated * MEGABYTE
+    return node.hello.machine.memory if node.hello else 0
+
+
 def node_ad(node: Node, policy: Policy) -> Ad:
     attributes: dict[str, object] = {"Machine": node.name, "Name": node.name, "OpSys": "LINUX"}
     if node.hello:
@@ -81,7 +94,7 @@ def node_ad(node: Node, policy: Policy) -> Ad:
             "Slots": node.slots,
             "Gpus": machine.gpus,
             "GpuModel": machine.gpu_model or None,
-            "Memory": machine.memory // MEGABYTE,
+            "Memory": memory_of(node, policy) // MEGABYTE,
             "LoadAvg": float(node.heartbeat.load),
         }
     attributes["Pools"] = pools_of(node, policy)
@@ -120,7 +133,7 @@ def job_ad(applicant: Applicant) -> Ad:
     }
     defaults = {
         "RequestCpus": needs.per_node or needs.min_slots,
-        "RequestMemory": needs.memory * (needs.per_node or needs.min_slots) // MEGABYTE,
+        "RequestMemory": megabytes(needs.memory * (needs.per_node or needs.min_slots)),
         "RequestGpus": needs.gpus,
     }
     taken = {name.lower() for name in known}

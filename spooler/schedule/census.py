@@ -99,7 +99,7 @@ class Census:
     def _sort(self, host: Host) -> tuple[bool, Hashable]:
         assert host.node.hello
         machine = host.node.hello.machine
-        gigabytes = round(machine.memory / 2**30)
+        gigabytes = round(host.size.memory / 2**30)
         traits = ads.traits_of(host.node, self.policy)
         return machine.gpus > 0, (machine.architecture, machine.cpus, gigabytes, traits)
 

@@ -112,17 +112,16 @@ class Ledger:
             self.hosts.append(self.named[name])
         return self.named[name]
 
-    def enter_node(self, node: Node) -> Host:
+    def enter_node(self, node: Node, memory: int) -> Host:
         host = self.host(node.name)
         host.node, host.size = node, Room()
         if node.hello:
-            machine = node.hello.machine
-            host.size = Room(node.slots, machine.memory, machine.gpus)
+            host.size = Room(node.slots, memory, node.hello.machine.gpus)
         self._know(host, host.size.slots > 0)
         return host
 
     def remove_node(self, name: str) -> Host:
-        return self.enter_node(Node(name, 0, "", "", b""))
+        return self.enter_node(Node(name, 0, "", "", b""), 0)
 
     def add(self, holding: Holding) -> None:
         attempt = holding.attempt

@@ -12,6 +12,7 @@ from spooler.model.needs import Needs
 from spooler.model.node import Node
 from spooler.model.pilot import Prospect
 from spooler.model.site import Site
+from spooler.schedule import ads
 from spooler.schedule.ads import names_in
 from spooler.schedule.backlog import Shape
 from spooler.schedule.layout import Rule
@@ -49,7 +50,7 @@ class Outlook:
             node = Node(f"{prospect.source}-to-come-{number}", number, "", "", b"", hello)
             node.up = node.connected = True
             node.ends = prospect.lifetime - START_SECONDS
-            ledger.enter_node(node)
+            ledger.enter_node(node, ads.memory_of(node, site.policy))
         return Matcher(site, ledger)
 
     def route(self, applicant: Applicant) -> tuple[Route, Machine] | None:

@@ -53,6 +53,9 @@ class Scheduler:
         self._changes += 1
         if site.policy == before.site.policy and site.group_ids == before.site.group_ids:
             return
+        if site.policy.nodes != before.site.policy.nodes:
+            for index in members(self._ledger.known):
+                self.node_changed(self._ledger.hosts[index].node)
         for holding in self._ledger.holdings.values():
             self._charge(holding, -1)
         self._fair_share.change_policy(site.policy, situation.now)
@@ -67,7 +70,8 @@ class Scheduler:
                 self.offer(entry.job, entry.ready, -entry.place.shallowness)
 
     def node_changed(self, node: Node) -> None:
-        self._situation.matcher.census.node_changed(self._ledger.enter_node(node))
+        host = self._ledger.enter_node(node, ads.memory_of(node, self._situation.site.policy))
+        self._situation.matcher.census.node_changed(host)
         self._changes += 1
 
     def node_removed(self, name: str) -> None:

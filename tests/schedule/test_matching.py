@@ -205,3 +205,17 @@ def test_bad_policy_is_refused(table):
 def test_bad_expression_in_the_policy_is_refused_with_its_place():
     with pytest.raises(Refusal, match=r'policy\.nodes\."gpu\*"\.rank'):
         check_policy(site_with({"nodes": {"gpu*": {"rank": "1 +"}}}).policy)
+
+
+def test_memory_that_an_admin_states_is_what_jobs_share():
+    cluster = Simulation(1, memory=16 * GB)
+    cluster.submit(tasks=4, memory=20 * GB)
+    assert not cluster.decide()
+    cluster.scheduler.configure(site_with({"nodes": {"n0": {"attributes": {"Memory": 40_960}}}}))
+    assert len(cluster.decide()) == 2
+
+
+@pytest.mark.parametrize("attributes", [{"Memory": "4G"}, {"memory": 0}, {"Slots": 2}, {"Gpus": 1}])
+def test_attribute_that_the_ledger_could_not_follow_is_refused(attributes):
+    with pytest.raises(ValueError, match=r"megabytes|agent"):
+        site_with({"nodes": {"n0": {"attributes": attributes}}})

@@ -79,7 +79,8 @@ def _needs(proc: Proc, ad: Ad, kept: tuple[tuple[str, str], ...]) -> Needs:
         min_slots=slots,
         max_slots=slots,
         per_node=cpus if cpus > 1 else 0,
-        memory=-(-_amount(ad, "RequestMemory", "request_memory") * 2**20 // cpus),
+        # Rounded down, or a request for all of a node's memory would not fit there.
+        memory=_amount(ad, "RequestMemory", "request_memory") * 2**20 // cpus,
         memory_limit=-(-_memory_limit(ad) * 2**20 // cpus),
         gpus=_amount(ad, "RequestGPUs", "request_gpus"),
         consumables=_consumables(proc, ad),
