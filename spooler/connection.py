@@ -65,6 +65,7 @@ class Connection:
                     elif NUMBER.unpack(payload)[0]:
                         raise Refusal(complaint.strip().removeprefix("bpspool: "))
                     else:
+                        print(complaint, end="", file=sys.stderr)  # Advice, if anything.
                         return
             repeated = True
             time.sleep(0.02)

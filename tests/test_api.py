@@ -182,4 +182,5 @@ def test_a_claim_that_is_not_renewed_ends(tmp_path):
         number = cluster.ask("claim", "--lease", "0.3")["id"]
         assert client.wait(number)[0].state == "failed"
         assert "lease ran out" in cluster.bpspool("why", number).stdout
+        assert "bpspool claim --renew" in cluster.bpspool("why", number).stdout
         assert "not a claim that holds" in cluster.bpspool("claim", "--renew", number).stderr

@@ -40,7 +40,9 @@ def claim(
             _escaped(requirements), count=count, rank=_escaped(rank), lease=seconds, timeout=timeout
         )
     except TimeoutError:
-        raise Refusal(f"no such nodes were free within {timeout:g} s; wait longer") from None
+        raise Refusal(
+            f"no such nodes were free within {timeout:g} s; wait longer, or ask for others"
+        ) from None
     if json:
         print_json({"id": held.id, "nodes": held.nodes})
     else:

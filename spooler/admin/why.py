@@ -22,5 +22,7 @@ def why(job: JobId, json: Json = False) -> None:
         print(f"  {time.strftime('%F %T', time.localtime(when))}  {printable(text)}")
     for reason in found.reasons:
         print(f"Cause: {printable(reason.cause)}")
+        for detail in reason.details:
+            print(f"       {printable(detail)}")
         if reason.cure:
             print(f"Cure:  {printable(reason.cure)}")

@@ -39,7 +39,8 @@ def explain(state: State, history: StoredHistory, job: Job) -> Explanation:
     reasons = [_failure(job, failure)] if failure else []
     if job.waiting:
         reasons += _obstacles(state, job)
-    if not job.ended and records and records[-1].fate is Fate.RUN_AGAIN:
+    reasons += _children(state, job)
+    if job.waiting and records and records[-1].fate is Fate.RUN_AGAIN:
         reasons.append(_failure(job, records[-1]))
     story.sort(key=lambda line: line[0])
     return Explanation(summary(state, history, job), story, reasons)
@@ -69,6 +70,8 @@ def _how(record: Record) -> str:
 
 def _failure(job: Job, record: Record) -> Reason:
     cure = _CURES.get(record.failure, "") if record.failure else f"see `bpspool logs {job.id}`"
+    if job.spec.lease and record.failure:
+        cure = "claim again; `bpspool claim --renew` keeps a claim past its lease"
     return Reason(_subject(job, record.tasks) + _how(record), cure)
 
 
@@ -96,6 +99,20 @@ def _obstacles(state: State, job: Job) -> Iterator[Reason]:
         yield Reason("the master's agent is not running", "have an admin run `bpspool up`")
     elif tasks.ready(state, job):
         verdict = state.scheduler.explain(job, state.now)
-        causes = [line for line in verdict.lines() if line != verdict.remedy]
-        yield from (Reason(cause, "") for cause in causes[:-1])
-        yield Reason(causes[-1], verdict.remedy)
+        cause, *details = (line for line in verdict.lines() if line != verdict.remedy)
+        yield Reason(cause, verdict.remedy, tuple(details))
+
+
+def _children(state: State, job: Job) -> Iterator[Reason]:
+    """What a parent waits for, and the deepest job below it if that one cannot start."""
+    below = [state.jobs[each] for each in sorted(state.descendants.get(job.id, ()))]
+    if not below or not any(each.id in state.lenders for each in state.attempts_of(job)):
+        return
+    named = ", ".join(str(each.id) for each in below[:SHOWN]) + ", ..." * (len(below) > SHOWN)
+    yield Reason(f"it holds no slot while it waits for the jobs below it ({named})", "")
+    ready = (each for each in below if each.waiting and tasks.ready(state, each))
+    if deepest := max(ready, key=lambda each: len(each.ancestors), default=None):
+        verdict = state.scheduler.explain(deepest, state.now)
+        if not verdict.possible:
+            cause = f"job {deepest.id} cannot start: {verdict.summary}"
+            yield Reason(cause, f"see `bpspool why {deepest.id}`")

@@ -14,6 +14,7 @@ from spooler.daemon.explanation import explain
 from spooler.daemon.live_call import LiveCall
 from spooler.daemon.summaries import summary
 from spooler.dialects.registry import DIALECTS, QSUB_DIALECTS
+from spooler.dialects.suitability import why_never
 from spooler.model import events, requests
 from spooler.model.attempt import Attempt, Grant, Stage, Step
 from spooler.model.job import Job, Placement
@@ -34,7 +35,7 @@ _ACTIONS: dict[str, type[events.TaskEvent]] = {
 async def submit(call: LiveCall, request: requests.SubmitJobs) -> None:
     if len(request.jobs) > requests.MAX_BATCH:
         raise Refusal(f"a batch has at most {requests.MAX_BATCH} jobs; send several")
-    ids = []
+    ids, obstacle = [], ""
     try:
         for new in request.jobs:
             if new.spec.dialect not in DIALECTS or new.payload.commands not in QSUB_DIALECTS:
@@ -45,6 +46,8 @@ async def submit(call: LiveCall, request: requests.SubmitJobs) -> None:
             if new.inherits:
                 payload = replace(payload, environment=request.environment)
             ids.append(call.submit(spec, payload, held=new.held, anew=new.anew).id)
+            if not obstacle and (obstacle := why_never(call, spec, call.user, call.group)):
+                call.hint(f"job {ids[-1]} waits, since no known node can run it: {obstacle}")
     finally:
         call.reply(ids)
 

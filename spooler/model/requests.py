@@ -231,6 +231,7 @@ class WhyQuery(Request, frozen=True):
 class Reason(Struct, frozen=True):
     cause: str
     cure: str
+    details: tuple[str, ...] = ()
 
 
 class Explanation(Struct, frozen=True):

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from spooler.schedule.ads import megabytes
 from spooler.schedule.backlog import Entry, Place, Shape
 from spooler.schedule.layout import Rule
-from spooler.schedule.limits import payers
+from spooler.schedule.ledger import Holding
+from spooler.schedule.limits import Limit, payers
 from spooler.schedule.matching import Match, Route
 from spooler.schedule.node_sets import union
 from spooler.schedule.plan import Planner
@@ -192,7 +193,7 @@ def _standing(situation: Situation, shape: Shape, deference: int) -> Standing:
 
 def _wait(
     situation: Situation, promises: Promises, entry: Entry, routes: list[Route], ahead: Ahead
-) -> tuple[float | None, bool]:
+) -> tuple[float, bool]:
     """The time until it would fit, and until the work that is ahead of it has been spread."""
     own = promises.reservations.of(entry.shape)
     if own and entry is entry.shape.first:
@@ -200,15 +201,31 @@ def _wait(
     elif found := Planner(situation, entry.shape).best(routes):
         plan = found
     else:
-        return None, False
+        return inf, False
     typical, now = situation.run_times.typical, situation.now
-    unknown = ahead.work == inf or (plan.open_ended and not typical)
-    if unknown or not Sitting(situation, promises).cap(entry, plan.route):
-        return None, False
-    ages = (now - holding.attempt.started for holding in plan.open_ended)
-    wait = max(0, plan.limit - now, *(typical - age if age < typical else age for age in ages))
+    holders = [each for limit in plan.route.limits for each in _holders(situation, limit)]
+    open_ended = [*plan.open_ended, *(each for each in holders if each.deadline == inf)]
+    if ahead.work == inf or (open_ended and not typical):
+        return inf, False
+    ages = (now - holding.attempt.started for holding in open_ended)
+    limit = max([plan.limit, *(each.deadline for each in holders if each.deadline < inf)])
+    wait = max(0, limit - now, *(typical - age if age < typical else age for age in ages))
     if ahead.jobs:
         rivals = (each.plan for each in promises.reservations.held if each.plan.nodes & plan.nodes)
         wait = max([wait, *(rival.limit - now for rival in rivals)])
         wait += ahead.work / situation.matcher.slots_in(plan.route)
-    return wait, not ahead.jobs and not plan.open_ended
+    return wait, not ahead.jobs and not open_ended and not holders
+
+
+def _holders(situation: Situation, limit: Limit) -> Iterator[Holding]:
+    """The attempts that must end, soonest first, before enough of a quota or consumable is free."""
+    ledger = situation.ledger
+    missing = ledger.counts[limit.tally] + limit.wanted - limit.total
+    if missing <= 0:
+        return
+    holders = (h for h in ledger.holdings.values() if limit.tally in h.tallies)
+    for holding in sorted(holders, key=lambda each: (each.lent, each.deadline)):
+        yield holding
+        missing -= holding.tallies[limit.tally]
+        if missing <= 0:
+            return

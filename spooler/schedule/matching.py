@@ -261,8 +261,13 @@ class Matcher:
                 yield Test(clause.strip(), self._judged(applicant, clause).get(1, 0))
         if any(traits.requirements for traits in self.site.policy.nodes.values()):
             willing = self._judged(applicant, "TARGET.Requirements")
-            asks = self.census.ask("asks", lambda h: "Requirements" in self.census.ad(h), True)
-            yield Test("the node's own Requirements", willing.get(1, 0) | asks.get(False, 0))
+            policy = self.site.policy
+            asked = self.census.ask("asks", lambda h: ads.requirements_of(h.node, policy), True)
+            for text, nodes in asked.items():
+                if text:
+                    yield Test(
+                        f"to meet a node's Requirements ({text})", willing.get(1, 0) | ~nodes
+                    )
 
     def _judged(
         self, applicant: Applicant, text: str, number: bool = False

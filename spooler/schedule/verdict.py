@@ -1,6 +1,6 @@
 """The answer to why a job waits, as data and in words."""
 
-from math import ceil
+from math import ceil, inf
 
 from msgspec import Struct
 
@@ -20,7 +20,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     objections: tuple[str, ...] = ()
     ahead: int = 0
     first_ahead: tuple[int, ...] = ()
-    wait: float | None = None  # Seconds until it should start, if there is any telling.
+    wait: float | None = None  # Seconds until it should start; infinite if there is no telling.
     promised: bool = False  # It will start by then, unless a node fails or a job outranks it.
     remedy: str = ""
 
@@ -33,7 +33,9 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
         if self.ahead:
             jobs = ", ".join(map(str, self.first_ahead)) + ", ..." * (self.ahead > NAMED)
             lines.append(f"ahead of it: {counted(self.ahead, 'job')} ({jobs})")
-        if self.wait is not None:
+        if self.wait == inf:
+            lines.append("there is no telling when it starts: jobs in its way state no run time")
+        elif self.wait is not None:
             lines.append(
                 f"it should start {'within' if self.promised else 'in about'} {_span(self.wait)}"
             )

@@ -41,7 +41,7 @@ def test_logs_follow_a_job_to_its_end(cluster, qsub, tmp_path):
     [
         (("-h",), "user hold", "qrls"),
         (("-a", "209901010000"), "not to start before 2099", "qalter"),
-        (("-l", "arch=nosuch"), "rules out 3 of 3", ""),
+        (("-l", "arch=nosuch"), "no known node", 'requirement TARGET.GridEngineArch == "nosuch"'),
         (("-o", "absent/out"), "absent/out", "qmod -cj"),
     ],
 )
@@ -117,6 +117,11 @@ def test_wait_times_out_although_the_job_keeps_changing(cluster, qsub):
         assert cluster.bpspool("wait", job, "--timeout", "0.1").returncode == 124
     finally:
         cluster.run("qdel", job, check=True)
+
+
+def test_a_claim_that_no_node_can_meet_is_warned(cluster):
+    done = cluster.bpspool("claim", "--count", "9", "--timeout", "0")
+    assert "no known node can run it: it could run with 3 nodes" in done.stderr
 
 
 def test_a_claim_is_withdrawn_when_its_command_is_killed(cluster):

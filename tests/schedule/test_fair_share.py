@@ -95,4 +95,4 @@ def test_job_that_needs_many_licences_is_not_starved_and_blocks_no_others():
 def test_saturated_cluster_is_full_and_fair():
     utilisation, shares = mixed_workload(nodes=32, hours=10)
     assert utilisation >= 0.95
-    assert shares == pytest.approx({user: n / 10 for user, n in FACTORS.items()}, abs=0.02)
+    assert shares == pytest.approx({user: n / 10 for user, n in FACTORS.items()}, abs=0.01)

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.simulation import GB, Simulation
-from spooler.model.site import Queue
+from spooler.model.site import ParallelEnvironment, Queue
 
 
 def test_each_clause_is_counted_and_the_one_to_drop_is_named():
@@ -28,12 +28,19 @@ def test_each_clause_is_counted_and_the_one_to_drop_is_named():
         ({"queues": ("nowhere",)}, "no queue matches nowhere"),
         ({"environment": "orte"}, "queue all.q offers no parallel environment orte"),
         ({"consumables": (("matlab", 3),)}, "it could run with matlab=2"),
+        ({"slots": 3, "environment": "pairs"}, "it could run with 2 slots"),
+        ({"slots": 40, "environment": "pairs"}, "it could run with 6 slots"),
+        (
+            {"slots": 13, "requirements": "HasFpga"},
+            "it could run without the requirement HasFpga, and with 12 slots",
+        ),
         ({"run_time": 90}, "it could run with a run time of 60 s"),
     ],
 )
 def test_impossible_request_gets_its_cause_or_its_cure(needs, words):
-    queue = Queue("all.q", run_time=60, environments=("smp",))
-    cluster = Simulation(3, queues=[queue], policy={"consumables": {"matlab": 2}})
+    queue = Queue("all.q", run_time=60, environments=("smp", "pairs"))
+    pairs, policy = ParallelEnvironment("pairs", allocation=2), {"consumables": {"matlab": 2}}
+    cluster = Simulation(3, queues=[queue], environments=[pairs], policy=policy)
     job = cluster.submit(**needs)
     assert words in cluster.why(job).splitlines()
     assert not cluster.scheduler.explain(cluster.jobs[job], cluster.now).possible
@@ -61,7 +68,30 @@ def test_jobs_ahead_are_those_that_want_the_same_nodes():
     rival, _ = cluster.submit(queues=("*@n0",)), cluster.submit(queues=("*@n1",))
     job, _ = cluster.submit(queues=("*@n0",)), cluster.submit()
     verdict = cluster.scheduler.explain(cluster.jobs[job], cluster.now)
-    assert (verdict.first_ahead, verdict.wait) == ((rival,), None)
+    assert verdict.first_ahead == (rival,)
+    assert "there is no telling when it starts" in cluster.why(job)
+
+
+def test_wait_for_a_licence_has_a_time():
+    cluster = Simulation(1, policy={"consumables": {"matlab": 3}})
+    for run_time in 300, 900, 600:
+        cluster.submit(consumables=(("matlab", 1),), run_time=run_time)
+    job = cluster.submit(consumables=(("matlab", 2),))
+    cluster.decide()
+    assert cluster.why(job).splitlines() == [
+        "it waits for the consumable matlab: 3 of 3 in use, and it needs 2",
+        "it should start in about 10 minutes",
+        "it would fit now without matlab",
+    ]
+
+
+def test_requirements_of_the_nodes_that_refuse_it_are_quoted():
+    nodes = {"n*": {"requirements": "TARGET.RequestSlots < 2"}, "n0": {"requirements": "false"}}
+    cluster = Simulation(3, policy={"nodes": nodes})
+    assert sorted(cluster.why(cluster.submit(2)).splitlines()[1:3]) == [
+        "needing to meet a node's Requirements (TARGET.RequestSlots < 2) rules out 2 of 3 nodes",
+        "needing to meet a node's Requirements (false) rules out 1 of 3 nodes",
+    ]
 
 
 def test_quota_and_closed_nodes_are_named():

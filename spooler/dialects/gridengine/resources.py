@@ -247,6 +247,8 @@ def _clause(resource: Complex, text: str) -> str:
         return f"member({quote(text)}, {attribute})"
     if resource.kind is Kind.HOST and text.replace("-", "").isalnum():
         text = f"{text}|{text}.*"  # With or without its domain.
+    if resource.kind is Kind.STRING and text.isascii() and text.replace("-", "").isalnum():
+        return f"{attribute} == {quote(text)}"  # The same, and plainer in `bpspool why`.
     if resource.kind in (Kind.STRING, Kind.HOST):
         return f"globMatch({quote(text)}, {attribute})"
     value = min(amount(resource, text), MAX_AMOUNT)

@@ -43,6 +43,8 @@ async def run(call: Call) -> int:
     if job.id in call.state.jobs and not job.started:
         verdict = call.state.scheduler.explain(job, call.state.now)
         call.aside(f"bpspool: job {job.id} waits: {verdict.summary}\n")
+        if not verdict.possible and verdict.remedy:
+            call.hint(verdict.remedy)
         if call.state.site.pilots:
             call.aside(f"hint: `bpspool why {job.id}` tells more, in the site's own words\n")
     record = await attend(call, job)
