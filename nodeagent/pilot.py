@@ -14,8 +14,8 @@ from nodeagent.protocol.invitation import Invitation
 
 log = logging.getLogger(__name__)
 
-LEAST_PATIENCE = 15  # Seconds without a spooler, which a restart must not use up.
-RESULT_PATIENCE = 300  # The same, while it has results that the spooler has not seen.
+# The fewest leases that it waits for a spooler, which may only be restarting.
+PATIENCE, PATIENCE_WITH_RESULTS = 0.25, 5
 
 
 class PilotAgent(Agent):
@@ -43,7 +43,8 @@ class PilotAgent(Agent):
         now, state = time.monotonic(), self._state
         if state.welcomed or any(tree.guardians for tree in self._supervisor.trees.values()):
             self._wanted_at = now
-        patience = max(self._idle, RESULT_PATIENCE if state.attempts else LEAST_PATIENCE)
+        leases = PATIENCE_WITH_RESULTS if state.attempts else PATIENCE
+        patience = max(self._idle, leases * state.lease)
         if now > self._wanted_at + patience:
             self._depart(f"the spooler has not answered for {patience:.0f} s")
 

@@ -73,6 +73,8 @@ def main() -> None:
         if "\n" in (message := error.format_message()):  # The help, for a bare group.
             print(message, file=sys.stderr)
             sys.exit(2)
+        if asked == ("pilot",) and "No such option" in message:
+            message += "; put the site's options after --"
         _fail(f"{message.rstrip('.')}; see `{' '.join(('bpspool', *asked))} --help`", 2)
 
 

@@ -54,7 +54,7 @@ def _split(words: Sequence[str]) -> Iterator[Option]:
             yield word, ()
             continue
         if name in _SWITCHES:
-            if len(name) == 2 and value.isalpha() and name != "-k":
+            if len(name) == 2 and value and name != "-k":
                 rest.insert(0, f"-{value}")
         elif not joined:
             if not rest:
