@@ -36,6 +36,7 @@ class Connection:
         home = home or Home.find()
         self._socket = Path(agent, SPOOLER_SOCKET) if agent else home.socket
         self._may_start = home.private and not agent and patience != 0
+        self._stopped = home.stopped
         self._patience = _patience_from_environment() if patience is None else patience
 
     def replies(
@@ -68,6 +69,7 @@ class Connection:
                         print(complaint, end="", file=sys.stderr)  # Advice, if anything.
                         return
             repeated = True
+            self._may_start &= not self._stopped.exists()
             time.sleep(0.02)
 
     def start_if_private(self) -> None:

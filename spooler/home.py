@@ -52,6 +52,11 @@ class Home:
         """It exists while a site may have pilots of this spooler."""
         return self.path / "has-pilots"
 
+    @property
+    def stopped(self) -> Path:
+        """While it exists, a waiting command does not restart the spooler, and so its pilots."""
+        return self.path / "stopped"
+
     def pid(self, daemon: str) -> int | None:
         """Of "spooler" or "agent", if it runs: each holds a lock on the file with its pid."""
         try:

@@ -19,6 +19,8 @@ from spooler.model.requests import (
     PilotStatus,
     RemovePilots,
     SourceStatus,
+    Status,
+    StatusQuery,
 )
 from spooler.provision.sites import SCHEDULERS, find_access, scheduler_named
 
@@ -50,7 +52,7 @@ def add(
     terms = Terms(scheduler, words, max_pilots, _idle_seconds(idle))
     access = find_access(site, undo_python(), os.getcwdb())
     added = ask(AddPilots(name, terms, access), PilotsAdded)
-    _say(f"bpspool: {added.name} submits up to {max_pilots} pilots to {site.title} when work waits")
+    _say(f"bpspool: {added.name} gets pilots from {site.title} when work waits, up to {max_pilots}")
     if added.objection:
         _say(f"warning: {site.title} would reject one now: {added.objection}")
         _say(f"hint: to give other options, first run `bpspool pilot remove {added.name}`")
@@ -105,6 +107,9 @@ def remove(
     """End a source's pilots, and submit no more."""
     if leftovers := ask(RemovePilots(printable(name), force), list[str]):
         raise Refusal("; ".join(leftovers))
+    status = ask(StatusQuery(), Status)
+    if not any(node.slots for node in status.nodes) and not ask(PilotsQuery(), list[SourceStatus]):
+        _say("hint: jobs now wait for a new source, or for `bpspool down; bpspool up --slots N`")
 
 
 def _say(line: str) -> None:

@@ -5,6 +5,7 @@ from spooler.core import outcome, signals, steps
 from spooler.core.effects import Effects, SaveAttempt
 from spooler.core.state import State
 from spooler.model.attempt import Attempt, Failure, Fate, Stage
+from spooler.model.job import Placement
 
 
 def on_node_lost(state: State, node: str, why: str) -> Effects:
@@ -18,6 +19,8 @@ def on_node_lost(state: State, node: str, why: str) -> Effects:
             yield from steps.lose(state, attempt, why)
         elif attempt.rerunnable or outcome.is_unstarted(attempt):
             yield from signals.end(state, attempt, Failure.NODE_LOST, why, Fate.RUN_AGAIN)
+        elif attempt.on_pilot and attempt.placement is Placement.NODE and attempt.host == node:
+            yield from signals.end(state, attempt, Failure.NODE_LOST, why, Fate.END)
         else:
             attempt.lost |= {node}
             yield SaveAttempt(attempt)

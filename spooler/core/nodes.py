@@ -84,7 +84,7 @@ def _on_hello(state: State, node: Node, hello: Hello) -> Effects:
 def is_spared(state: State, node: Node) -> bool:
     """Where pilots do the work, the master computes only if it was given slots."""
     given = node.hello is not None and node.hello.slots_given
-    return bool(state.site.pilots) and node.name == state.site.master and not given
+    return state.site.login_node and node.name == state.site.master and not given
 
 
 def _on_master_hello(state: State, hub_moved: bool) -> Effects:

@@ -86,7 +86,9 @@ class PilotSource:
         self._spooler.engine.settle()  # Work that a pilot can take now must not count as waiting.
         now, nodes, want = time.time(), self._standings(), self._pilots.want(source.name)
         rules.review(source, nodes, want, now, files.last_words)
-        pilot = rules.next_pilot(source, nodes, want, self.prospect.sized, now)
+        pilot = rules.next_pilot(
+            source, nodes, want, self.prospect.sized, now, self._spooler.state.nodes
+        )
         if pilot:
             await self._submit(pilot)
         self._follow_stages()

@@ -30,6 +30,7 @@ class Saved(Struct):
     sources: list[Source] = []
     port: int = 0  # The pilots' own, if they have had one.
     serial: int = 0  # The highest of any removed source, so that no node's name comes twice.
+    login_node: bool = False  # For good, or removing a source would start its jobs here.
 
 
 def _essence(saved: Saved) -> Saved:
@@ -56,9 +57,14 @@ class Pilots:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def resume(self) -> None:
+        self.spooler.home.stopped.unlink(missing_ok=True)
         for source in self._saved.sources:
             self._tend(source)
         self.publish()
+
+    @property
+    def on_login_node(self) -> bool:
+        return self._saved.login_node
 
     @property
     def files(self) -> PilotFiles:
@@ -68,7 +74,7 @@ class Pilots:
         )
 
     def add(self, source: Source) -> PilotSource:
-        source.serial = self._saved.serial
+        source.serial, self._saved.login_node = self._saved.serial, True
         self._tend(source)
         self.publish()
         return self.sources[source.name]
@@ -82,6 +88,9 @@ class Pilots:
     async def pause(self) -> list[str]:
         """Ends every pilot, and submits none until `bpspool down` has had time to finish."""
         self._paused_until = time.time() + 2 * CLEARING_SECONDS
+        if self.sources:
+            with suppress(OSError):
+                self.spooler.home.stopped.touch()
         return await self._clear(list(self.sources.values()))
 
     def want(self, name: str) -> Want:

@@ -127,9 +127,9 @@ class Spooler:
         groups = {entry[1:] for each in lists for entry in each.entries if entry.startswith("@")}
         groups |= {node.group for node in self.state.nodes.values()}
         site = configuration.with_groups(self.configuration.site, groups)
-        if prospects := self.pilots.prospects:
+        if self.pilots.on_login_node:
             placement = self.configuration.settings.placement or Placement.NODE
-            site = replace(site, pilots=prospects, placement=placement)
+            site = replace(site, pilots=self.pilots.prospects, login_node=True, placement=placement)
         self.engine.apply(events.Configure(site))
 
     def invite(self, name: str, pilot: bool = False) -> Invitation:

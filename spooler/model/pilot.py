@@ -54,6 +54,7 @@ class Pilot(Struct, omit_defaults=True):
     remark: str = ""  # The site's, such as why it waits.
     wanted: float = 0  # When it last ran a task, or one waited for it.
     used: bool = False
+    proven: bool = False  # It has seen a task through, or has run tasks for a while.
     cancel_at: float = 0  # When the site is next told to end it, once it is leaving.
 
 

@@ -85,7 +85,8 @@ class Site(Struct, frozen=True):
     script_timeout: float = 600  # For prologs, epilogs, and start and stop scripts.
     master_scripts: int = 4000  # With this many running, the master is full.
     jobs_per_user: int = 250_000
-    pilots: tuple[Prospect, ...] = ()  # With any, the master is a login node.
+    pilots: tuple[Prospect, ...] = ()
+    login_node: bool = False  # It has had a source of pilots.
     pbs: PbsSettings = PbsSettings()
 
     @property

@@ -1,6 +1,6 @@
 """When a source submits a pilot, lets one go, or backs off. It does no I/O and reads no clock."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 from nodeagent.protocol.messages import Machine
@@ -70,6 +70,7 @@ def _review_joined(
             _recover(source, pilot)
         let_go(pilot, now, LEAVE_SECONDS)
     elif node.proven or (pilot.used and now >= pilot.since + SOUND_SECONDS):
+        pilot.proven = True
         _recover(source, pilot)
 
 
@@ -77,7 +78,7 @@ def _on_ended(source: Source, pilot: Pilot, node: Standing, now: float, words: L
     expired = 0 < node.ends <= now + SETTLE_SECONDS
     if pilot.stage is not Stage.UP:
         _abandon(source, pilot, f"ended before it joined: {pilot.remark}", words(pilot), now)
-    elif now < pilot.since + SOUND_SECONDS and not expired:
+    elif now < pilot.since + SOUND_SECONDS and not (expired or pilot.proven):
         _abandon(source, pilot, "ended soon after it joined", words(pilot), now)
     else:
         let_go(pilot, now)
@@ -138,7 +139,12 @@ def due_for_cancel(source: Source, now: float) -> Iterator[str]:
 
 
 def next_pilot(
-    source: Source, nodes: Mapping[str, Standing], want: Want, sized: bool, now: float
+    source: Source,
+    nodes: Mapping[str, Standing],
+    want: Want,
+    sized: bool,
+    now: float,
+    taken: Container[str] = (),
 ) -> Pilot | None:
     """One at a time while they fail, and until their size is known."""
     at_once = want.pilots if sized and not source.failures else min(want.pilots, 1)
@@ -146,6 +152,8 @@ def next_pilot(
     if full or now < retry_time(source) or len(_coming(source, nodes)) >= at_once:
         return None
     source.serial += 1
+    while f"{source.name}-{source.serial}" in taken:
+        source.serial += 1
     source.pilots.append(Pilot(f"{source.name}-{source.serial}", now, now, wanted=now))
     return source.pilots[-1]
 

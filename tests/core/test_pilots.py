@@ -26,7 +26,7 @@ def prospect(name="s", gpus=0):
 
 def login_node(*prospects, **site):
     bench = Bench(nodes=())
-    site |= {"pilots": prospects or (prospect(),), "placement": Placement.NODE}
+    site |= {"pilots": prospects or (prospect(),), "placement": Placement.NODE, "login_node": True}
     bench.apply(events.Configure(replace(bench.state.configured, **site)))
     return bench
 
@@ -50,8 +50,6 @@ def test_the_login_node_computes_only_if_it_was_given_slots(given):
     bench.hear("master", messages.Hello("first", "1", 0, "/", machine, (), slots_given=given))
     job = bench.submit()
     assert bool(bench.running(job)) == given
-    bench.apply(events.Configure(replace(bench.state.configured, pilots=())))
-    assert bench.running(job)
 
 
 def test_a_pilot_takes_a_stated_run_time_only_while_it_would_outlast_it():
@@ -83,6 +81,16 @@ def test_a_job_that_fails_on_a_pilot_that_stays_has_failed():
     bench.end_step(job, status=1)
     bench.sweep(job)
     assert bench.outcomes(job) == [(None, Fate.END)]
+
+
+def test_a_client_whose_job_cannot_run_again_is_not_kept_waiting():
+    bench = login_node()
+    join(bench, "s-1")
+    job = bench.submit(rerunnable=False, attached_to="master")
+    acts = bench.hear("s-1", messages.Departed())
+    assert [(host, kill.signal) for host, kill in sent(acts, messages.Signal)] == [("master", 9)]
+    bench.end_step(job, signal=9)
+    assert bench.outcomes(job) == [(Failure.NODE_LOST, Fate.END)]
 
 
 def test_a_job_that_forbids_it_does_not_run_again():

@@ -154,6 +154,17 @@ def test_running_out_of_time_is_no_failure():
     assert not tended.stages() and not tended.source.failures
 
 
+def test_an_early_end_is_a_failure_only_if_no_task_was_finished():
+    for proven in (False, True):
+        tended = Tended()
+        tended.run(want=1)
+        tended.join("s-1", busy_at=tended.now, proven=proven)
+        tended.run()
+        tended.nodes["s-1"] = Standing(MACHINE, up=False, proven=True)  # Its task was sent back.
+        tended.run()
+        assert tended.source.failures == (not proven)
+
+
 def test_a_pilot_whose_id_a_crash_lost_is_found_again_or_else_forgotten():
     tended = Tended()
     tended.run(want=2)

@@ -122,7 +122,7 @@ def test_a_script_runs_on_a_pilot_that_offers_its_allocation_and_then_leaves(sit
     eventually(lambda: len(site.status()["nodes"]) == 1)
 
     site.bpspool("pilot", "remove", site.scheduler, check=True)
-    assert site.bpspool("run", "uname", "-n").stdout == "master\n"
+    assert "no node has any slots" in site.why(site.qsub("twice", "never"))
 
 
 @on_both
@@ -147,7 +147,7 @@ def test_jobs_of_a_cancelled_pilot_run_again_even_if_they_are_hit_first(site):
 
 @on("gridengine")
 def test_a_job_with_no_run_time_is_taken_and_runs_again_when_its_pilot_expires(site):
-    site.add("-l", "h_rt=4")
+    site.add("-l", "h_rt=5")
     stated, unstated = site.qsub("-l", "h_rt=30", "twice", "long"), site.qsub("twice", "short")
     site.bpspool("wait", unstated, check=True)
     assert "went back to the queue" in site.why(unstated)
@@ -203,17 +203,22 @@ def test_a_pilot_in_the_sites_error_state_is_deleted_and_explained(site):
     eventually(lambda: not site.jobs())
 
 
-@on_both
+@on("gridengine")
 def test_queued_pilots_keep_to_the_limit_and_their_keys_are_private(site):
-    site.add(*site.size, "-H" if site.scheduler == "slurm" else "-h", limits=("--max-pilots", 2))
+    site.add(*site.size, "-h", limits=("--max-pilots", 2))
     wide = site.qsub("-pe", "smp", 3, "twice", "never")
     assert "it could run with 2 slots" in site.why(wide)
     assert not site.jobs()
     job = site.qsub("-t", "1-100", "twice", "never")
-    eventually(lambda: any(held in site.why(job) for held in ("JobHeldUser", "hqw")))
-    assert len(site.jobs()) == 2
+    waiting = site.start("qsub", "-sync", "y", "twice", "never", env={"BPSPOOL_TIMEOUT": "1"})
+    eventually(lambda: "hqw" in site.why(job))
+    eventually(lambda: len(site.jobs()) == 2)
+    assert len(site.source()["pilots"]) == 2
     keys = list(site.alice.glob(".cache/bpspool/*-pilots/*.join"))
     assert [key.stat().st_mode & 0o77 for key in (*keys, keys[0].parent)] == [0, 0, 0]
     secret = json.loads(keys[0].read_text())["invitation"]["secret_key"]
     found = site.run("grep", "-rlF", "--", secret, "/var/lib/cluster", user=None)
     assert not found.stdout
+
+    site.bpspool("down", check=True)
+    assert waiting.wait(60) == 2  # It has not started the spooler, and its pilots, again.

@@ -179,7 +179,7 @@ int main(int argc, char **argv) {
     if (getrandom(random, sizeof random, 0) != sizeof random) err(2, "getrandom");
     snprintf(id, sizeof id, "%016llx%016llx", random[0], random[1]);
     for (bool repeated = false;; repeated = true) {
-        int fd = connect_to_spooler();
+        int fd = connect_to_spooler(repeated);
         send_call(fd, id, repeated, argc, argv); /* Even so, a refusal may wait to be read. */
         obey(fd, repeated);
         close(fd);

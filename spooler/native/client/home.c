@@ -76,9 +76,15 @@ static void start_private_spooler(void) {
     if (status) exit(2);
 }
 
-int connect_to_spooler(void) {
+static bool was_stopped(const char *home) {
+    char path[PATH_MAX + 16];
+    snprintf(path, sizeof path, "%s/stopped", home);
+    return access(path, F_OK) == 0;
+}
+
+int connect_to_spooler(bool repeated) {
     char home[PATH_MAX];
-    bool private = find_home(home), hinted = false;
+    bool private = find_home(home) && !(repeated && was_stopped(home)), hinted = false;
     const char *patience = setting("BPSPOOL_TIMEOUT");
     for (long waited = 0, pause = FIRST_PAUSE_MS;; waited += pause) {
         int fd = dial(home);
