@@ -1,6 +1,7 @@
 """Gives each step of a job what Grid Engine would: its variables, files, limits and interpreter."""
 
 import os
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -25,13 +26,19 @@ LINKS = tuple(
 
 
 def dress(setting: Setting, launch: Launch) -> Launch:
-    request = decode("gridengine", setting.payload.request)
+    request = _request(setting.payload.request)
     launch = _with_files(setting, launch)
     if setting.attempt.current.stage is Stage.JOB:
         launch = _with_interpreter(setting, request, launch)
         if limits := process_limits(request.hard_resources):
             launch = replace(launch, limits=launch.limits | limits)
     return amend(launch, _variables(setting, request, launch))
+
+
+@lru_cache(maxsize=16)
+def _request(stored: bytes) -> Request:
+    """An array's tasks all have one."""
+    return decode("gridengine", stored)
 
 
 def _with_files(setting: Setting, launch: Launch) -> Launch:
