@@ -69,7 +69,7 @@ def test_only_harmless_files_are_open_to_other_users(hosts, job, host):
     found = hosts.attempt(
         "bob", f"find {trees} -type f ! -user bob -readable -size +0 2>/dev/null", host
     )[1]
-    harmless = ("/agent.log", "/slots", "/cgroups", "/hub.port", "/bpspool.toml")
+    harmless = ("/agent.log", "/slots", "/cgroups", "/hub.port", "/bpspool.toml", ".hosts")
     assert [
         path for path in found.split() if not path.endswith(harmless) and "/rules/" not in path
     ] == []

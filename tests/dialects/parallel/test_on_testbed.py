@@ -1,6 +1,5 @@
 """What needs separate hosts or separate users: real MPI, root@ scripts, and staging."""
 
-import os
 import shutil
 import subprocess
 from collections import Counter
@@ -8,17 +7,20 @@ from pathlib import Path
 
 import pytest
 
+from tests.testbed import obstacle
+
 HERE = Path(__file__).parent
 REPOSITORY = HERE.parents[2]
 FILES = (HERE / "ranks.c", *(REPOSITORY / "conf/examples").glob("stage*"))
 PRELUDE = """
 set -e
+bpspool link /run/commands; PATH=/run/commands:$PATH
 qsub() { as-user alice qsub -cwd -j y -o out "$@" >/dev/null; }
 define() { qconf -Ap $1 >&2; qconf -aattr queue pe_list $1 all.q >&2; }
 tar -xf -
 """
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the testbed needs root")
+pytestmark = pytest.mark.skipif(bool(obstacle()), reason=obstacle())
 
 
 def on_testbed(script):
