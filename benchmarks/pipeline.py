@@ -6,17 +6,17 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.remote import STREAM_BYTES, exec_ms
+from benchmarks.remote import STREAM_BYTES, times_ms
 from benchmarks.timing import call
 
-_ROUNDS = 5
+_ROUNDS = 9
 _MASTERS_INTERFACE = "br0"
 
 
 @contextmanager
 def _files() -> Iterator[None]:
     """In the current directory, which the nodes share. No byte may be lost."""
-    call("sh", "-c", f"head -c {STREAM_BYTES} /dev/zero > in")
+    call("sh", "-c", f"head -c {STREAM_BYTES} /dev/zero > in; sync in")
     try:
         yield
         call("cmp", "in", "out")
@@ -26,8 +26,10 @@ def _files() -> Iterator[None]:
 
 
 def pipeline_mb_s(cat: str, via: Sequence[str] = ()) -> float:
+    """The best round counts: the disk's write-back slows others by up to three times."""
     with _files():
-        return STREAM_BYTES / 1000 / exec_ms(f"rm -f out; {cat} < in | {cat} > out", via, _ROUNDS)
+        quickest = min(times_ms(f"rm -f out; {cat} < in | {cat} > out", via, _ROUNDS))
+    return STREAM_BYTES / 1000 / quickest
 
 
 def master_percent(cat: str, via: Sequence[str]) -> float:

@@ -19,12 +19,16 @@ printf '%s\\n' "${{times[@]}}"
 
 
 def exec_ms(command: str, via: Sequence[str] = (), rounds: int = 101) -> float:
-    """The median time of `command`, in a script that `via` runs."""
+    return statistics.median(times_ms(command, via, rounds))
+
+
+def times_ms(command: str, via: Sequence[str], rounds: int) -> list[float]:
+    """Of `command`, in a script that `via` runs."""
     script = Path("loop.sh").absolute()
     script.write_text(_LOOP.format(command=command, rounds=rounds))
     script.chmod(0o755)
     spans = [line.split() for line in call(*via, str(script)).splitlines()]
-    return 1000 * statistics.median(float(end) - float(start) for start, end in spans)
+    return [1000 * (float(end) - float(start)) for start, end in spans]
 
 
 def round_trip_of(size: int, cat: str) -> str:
