@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "aside.h"
+#include "locks.h"
+#include "mark.h"
 #include "software.h"
 #include "watch.h"
 
@@ -20,14 +22,6 @@ static bool has_settled(const struct stat *status) {
     return age > (changed.tv_nsec ? 0.02 : 2);
 }
 
-/* A new file often gets the inode number of one that was just removed. */
-static uint32_t mark_of(const char *path, const struct stat *status) {
-    struct statx birth = {0};
-    statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, STATX_BTIME, &birth);
-    const uint64_t marks[] = {status->st_ino, birth.stx_btime.tv_sec, birth.stx_btime.tv_nsec};
-    return software_digest(0, marks, birth.stx_mask & STATX_BTIME ? sizeof marks : sizeof *marks) | 1;
-}
-
 static int find_facts(const char *path, int64_t facts[FACTS]) {
     struct stat status;
     facts[FACT_WATCHED] = watch_software(path); /* First, so that no change falls between. */
@@ -36,7 +30,7 @@ static int find_facts(const char *path, int64_t facts[FACTS]) {
     facts[FACT_READABLE] = !S_ISLNK(status.st_mode) && access(path, R_OK) == 0;
     facts[FACT_VERSION] = has_settled(&status) ? software_version(&status) : 0;
     facts[FACT_WATCHED] &= facts[FACT_VERSION] != 0;
-    facts[FACT_MARK] = S_ISREG(status.st_mode) ? mark_of(path, &status) : 0;
+    facts[FACT_MARK] = S_ISREG(status.st_mode) ? mark_of(AT_FDCWD, path, &status) : 0;
     facts[FACT_MODE] = status.st_mode;
     /* The node sees all of the master's file systems as one device. */
     facts[FACT_INODE] = status.st_ino ^ software_digest(0, &status.st_dev, sizeof status.st_dev)
@@ -79,8 +73,16 @@ static int carry_out(enum aside verb, const int64_t *given, const char *path, in
         return 0;
     case ASIDE_DIGEST:
         return find_digest(path, &facts[FACT_VALUE]);
+    case ASIDE_DROP:
+        return close(given[0]);
     case ASIDE_FACTS:
         return find_facts(path, facts);
+    case ASIDE_FLOCK:
+    case ASIDE_LOCK:
+    case ASIDE_PROBE:
+        return locks_apply(verb, given, facts + FACT_VALUE);
+    case ASIDE_HOLD:
+        return facts[FACT_VALUE] = locks_open(path, given[0], given[1]);
     case ASIDE_MKNOD:
         return mknod(path, given[0], 0);
     case ASIDE_OWNER:

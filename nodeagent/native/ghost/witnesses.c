@@ -32,6 +32,8 @@ static const char *const ANYWHERE[] = {
 static char obstacle[PATH_MAX + 64];
 static char *networked; /* The witnesses of which this host may remember too much. */
 static size_t networked_length;
+static char *rewritable; /* The files that a driver may hold open while its child changes them. */
+static size_t rewritable_length;
 
 static bool holds_anywhere(const char *path) {
     for (size_t i = 0; i < COUNT(ANYWHERE); i++)
@@ -70,6 +72,9 @@ static void testify(const char *path, const struct stat *status, enum role role)
         size += strlen(real) + 1;
         if (witness.identity.networked)
             argz_add(&networked, &networked_length, real);
+        if (errand.handover.arming.in_brood && role == ROLE_ARGUMENT && witness.writable &&
+            S_ISREG(status->st_mode))
+            argz_add(&rewritable, &rewritable_length, real);
     }
     bool any_copy = errand.any_directory || role == ROLE_INSTALLED_LIBRARY;
     channel_send(MESSAGE_WITNESS, 0, any_copy, channel_scratch, sizeof witness + size);
@@ -180,6 +185,12 @@ static void consider_variables(void) {
                 consider(path, strlen(path), ROLE_VARIABLE);
         }
     }
+    /* Scripts keep scratch files there, and it is the one such place that no view serves. */
+    for (char **entry = errand.environment; *entry; entry++) {
+        const char *value = strchr(*entry, '=');
+        if (value && path_within(value + 1, "/dev/shm") && strncmp(*entry, "OLDPWD=", 7) != 0)
+            consider(value + 1, strlen(value + 1), ROLE_VARIABLE);
+    }
 }
 
 const char *witnesses_send(void) {
@@ -211,4 +222,7 @@ void witnesses_revalidate(void) {
     faccessat(AT_FDCWD, VIEW_DOORBELL, F_OK, 0);
     for (char *path = NULL; (path = argz_next(networked, networked_length, path));)
         revalidate(path);
+    /* Opening a file in a view drops the pages that this node has of it. */
+    for (char *path = NULL; (path = argz_next(rewritable, rewritable_length, path));)
+        close(open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }

@@ -179,7 +179,9 @@ static int on_write(const char *path, const char *bytes, size_t length, off_t at
 }
 
 static int on_flush(const char *path, opened info) {
-    return files_remote(info) ? fuse_fs_flush(sshfs, path, files_remote(info)) : 0;
+    int error = files_remote(info) ? fuse_fs_flush(sshfs, path, files_remote(info)) : 0;
+    locks_flush(info);
+    return error;
 }
 
 static int on_fsync(const char *path, int only_data, opened info) {
@@ -196,6 +198,7 @@ int files_release(const char *path, opened info) {
     pthread_mutex_unlock(&lock);
     if (is_held)
         return 0;
+    locks_release(info);
     close_file(file);
     free(file->path);
     free(file);

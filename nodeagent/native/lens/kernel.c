@@ -58,6 +58,9 @@ static void amend_reply(void *reply) {
         entry->entry_valid_nsec = wanted->lease == LEASE_NONE ? 0 : LEASE_NANOSECONDS;
         entry->attr_valid_nsec = attribute_lease;
         break;
+    case FUSE_INIT:
+        ((struct fuse_init_out *)reply)->flags |= FUSE_POSIX_LOCKS | FUSE_FLOCK_LOCKS;
+        break;
     case FUSE_GETATTR:
         ((struct fuse_attr_out *)reply)->attr_valid_nsec = attribute_lease;
         break;
@@ -67,11 +70,39 @@ static void amend_reply(void *reply) {
     }
 }
 
+void kernel_tell(uint64_t unique, int error, void *body, size_t length) {
+    struct fuse_out_header header = {sizeof header + length, error, unique};
+    pwritev2(VIEW_DEVICE_FD, (struct iovec[]){{&header, sizeof header}, {body, length}}, 2, -1, 0);
+}
+
+void kernel_drop_pages(uint64_t node, uint32_t mark) {
+    struct fuse_notify_inval_inode_out all = {.ino = node | (uint64_t)mark << 32};
+    kernel_tell(0, FUSE_NOTIFY_INVAL_INODE, &all, sizeof all);
+}
+
+/* Whether the request is about a lock, and so is not for libfuse. */
+static bool divert(const struct fuse_in_header *header) {
+    switch (header->opcode) {
+    case FUSE_GETLK:
+    case FUSE_SETLK:
+    case FUSE_SETLKW:
+        locks_request(header, request.mark);
+        return true;
+    case FUSE_INTERRUPT: /* If it overtook its request, libfuse has the kernel send it again. */
+        return locks_interrupt(((struct fuse_interrupt_in *)(header + 1))->unique);
+    }
+    return false;
+}
+
 __attribute__((visibility("default"))) ssize_t read(int fd, void *bytes, size_t room) {
-    ssize_t length = readv(fd, &(struct iovec){bytes, room}, 1);
-    if (fd == VIEW_DEVICE_FD && length >= (ssize_t)sizeof request.header)
+    for (;;) {
+        ssize_t length = readv(fd, &(struct iovec){bytes, room}, 1);
+        if (fd != VIEW_DEVICE_FD || length < (ssize_t)sizeof request.header)
+            return length;
         amend_request(bytes);
-    return length;
+        if (!divert(bytes))
+            return length;
+    }
 }
 
 __attribute__((visibility("default"))) ssize_t writev(int fd, const struct iovec *parts, int count) {

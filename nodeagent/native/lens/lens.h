@@ -1,4 +1,4 @@
-/* The lens: a libfuse module on top of sshfs, which adds exact attributes and a cache of software.
+/* The lens: a libfuse module on top of sshfs, which adds exact attributes, locks and a cache.
 
    It runs on the node with the job owner's rights, in many threads, and outside the view: a path
    that it opens itself is the node's own. Results are 0 or a negative errno. */
@@ -28,6 +28,18 @@ extern __thread struct amendment {
 /* That of the file that this thread's request is about, or 0. */
 uint32_t kernel_mark(void);
 
+/* A reply; or, with 0 for the request's number and a code for the error, a notice. */
+void kernel_tell(uint64_t unique, int error, void *body, size_t length);
+void kernel_drop_pages(uint64_t node, uint32_t mark);
+
+/* locks.c */
+
+struct fuse_in_header;
+void locks_request(const struct fuse_in_header *header, uint32_t mark); /* It replies, later. */
+bool locks_interrupt(uint64_t unique); /* False if that request is not one of these. */
+void locks_flush(opened file);         /* A process has closed it. */
+void locks_release(opened file);       /* The last one has. */
+
 /* master.c */
 
 struct facts {
@@ -46,6 +58,8 @@ struct text {
 };
 
 int master_ask(enum aside verb, const char *path, const int64_t *given, int64_t *value);
+int master_exchange(enum aside verb, const char *path, const int64_t *given, int64_t *answer);
+void master_forget_readahead(void);
 struct facts master_facts(const char *path);
 int master_text(const char *path, const struct facts *facts, struct text *text);
 

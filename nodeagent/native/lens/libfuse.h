@@ -6,14 +6,12 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-struct fuse_fs;
-
 struct fuse_file_info {
     int flags;
     unsigned writepage : 1, direct_io : 1, keep_cache : 1, other_bits : 29;
     unsigned padding[2];
-    uint64_t fh;
-    uint64_t rest[5]; /* Later versions are this long. Never copy libfuse's own as a whole. */
+    uint64_t fh, lock_owner;
+    uint64_t rest[4]; /* Later versions are this long. Never copy libfuse's own as a whole. */
 };
 
 struct fuse_conn_info {
@@ -62,6 +60,11 @@ struct fuse_operations {
     int (*create)(const char *, mode_t, opened);
     void *lock;
     int (*utimens)(const char *, const struct timespec[2], opened);
+};
+
+/* Its start. The calls below work only in libfuse's own threads, and sshfs's operations in any. */
+struct fuse_fs {
+    struct fuse_operations operations;
 };
 
 #pragma GCC visibility push(default)

@@ -16,7 +16,7 @@
 /* sshfs connects at its first request, and refuses a readlink until then. */
 static void connect_sshfs(void) { fuse_fs_getattr(sshfs, "/", &(struct stat){0}, NULL); }
 
-static int exchange(enum aside verb, const char *path, const int64_t *given, int64_t *answer) {
+int master_exchange(enum aside verb, const char *path, const int64_t *given, int64_t *answer) {
     static pthread_once_t connection = PTHREAD_ONCE_INIT;
     static const int64_t nothing[ASIDE_ARGUMENTS];
     char question[2 * PATH_MAX + 128], line[FACTS * 22], *rest = line;
@@ -27,7 +27,7 @@ static int exchange(enum aside verb, const char *path, const int64_t *given, int
                              verb, given[0], given[1], given[2], given[3], path);
     if (length >= sizeof question)
         return -ENAMETOOLONG;
-    if (fuse_fs_readlink(sshfs, question, line, sizeof line) < 0)
+    if (sshfs->operations.readlink(question, line, sizeof line) < 0)
         return -EIO;
     for (int i = 0; i < FACTS; i++)
         answer[i] = strtoll(rest, &rest, 10);
@@ -36,11 +36,14 @@ static int exchange(enum aside verb, const char *path, const int64_t *given, int
 
 int master_ask(enum aside verb, const char *path, const int64_t *given, int64_t *value) {
     int64_t answer[FACTS] = {0};
-    int error = exchange(verb, path, given, answer);
+    int error = master_exchange(verb, path, given, answer);
     if (value)
         *value = answer[FACT_VALUE];
     return error;
 }
+
+/* sshfs drops it at any truncation, even one that fails. */
+void master_forget_readahead(void) { sshfs->operations.truncate("/", 0, NULL); }
 
 /* What is installed on the node alone, such as a GPU's driver, shows through. */
 static void look_on_node(const char *path, struct facts *facts) {
@@ -55,7 +58,7 @@ static void look_on_node(const char *path, struct facts *facts) {
 
 struct facts master_facts(const char *path) {
     int64_t answer[FACTS] = {0}, *times = answer + FACT_TIMES;
-    int error = exchange(ASIDE_FACTS, path, NULL, answer);
+    int error = master_exchange(ASIDE_FACTS, path, NULL, answer);
     struct facts facts = {
         .error = error,
         .watched = answer[FACT_WATCHED],

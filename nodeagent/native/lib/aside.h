@@ -14,9 +14,14 @@ enum aside {
     ASIDE_ACCESS = 'a',  /* Takes access()'s mode. */
     ASIDE_CHANGES = 'c', /* Gives a number that grows whenever watched software changes. */
     ASIDE_DIGEST = 'd',  /* Gives the digest of the file's content. */
+    ASIDE_DROP = 'x',    /* Takes a descriptor from ASIDE_HOLD, and closes it. */
     ASIDE_FACTS = 'f',   /* Gives enum fact. */
+    ASIDE_FLOCK = 'w',   /* As ASIDE_LOCK, for flock(). */
+    ASIDE_HOLD = 'h',    /* Takes a mark and whether it is for flock(). Gives a descriptor. */
+    ASIDE_LOCK = 'l',    /* Takes that, and fcntl()'s type, start and length. It never waits. */
     ASIDE_MKNOD = 'n',   /* Takes the mode. */
     ASIDE_OWNER = 'o',   /* Takes a user and a group. SFTP would follow a link. */
+    ASIDE_PROBE = 'p',   /* Takes what ASIDE_LOCK does, and gives the last three of a rival. */
     ASIDE_RENAME = 'r',  /* Takes the flags, and the length of the first of two joined paths. */
     ASIDE_TIMES = 't',   /* Takes two timespecs. */
 };

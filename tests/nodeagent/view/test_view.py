@@ -104,6 +104,20 @@ def test_a_driver_sees_what_its_child_changed_on_another_node(hosts):
     assert ({parent, child}, old, new) == ({"node1", "node2"}, "old", "new")
 
 
+def test_a_driver_rereads_an_open_file_that_its_child_rewrote_on_another_node(hosts):
+    driver = """import os, subprocess
+held = open("f", "rb", 0)
+busy = subprocess.Popen(["perl", "-e", "$| = 1; print qq(\\n); <>"], stdin=-1, stdout=-1)
+busy.stdout.readline()
+print(os.uname().nodename, held.read().decode(), end="", flush=True)
+subprocess.run(["perl", "-e", "open F, q(+<f); print F q(new); exec q(hostname)", "f"])
+print(os.pread(held.fileno(), 3, 0).decode())
+busy.communicate()"""
+    script = f"echo old > f; /usr/bin/python3 -c {shlex.quote(driver)}"
+    parent, old, child, new = " ".join(lines(hosts, script, "--slots=2")).split()
+    assert ({parent, child}, old, new) == ({"node1", "node2"}, "old", "new")
+
+
 def test_the_cache_keeps_software_within_its_limit(hosts):
     script = """for n in 1 2 3 4 5 6 7 8; do head -c 99999 /dev/urandom > lib$n.so; done
     sleep 0.05; cat lib* | cksum; there 'cat lib* | cksum; cat $BPSPOOL_AGENT/cache/*/* | wc -c'"""
@@ -127,6 +141,36 @@ def test_file_system_calls_give_what_they_give_on_a_disk(hosts):
     node, *moved = lines(hosts, f"there {shlex.quote(f'hostname; {python}')}")
     assert len(local) == len(file_calls.CALLS)
     assert (node[:4], moved) == ("node", local)
+
+
+def test_locks_hold_between_the_script_and_a_node(hosts):
+    script = """exec 9> lock; flock 9
+    there 'hostname; flock -n lock true || echo busy; flock -w 0.05 lock true || echo late' 9>&-
+    there 'exec 8< lock; touch ready; flock 8; echo got; rm ready; cat lock' 9>&- &
+    until [ -e ready ]; do sleep 0.02; done; echo written >&9; flock -u 9; wait
+    there 'exec 8< lock; flock 8; touch ready; until [ -e go ]; do sleep 0.02; done' &
+    until [ -e ready ]; do sleep 0.02; done; flock -n lock true || echo held
+    touch go; wait; flock lock echo free"""
+    node, *rest = lines(hosts, script)
+    assert (node[:4], rest) == ("node", ["busy", "late", "got", "written", "held", "free"])
+
+
+def test_programs_on_two_nodes_and_the_master_share_a_database(hosts):
+    count = """import sqlite3
+db = sqlite3.connect("db", timeout=60, isolation_level=None)
+db.executescript("pragma synchronous = off; create table if not exists t(n)")
+for _ in range(20):
+    db.execute("insert into t select count(*) from t")"""
+    total = "import sqlite3; print(*sqlite3.connect('db').execute('select sum(n) from t'))"
+    script = f"""cp /usr/bin/python3 here; count={shlex.quote(count)}
+    /usr/bin/python3 -c "$count" & /usr/bin/python3 -c "$count" & ./here -c "$count"; wait
+    ./here -c {shlex.quote(total)}"""
+    assert lines(hosts, script, "--slots=2", "--stay=here") == [f"({sum(range(60))},)"]
+
+
+def test_a_variable_that_names_the_masters_memory_files_keeps_a_program_there(hosts):
+    script = "export DATA=$(mktemp -p /dev/shm); echo x > $DATA; there 'hostname; cat $DATA'"
+    assert lines(hosts, f"{script}; rm $DATA") == ["master", "x"]
 
 
 def test_programs_on_one_node_can_meet_at_a_pipe_or_socket(hosts):
