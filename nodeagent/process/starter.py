@@ -158,9 +158,9 @@ class Starter:
         environment += [b"%b=%b" % variable for variable in added.items()]
         environment.append(b"BPSPOOL_ATTEMPT=" + str(permit.id).encode())
         environment.append(b"BPSPOOL_AGENT=" + bytes(self._directory.path))
+        if self._state.is_master and (launch.traced or launch.hooking is not Hooking.NONE):
+            self._directory.make_trace(permit.id.job, permit.owner)
         if launch.hooking is not Hooking.NONE:
-            if self._state.is_master:
-                self._directory.make_trace(permit.id.job, permit.owner)
             welcome = self._state.settings.welcome
             rules = welcome.rules if welcome else ()
             slots = sum(len(share.slots) for share in permit.shares)

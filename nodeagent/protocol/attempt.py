@@ -91,9 +91,10 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     warning: float = 0  # Seconds until it gets USR1; 0 for never.
     exports: bytes = b""  # A file whose content comes back when the step ends, 64 kB at most.
     # An attached step is started by a waiting client, which runs
-    #     AGENT_DIRECTORY/bin/warden attach AGENT_DIRECTORY ATTEMPT
+    #     AGENT_DIRECTORY/bin/warden attach AGENT_DIRECTORY ATTEMPT [OFFSET_OF_INPUT]
     # It keeps that client's descriptors, terminal, directory, umask and limits.
     attached: bool = False
+    traced: bool = False  # It has a trace even without the hook.
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):

@@ -6,6 +6,8 @@ native/lib/trace.c appends lines of tab-separated fields: a letter, microseconds
     F                                              that exec failed
     M  slot node                                   the program runs on a node
     S  reason                                      it stays after all
+    W                                              a ghost stands for the whole job
+    T                                              that ghost takes input out of a pipe
     E  writer status user_us system_us peak_kB     a moved program ended, says its ghost
     R  writer status user_us system_us peak_kB     the writer reaped the process
     K  signal process group                        it signals one of the two; ghosts read this
@@ -91,6 +93,12 @@ def parse_trace(content: bytes, master: str) -> Trace:
     failed = {each for story in stories.values() for each in story.failed}
     programs = [program for program in programs if id(program) not in failed]
     return Trace(programs, len(content) >= MAX_BYTES, damaged)
+
+
+def left_input_alone(content: bytes) -> bool | None:
+    """Whether the ghosts for the whole job took nothing out of a pipe. None if none wrote."""
+    kinds = {line[:1] for line in content.split(b"\n")}
+    return b"T" not in kinds if b"W" in kinds else None
 
 
 def _number(field: str | bytes) -> int:
@@ -186,5 +194,5 @@ _HANDLERS: dict[bytes, Callable[[_Story, float, int, list[str]], None]] = {
     b"S": _Story.on_stay,
     b"E": _Story.on_end,
     b"R": _Story.on_reap,
-    b"K": lambda *_: None,
+    **dict.fromkeys((b"K", b"W", b"T"), lambda *_: None),
 }

@@ -48,13 +48,14 @@ def diagnose(
         nodes[_Line(Level.PROBLEM, "store", status.trouble, cure)].append(status.master)
     for node in status.nodes:
         report = reports.get(node.name)
+        borrowed = node.pilot or (status.login_node and node.name == status.master)
         lines = [*_agent(node, report)]
         if node.joined:
-            lines += [_version(node, status), _limits(node), _view(node, status)]
+            lines += [_version(node, status), _limits(node, borrowed), _view(node, status)]
         if report:
             lines += [
                 _clock(report),
-                *_uids(node, report, uids),
+                *_uids(node, report, uids, borrowed),
                 *_paths(node, report, markers, status),
             ]
         for line in dict.fromkeys(lines):
@@ -67,14 +68,16 @@ def diagnose(
 
 def _agent(node: NodeStatus, report: NodeReport | None) -> Iterator[_Line]:
     start = "run `bpspool up`" if node.number < 0 else "run `bpspool node add` or `node remove`"
-    if node.state == "invited":
+    if node.pilot and not node.joined:
+        yield _Line(Level.NOTE, "agent", "a pilot on its way in or out", "see `bpspool pilot list`")
+    elif node.state == "invited":
         yield _Line(Level.NOTE, "agent", "invited, but has never joined", start)
     elif not node.joined:
         yield _Line(Level.PROBLEM, "agent", "not connected", f"check the host, then {start}")
     elif report is None:
         cure = "check its network and its mounts, and read its agent's log"
         yield _Line(Level.PROBLEM, "agent", "does not answer", cure)
-    if node.reason:
+    if node.reason and not node.pilot:
         yield _Line(Level.NOTE, "agent", node.reason, "when it is fit, run `bpspool node resume`")
 
 
@@ -82,16 +85,20 @@ def _version(node: NodeStatus, status: Status) -> _Line:
     if node.version == status.version:
         return _Line(Level.OK, "version", node.version)
     cure = (
-        "run `bpspool down` and `bpspool up`" if node.number < 0 else "run `bpspool node upgrade`"
+        "run `bpspool down` and `bpspool up`"
+        if node.number < 0 or node.pilot
+        else "run `bpspool node upgrade`"
     )
     finding = f"{node.version}, but the spooler is {status.version}"
     return _Line(Level.PROBLEM, "version", finding, cure)
 
 
-def _limits(node: NodeStatus) -> _Line:
+def _limits(node: NodeStatus, borrowed: bool) -> _Line:
     finding = f"limits are enforced by {node.enforcement}"
     if node.enforcement.startswith("cgroup"):
         return _Line(Level.OK, "cgroups", finding)
+    if borrowed:  # The host is the site's, so its user can do nothing about the cause.
+        return _Line(Level.OK, "cgroups", "limits are enforced by sampling, within the site's own")
     cure = "start the agent from its systemd unit, which delegates a cgroup to it"
     return _Line(Level.NOTE, "cgroups", finding, cure)
 
@@ -103,6 +110,9 @@ def _view(node: NodeStatus, status: Status) -> _Line:
         return _Line(Level.NOTE, "view", finding, "keep it in a queue for --placement node")
     if not node.no_view:
         return _Line(Level.OK, "view", "moved programs see the master's files")
+    if node.pilot:
+        finding = "a pilot sees only the files that the site shares"
+        return _Line(Level.NOTE, "view", finding, "keep your work in a shared folder")
     cause, _, cure = node.no_view.rpartition("; ")
     finding = f"programs that need unshared files stay on the master, since {cause}"
     return _Line(Level.NOTE, "view", finding, cure)
@@ -116,7 +126,9 @@ def _clock(report: NodeReport) -> _Line:
     return _Line(Level.PROBLEM, "clock", finding, "run chrony or systemd-timesyncd on every host")
 
 
-def _uids(node: NodeStatus, report: NodeReport, uids: Mapping[str, int]) -> Iterator[_Line]:
+def _uids(
+    node: NodeStatus, report: NodeReport, uids: Mapping[str, int], borrowed: bool
+) -> Iterator[_Line]:
     odd = [
         f"{name} is {'missing' if uid is None else f'{uid}, not {uids.get(name)}'}"
         for name, uid in report.findings.uids.items()
@@ -126,7 +138,7 @@ def _uids(node: NodeStatus, report: NodeReport, uids: Mapping[str, int]) -> Iter
         yield _Line(Level.PROBLEM, "uids", finding, "give each user the master's uid on every host")
     else:
         yield _Line(Level.OK, "uids", "agree with the master's")
-    if node.uid != 0:
+    if node.uid != 0 and not borrowed:
         finding = f"its agent runs as uid {node.uid}, and serves only that user"
         yield _Line(Level.NOTE, "uids", finding, "for other users, start the agent as root")
 

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import select
 import shlex
 import shutil
 import stat
@@ -39,18 +40,23 @@ def run(
         raise Refusal(str(error)) from None
     script, *arguments = command
     argv = [*_starter(script), *map(os.fsencode, arguments)]
-    options = RunOptions(slots, placement, tuple(rules), Home.find().private, _input_is_endless())
+    options = RunOptions(slots, placement, tuple(rules), Home.find().private, *_input())
     Connection().start_if_private()
     prefix = [b"bpspool-run", msgspec.json.encode(options), os.fsencode(os.path.basename(script))]
     os.execve(CLIENT, prefix + argv, undo_python())
 
 
-def _input_is_endless() -> bool:
-    """A terminal or /dev/null serves a second attempt too; a pipe or a file would not."""
+def _input() -> tuple[bool, int | None]:
+    """Whether an attempt can use it up, and else where a second one must start in it."""
     try:
-        return stat.S_ISCHR(os.fstat(0).st_mode)
+        mode = os.fstat(0).st_mode
+        if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+            return False, os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(mode) else None
     except OSError:
-        return True
+        return False, None
+    watch = select.poll()
+    watch.register(0, select.POLLIN)
+    return watch.poll(0) != [(0, select.POLLHUP)], None  # That is a pipe that has ended, empty.
 
 
 def _starter(script: str) -> list[bytes]:

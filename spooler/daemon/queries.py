@@ -40,6 +40,7 @@ async def status(call: LiveCall, request: requests.StatusQuery) -> None:
             running=sum(map(len, state.running.values())),
             trouble=spooler.engine.store.trouble,
             shared=tuple(filter(None, (settings.scratch, *settings.shared))),
+            login_node=call.spooler.pilots.on_login_node,
         )
     )
 

@@ -75,7 +75,7 @@ def for_job(setting: Setting, launch: Launch) -> Launch:
     if attached and attempt.placement is Placement.NODE and attempt.host != attempt.current.host:
         terminal, strict = setting.payload.terminal, setting.job.spec.dialect == "native"
         argv = remote_command(setting.agent_directory, attempt.host, launch.argv, terminal, strict)
-        launch = replace(launch, program=argv[0], argv=tuple(argv))
+        launch = replace(launch, program=argv[0], argv=tuple(argv), traced=strict)
     return replace(
         amend(launch, _exported(setting)) if attempt.exports else launch,
         hooking=_HOOKING.get(attempt.placement, Hooking.NONE),

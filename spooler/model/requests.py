@@ -53,6 +53,7 @@ class Status(Struct, frozen=True):
     running: int
     trouble: str
     shared: tuple[str, ...] = ()  # The configured folders that every host must see.
+    login_node: bool = False  # The master has had a source of pilots.
 
 
 class InviteNode(Request, frozen=True):
@@ -275,7 +276,8 @@ class RunOptions(Struct, frozen=True):
     placement: Placement | None
     rules: tuple[Rule, ...]
     private: bool  # The spooler is the embedded one, so no node is about to join.
-    repeatable: bool = False  # Its input is not used up by a first attempt.
+    streamed: bool = False  # Its input is a pipe or a socket, which an attempt can use up.
+    offset: int | None = None  # Where its input starts, if that is a file.
 
 
 AnyRequest = (

@@ -145,6 +145,32 @@ def test_jobs_of_a_cancelled_pilot_run_again_even_if_they_are_hit_first(site):
     assert not any(is_running(process.pid) for process in sleepers)
 
 
+@on("slurm")
+def test_a_run_starts_again_with_all_of_its_input_or_not_at_all(site):
+    site.add("-c", 3, limits=("--max-pilots", 1))
+    site.write("lines", "skipped\nfirst\nsecond\n")
+    site.write("early", f"read line; {TWICE} $line")
+    site.write("late", f"{TWICE}; cat")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    runs = [
+        site.start("sh", "-c", command, **pipes)
+        for command in (
+            "{ read _; bpspool run early file; } <lines",
+            "cat lines | bpspool run late unread",
+            "cat lines | bpspool run early used",
+        )
+    ]
+    eventually(lambda: len(site.running("4321")) == 3)
+    cures = [check["cure"] for check in site.ask("doctor")["checks"]]
+    assert not [cure for cure in cures if "root" in cure or "systemd" in cure]
+    site.cancel(*site.jobs())
+    file, unread, used = (run.communicate() for run in runs)
+    assert (file[0], unread[0]) == ("file again first\n", "unread again\nskipped\nfirst\nsecond\n")
+    assert (used[0], "has used up input from a pipe" in used[1]) == ("", True)
+    assert [run.returncode for run in runs] == [0, 0, 1]
+    assert not site.ask("trace", 1)["programs"]
+
+
 @on("gridengine")
 def test_a_job_with_no_run_time_is_taken_and_runs_again_when_its_pilot_expires(site):
     site.add("-l", "h_rt=5")

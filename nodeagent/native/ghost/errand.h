@@ -19,6 +19,7 @@ struct errand {
     sigset_t forwarded; /* Owed to the program, if it stays after all. */
     bool signal_as_status; /* --signal-255 */
     bool any_directory;    /* The node's own directory of that name will do. */
+    bool whole_job;        /* --whole-job */
     bool ended;
     void (*before_end)(void);
 };

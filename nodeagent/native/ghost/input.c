@@ -9,6 +9,7 @@
 
 #include "errand.h"
 #include "stream.h"
+#include "trace.h"
 #include "waiting.h"
 
 enum { HUNG_UP = POLLHUP | POLLRDHUP | POLLERR };
@@ -145,6 +146,8 @@ static void on_message(struct stream *stream, const struct message *message) {
         stream_close(stream);
     if (message->type != MESSAGE_TAKEN)
         return;
+    if (errand.whole_job && !stream->taken && message->value)
+        trace_input(errand.trace, true);
     discard(stream, message->value);
     bool was_busy = stream->taken >= BUSY_STREAM;
     stream->taken += message->value;

@@ -1,7 +1,8 @@
 /* The ghost: stands in for a program that runs on a node, under the pid that its parent expects.
 
    The hook starts it with the program's own arguments. Commands such as bpsh start it by hand:
-       ghost --on NODE [--signal-255] [--terminal] [--same-directory] -- PROGRAM ARG... */
+       ghost --on NODE [--signal-255] [--terminal] [--same-directory] -- PROGRAM ARG...
+   The spooler adds --whole-job for `bpspool run`, to learn whether its input is used up. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,7 @@ static void take_from_user(char **argv) {
     errand.signal_as_status = take_word(&words, "--signal-255");
     errand.context.interactive = take_word(&words, "--terminal");
     errand.any_directory = !take_word(&words, "--same-directory");
+    errand.whole_job = take_word(&words, "--whole-job");
     if (!*node || !take_word(&words, "--") || !*words) {
         fputs("usage: ghost --on NODE [--signal-255] [--terminal] [--same-directory] "
               "-- PROGRAM [ARG...]\n",
@@ -58,6 +60,10 @@ static void take_from_user(char **argv) {
     if (!errand.attempt || !errand.agent)
         errand_fail("only a job can reach a node; start this under `bpspool run`");
     snprintf(trace, sizeof trace, "%s/traces/%lld", errand.agent, atoll(errand.attempt));
+    if (errand.whole_job) {
+        trace_input(trace, false);
+        return;
+    }
     trace_started(trace, &(struct trace_start){.time = trace_now(),
                                                .pid = getpid(),
                                                .parent = getppid(),

@@ -93,6 +93,12 @@ void trace_failed(const char *file) {
     append(file, &line);
 }
 
+void trace_input(const char *file, bool taken) {
+    char buffer[SHORT_RECORD];
+    struct line line = begin(buffer, sizeof buffer, taken ? 'T' : 'W', trace_now(), getpid());
+    append(file, &line);
+}
+
 void trace_moved(const char *file, const char *node, int slot) {
     char buffer[SHORT_RECORD];
     struct line line = begin(buffer, sizeof buffer, 'M', trace_now(), getpid());

@@ -23,6 +23,9 @@ void trace_started(const char *file, const struct trace_start *start);
 /* The caller's exec failed after trace_started. */
 void trace_failed(const char *file);
 
+/* The calling ghost stands for a whole job. It starts, or first takes bytes out of a pipe. */
+void trace_input(const char *file, bool taken);
+
 /* The calling ghost's program runs in this slot of this node (-1 for no slot in particular). */
 void trace_moved(const char *file, const char *node, int slot);
 

@@ -223,7 +223,9 @@ static void run_batch(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc == 4 && !strcmp(argv[1], "attach")) {
+    if ((argc == 4 || argc == 5) && !strcmp(argv[1], "attach")) {
+        if (argc == 5)
+            lseek(0, atoll(argv[4]), SEEK_SET);
         run_attached(argv[2], argv[3]);
     } else if (argc == 3 && !strcmp(argv[1], "run")) {
         run_batch();

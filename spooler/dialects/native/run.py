@@ -4,7 +4,7 @@ import os
 
 import msgspec
 
-from spooler.dialects.attach import attend, status_of, submit_attached
+from spooler.dialects.attach import Input, attend, status_of, submit_attached
 from spooler.dialects.call import Call
 from spooler.dialects.text import printable
 from spooler.dialects.user_rules import requested_placement, user_rules
@@ -38,7 +38,9 @@ async def run(call: Call) -> int:
         commands=call.dialect,
     )
     spec = JobSpec(printable(name), "native", needs, placement=placement)
-    job = submit_attached(call, spec, payload, repeatable=options.repeatable)
+    on_node = (placement or call.state.site.placement) is Placement.NODE
+    by_ghost = on_node and not call.state.nodes[call.host].slots
+    job = submit_attached(call, spec, payload, repeatable=by_ghost or not options.streamed)
     await call.flush()
     if job.id in call.state.jobs and not job.started:
         verdict = call.state.scheduler.explain(job, call.state.now)
@@ -47,14 +49,13 @@ async def run(call: Call) -> int:
             call.hint(verdict.remedy)
         if call.state.site.pilots:
             call.aside(f"hint: `bpspool why {job.id}` tells more, in the site's own words\n")
-    record = await attend(call, job)
+    record = await attend(call, job, given=Input(options.streamed, options.offset, by_ghost))
     if record.peak_programs > options.slots:
         call.err(
             f"bpspool: job {job.id} ran {record.peak_programs} programs at once on "
             f"{options.slots} slot{'s' * (options.slots > 1)}; "
             f"ask for --slots {record.peak_programs}\n"
         )
-    on_node = (placement or call.state.site.placement) is Placement.NODE
     if on_node and not placement and record.grant and len(record.grant.shares) > 1:
         call.err(
             f"bpspool: job {job.id} had slots on {len(record.grant.shares)} nodes, and ran on the "
