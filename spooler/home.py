@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nodeagent.protocol.layout import SPOOLER_SOCKET
+from spooler.model.refusal import Refusal
 
 PACKAGE = Path(__file__).resolve().parent
 CLIENT = PACKAGE / "native/bin/client"
@@ -56,6 +57,14 @@ class Home:
     def stopped(self) -> Path:
         """While it exists, a waiting command does not restart the spooler, and so its pilots."""
         return self.path / "stopped"
+
+    def make(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Refusal(
+                f"cannot make {self.path}: {error.strerror}; set BPSPOOL_HOME to a folder of yours"
+            ) from None
 
     def pid(self, daemon: str) -> int | None:
         """Of "spooler" or "agent", if it runs: each holds a lock on the file with its pid."""

@@ -27,7 +27,7 @@ def serve(daemon: Annotated[Daemon, typer.Argument()]) -> None:
     home = Home.find()
     os.umask(0o022)
     if daemon is Daemon.SPOOLER:
-        home.path.mkdir(parents=True, exist_ok=True)
+        home.make()
         os.execv(sys.executable, [sys.executable, "-P", "-m", "spooler.daemon"])
     connection = Connection(home, patience=PATIENCE_SECONDS)
     status = ask(StatusQuery(), Status, connection)

@@ -38,7 +38,7 @@ def up(
         raise Refusal(f"--listen {listen}: write an address and a port, such as 10.0.0.1:6444")
     home = Home.find()
     os.umask(0o022)  # Every user reaches the socket, and the agent's programs.
-    home.path.mkdir(parents=True, exist_ok=True)
+    home.make()
     connection = Connection(home, patience=5)
     with (home.path / "up.lock").open("w") as turn:
         os.fchmod(turn.fileno(), 0o600)

@@ -40,7 +40,8 @@ async def add(call: LiveCall, request: requests.AddPilots) -> None:
     else:
         tended = pilots.add(Source(name, terms, request.access))
     stranded = pilots.on_loopback and not pilots.is_open
-    call.reply(requests.PilotsAdded(name, await tended.trial(), stranded))
+    tended.source.objection = await tended.trial()
+    call.reply(requests.PilotsAdded(name, tended.source.objection, stranded))
 
 
 def _name_for(call: LiveCall, request: requests.AddPilots) -> str:
@@ -91,7 +92,7 @@ def _source_status(call: LiveCall, tended: PilotSource) -> requests.SourceStatus
         idle=terms.idle,
         failures=source.failures,
         retry_in=max(0, pilot_rules.retry_time(source) - time.time()),
-        message=source.complaint or tended.trouble,
+        message=source.complaint or tended.trouble or source.objection,
         pilots=[_pilot_status(call, pilot) for pilot in source.pilots],
     )
 

@@ -69,6 +69,7 @@ class Source(Struct, omit_defaults=True):
     failures: int = 0  # In a row.
     failed_at: float = 0
     complaint: str = ""  # About the last failure, in the site's words where there are any.
+    objection: str = ""  # The site's to its options, until a pilot has started all the same.
     removed: bool = False  # It is kept until its pilots have gone.
 
 

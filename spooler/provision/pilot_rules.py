@@ -115,7 +115,7 @@ def _on_sighting(source: Source, pilot: Pilot, seen: Sighting, now: float) -> No
     if seen.stuck:
         _abandon(source, pilot, f"cannot start: {seen.remark}", "", now)
     elif seen.running:
-        source.lifetime = max(source.lifetime, seen.time_limit)
+        source.lifetime, source.objection = max(source.lifetime, seen.time_limit), ""
         if pilot.stage is Stage.QUEUED:
             pilot.stage, pilot.since = Stage.STARTING, now
 
@@ -160,6 +160,8 @@ def next_pilot(
 
 def room(source: Source) -> int:
     """How many it may have on their way. Work beyond that is for the next source."""
+    if source.objection:  # Sites also queue what can never start.
+        return 0
     joined = sum(pilot.stage is Stage.UP for pilot in source.pilots)
     return len(_staying(source)) - joined if source.failures else source.terms.most - joined
 
@@ -193,6 +195,8 @@ def news(source: Source, now: float) -> Iterator[str]:
         yield f"the last pilot of {source.name} failed: {source.complaint}"
         if (pause := retry_time(source) - now) > 0:
             yield f"the next pilot of {source.name} is submitted in {pause + 0.5:.0f} s"
+    elif source.objection:
+        yield f"the site objected to the options of {source.name}: {source.objection}"
     for pilot in [each for each in _staying(source) if each.stage is not Stage.UP][:1]:
         yield f"{_title(pilot)} is {pilot.stage}" + f": {pilot.remark}" * bool(pilot.remark)
     if sum(pilot.stage is Stage.UP for pilot in source.pilots) >= source.terms.most:

@@ -93,7 +93,8 @@ def amend(verdict: Verdict, outlooks: list[Outlook], applicant: Applicant, fits:
         return replace(verdict, objections=(*verdict.objections, *news))
     if able:
         names = " or ".join(outlook.prospect.source for outlook in able)
-        return Verdict(f"it waits for a pilot of {names}", objections=news)
+        summary = f"it waits for a pilot of {names}"
+        return Verdict(summary, nodes=verdict.nodes, clauses=verdict.clauses, objections=news)
     objections = dict.fromkeys(line for each in outlooks for line in each.objections(applicant))
     cure = next(filter(None, (each.remedy(applicant) for each in outlooks)), "")
     other = "`bpspool pilot add` with other options"

@@ -115,3 +115,10 @@ def test_a_named_home_is_never_started_by_accident(tmp_path):
     done = unstarted.bpspool("run", script(tmp_path, "true"))
     assert done.returncode and "bpspool up" in done.stderr
     assert not (unstarted.home / "store.sqlite").exists()
+
+
+def test_a_home_that_cannot_be_made_is_named_with_the_cure(tmp_path):
+    unstarted = Cluster(tmp_path, nodes=0)
+    unstarted.environment["BPSPOOL_HOME"] = "/proc/home"
+    assert "set BPSPOOL_HOME to a folder" in unstarted.bpspool("up").stderr
+    assert unstarted.bpspool("run", "true").stderr.startswith("bpspool: no spooler in /proc/home")

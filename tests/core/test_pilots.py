@@ -56,7 +56,11 @@ def test_a_pilot_takes_a_stated_run_time_only_while_it_would_outlast_it():
     bench = login_node()
     join(bench, "s-1", seconds=100)
     assert bench.running(bench.submit(needs=Needs(run_time=60)))
-    assert not bench.running(bench.submit(needs=Needs(run_time=101)))
+    assert not bench.running(long := bench.submit(needs=Needs(run_time=101)))
+    assert bench.state.scheduler.explain(bench.state.jobs[long], bench.now).lines() == [
+        "it waits for a pilot of s",
+        "a run time of 101 s rules out 1 of 1 node",
+    ]
     bench.wait(41)
     assert not bench.running(bench.submit(needs=Needs(run_time=60)))
     assert bench.running(bench.submit())
@@ -134,6 +138,7 @@ def test_pilots_are_wanted_for_what_they_could_run_and_the_rest_is_told_so(needs
     job = bench.submit(needs=needs, array=TaskSet.of(range(1, tasks + 1)))
     assert wanted(bench) == [pilots]
     verdict = bench.state.scheduler.explain(bench.state.jobs[job], bench.now)
+    assert not verdict.clauses
     assert verdict.summary.startswith("it waits for a pilot" if pilots else "no pilot could run it")
 
 

@@ -221,6 +221,15 @@ def test_a_rejected_pilot_backs_off_and_why_has_the_sites_words(site):
     assert source["failures"] > 1 or source["retry_in"] > 0
 
 
+@on("slurm")
+def test_a_pilot_that_is_queued_but_can_never_start_keeps_no_work_from_the_next_source(site):
+    site.add("-c", 100)
+    job = site.qsub("-b", "y", "true")
+    assert "Requested node configuration is not available" in site.why(job)
+    site.add()
+    site.bpspool("wait", job, check=True)
+
+
 @on("gridengine")
 def test_a_pilot_in_the_sites_error_state_is_deleted_and_explained(site):
     site.add("-wd", "/nowhere")

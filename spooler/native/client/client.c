@@ -173,6 +173,7 @@ static void obey(int fd, bool repeated) {
 
 int main(int argc, char **argv) {
     if (argc < 1) return 2;
+    if (strcmp(argv[0], "bpspool-run") == 0) program_invocation_short_name = "bpspool";
     handover_conceal(environ);
     unsigned long long random[2];
     char id[33];
