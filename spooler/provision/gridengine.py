@@ -48,7 +48,7 @@ def _split(words: Sequence[str]) -> Iterator[Option]:
         count = _VALUES.get(name, 1) if name.startswith("-") else 0
         count += name == "-binding" and bool(rest) and rest[0] in _BINDING_KINDS
         if len(rest) < count:
-            raise Refusal(f"{name} lacks a value; see `man qsub`")
+            raise Refusal(f"{name} lacks a value, or is no option; see `man qsub`")
         yield name, tuple(rest[:count])
         del rest[:count]
 

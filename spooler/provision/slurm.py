@@ -41,6 +41,7 @@ _SIZE = re.compile(r"(\d{1,12})([KMGT]?)B?", re.ASCII | re.IGNORECASE)
 
 
 def _split(words: Sequence[str]) -> Iterator[Option]:
+    """A long option with no value is for sbatch to judge, which may know more switches."""
     rest = list(words)
     while rest:
         word = rest.pop(0)
@@ -56,7 +57,7 @@ def _split(words: Sequence[str]) -> Iterator[Option]:
         if name in _SWITCHES:
             if len(name) == 2 and value and name != "-k":
                 rest.insert(0, f"-{value}")
-        elif not joined:
+        elif not joined and not (name.startswith("--") and (not rest or rest[0][:1] == "-")):
             if not rest:
                 raise Refusal(f"{name} needs a value; see `man sbatch`")
             value = rest.pop(0)

@@ -59,7 +59,7 @@ def test_a_pilot_takes_a_stated_run_time_only_while_it_would_outlast_it():
     assert not bench.running(long := bench.submit(needs=Needs(run_time=101)))
     assert bench.state.scheduler.explain(bench.state.jobs[long], bench.now).lines() == [
         "it waits for a pilot of s",
-        "a run time of 101 s rules out 1 of 1 node",
+        "needing a run time of 101 s rules out 1 of 1 node",
     ]
     bench.wait(41)
     assert not bench.running(bench.submit(needs=Needs(run_time=60)))

@@ -148,6 +148,7 @@ def test_jobs_of_a_cancelled_pilot_run_again_even_if_they_are_hit_first(site):
 @on("slurm")
 def test_a_run_starts_again_with_all_of_its_input_or_not_at_all(site):
     site.add("-c", 3, limits=("--max-pilots", 1))
+    site.bpspool("run", "true", check=True)  # A pilot that has done work ends with no back-off.
     site.write("lines", "skipped\nfirst\nsecond\n")
     site.write("early", f"read line; {TWICE} $line")
     site.write("late", f"{TWICE}; cat")

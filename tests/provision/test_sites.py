@@ -125,3 +125,8 @@ def test_the_sites_commands_are_found_behind_ours_and_run_without_a_shell(tmp_pa
 def test_a_bad_command_gets_one_line(cluster, words, complaint):
     done = cluster.bpspool("pilot", *words.split())
     assert done.returncode and complaint in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_a_switch_that_we_do_not_know_is_left_to_sbatch():
+    slurm = SCHEDULERS["slurm"]
+    assert slurm.bounds(slurm.options(["--newer", "-c", "2", "--newest"])).slots == 2
