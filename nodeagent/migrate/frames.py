@@ -31,6 +31,7 @@ class Kind(IntEnum):
     DEPARTED = 11  # Inquiry: its ghost is no more.
     SURVEY = 12  # Survey: what the master has mounted, from which a node plans its views.
     FOREIGN = 13  # The answer to that, from a node of another architecture.
+    VIEWLESS = 14  # The answer from one that cannot make views.
 
 
 class Join(Struct, frozen=True, array_like=True):
@@ -46,6 +47,7 @@ class Request(Struct, frozen=True, array_like=True):
     fresh: bool  # The ghost has never heard from a keeper, so one may be started.
     wanted: tuple[bytes, ...] | None = None  # Of `ghost --on`: the paths for its view.
     in_brood: bool = False  # A child of a moved program, which keeps to its node while it can.
+    needs_view: bool = False  # A node without one has refused it.
     reads: int = 0  # The inodes of its stdin and stdout, if they are pipes.
     writes: int = 0
 
@@ -63,6 +65,7 @@ class Placement(Struct, frozen=True, array_like=True):
     slot: int
     patience: float  # Seconds for which the ghost outlasts a broken circuit.
     in_place: Permit | None  # Set if the node is the ghost's own, so that it needs no keeper.
+    view_elsewhere: bool = False  # If the node refuses, the ghost should ask for one with a view.
 
 
 class Inquiry(Struct, frozen=True, array_like=True):

@@ -38,6 +38,7 @@ class Link(asyncio.BufferedProtocol):
     ) -> None:
         self.node = ""
         self.is_foreign = False  # Its node cannot run the master's programs.
+        self.is_viewless = False
         self.heard = time.monotonic()
         self._on_frame = on_frame
         self._on_lost = on_lost

@@ -18,7 +18,7 @@ FROM_KEEPER, IN_PLACE = b"D", b"H"
 
 _GREETING = re.compile(
     rb"O(\d{1,18})\.(\d{1,18})\.(\d{1,18})\0([0-9a-f]{16})\0([^\0]{0,255})\0([01])\0"
-    rb"([01])\0(\d{1,20})\0(\d{1,20})\0"
+    rb"([01])\0([01])\0(\d{1,20})\0(\d{1,20})\0"
     rb"((?:[^\0]*\0){4})?"
 )
 
@@ -27,16 +27,18 @@ def parse_greeting(packet: bytes, uid: int) -> Request | None:
     match = _GREETING.fullmatch(packet)
     if not match:
         return None
-    job, task, number, ghost, node, fresh, in_brood, reads, writes, paths = match.groups()
+    job, task, number, ghost, node, fresh, in_brood, retry, reads, writes, paths = match.groups()
     attempt = AttemptId(int(job), int(task), int(number))
     wanted = tuple(paths.split(b"\0")[:-1]) if paths else None
     names = ghost.decode(), node.decode(errors="replace")
     pipes = int(reads) % 2**63, int(writes) % 2**63
-    return Request(attempt, uid, *names, fresh == b"1", wanted, in_brood == b"1", *pipes)
+    flags = in_brood == b"1", retry == b"1"
+    return Request(attempt, uid, *names, fresh == b"1", wanted, *flags, *pipes)
 
 
 def placed(placement: Placement) -> bytes:
-    return _packet(b"P", placement.node, placement.slot, placement.patience)
+    elsewhere = int(placement.view_elsewhere)
+    return _packet(b"P", placement.node, placement.slot, placement.patience, elsewhere)
 
 
 def in_place(placement: Placement, cpus: Iterable[int], variables: Mapping[bytes, bytes]) -> bytes:

@@ -80,6 +80,8 @@ class Station:
                 self._views.master = decode(payload, type=Survey)
                 if self._views.is_foreign():
                     self.hub.send(Kind.FOREIGN, 0)
+                if self._views.obstacle:
+                    self.hub.send(Kind.VIEWLESS, 0)
             case Kind.DEPARTED, _:
                 self.guests.dismiss(decode(payload, type=Inquiry))
 

@@ -1,7 +1,7 @@
 """The hub's decisions: who may open a circuit, where it leads, and which way each frame goes."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -94,6 +94,8 @@ class Switch:
             self._pass_on(node, kind, decode(payload, type=Inquiry))
         elif kind is Kind.FOREIGN and node in self.links:
             self.links[node].is_foreign = True
+        elif kind is Kind.VIEWLESS and node in self.links:
+            self.links[node].is_viewless = True
 
     def _peer(self, node: str) -> Peer | None:
         return self._local if node == self._master else self.links.get(node)
@@ -164,7 +166,10 @@ class Switch:
             return refuse(line, min(patience, _RELINK_SECONDS) if long_gone else patience)
         in_place = target == origin and not request.node
         slot = spread.enter(request.ghost, target, pipe_ends(origin, request))
-        placement = Placement(target, slot, patience, permit if in_place else None)
+        viewless = target in self.links and self.links[target].is_viewless
+        may_retry = viewless and not (request.node or request.in_brood)
+        elsewhere = may_retry and bool(self._with_view(granted))
+        placement = Placement(target, slot, patience, permit if in_place else None, elsewhere)
         self._ends[circuit] = _End(origin, request)
         if not in_place:
             self._ends[circuit ^ 1] = _End(target, request)
@@ -180,7 +185,13 @@ class Switch:
         granted = (share.node for share in spread.permit.shares)
         linked = {node for node in granted if self._peer(node)}
         linked = {n for n in linked if n == self._master or not self.links[n].is_foreign} or linked
+        if request.needs_view:
+            linked = self._with_view(linked) or linked
         lively = {n for n in linked if n == self._master or self.links[n].heard > recently}
         favourites = [origin] if request.in_brood else []
         favourites += spread.far_ends(pipe_ends(origin, request))
         return spread.choose(lively or linked, favourites)
+
+    def _with_view(self, nodes: Iterable[str]) -> set[str]:
+        links = (link for node in nodes if (link := self.links.get(node)))
+        return {link.node for link in links if not (link.is_viewless or link.is_foreign)}

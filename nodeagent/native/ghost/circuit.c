@@ -15,6 +15,7 @@
 
 #include "channel.h"
 #include "errand.h"
+#include "retry.h"
 #include "waiting.h"
 
 enum { DEFAULT_LEASE = 60, LONGEST_PAUSE_MICROSECONDS = 500000, ANSWER_MAX = 16 << 10 };
@@ -82,6 +83,7 @@ static void take_placement(const char *packet, size_t length) {
     if (packet[0] == LETTER_IN_PLACE)
         errand_run_in_place(third, third + strlen(third) + 1, end);
     patience = atof(third);
+    errand.view_elsewhere |= *next_field(third, end) == '1';
 }
 
 /* The hub puts the two ends of a pipe on one node if it can. */
@@ -108,8 +110,8 @@ static bool try_once(void) {
         return false;
     ssize_t length = sprintf(packet, "%c%.64s%c%s%c%s%c%d", LETTER_OPEN, errand.attempt, 0, name, 0,
                              errand.node, 0, !channel_heard());
-    length += sprintf(packet + length, "%c%d%c%ju%c%ju", 0, errand.handover.arming.in_brood, 0,
-                      pipe_at(STDIN_FILENO), 0, pipe_at(STDOUT_FILENO));
+    length += sprintf(packet + length, "%c%d%c%d%c%ju%c%ju", 0, errand.handover.arming.in_brood, 0,
+                      retry_is_under_way(), 0, pipe_at(STDIN_FILENO), 0, pipe_at(STDOUT_FILENO));
     if (errand.context.by_hand)
         length += add_wanted_paths(packet + length + 1);
     send(fd, packet, length + 1, MSG_NOSIGNAL);

@@ -20,6 +20,7 @@ struct errand {
     bool signal_as_status; /* --signal-255 */
     bool any_directory;    /* The node's own directory of that name will do. */
     bool whole_job;        /* --whole-job */
+    bool view_elsewhere;   /* The chosen node has no view, and another of the grant has. */
     bool ended;
     void (*before_end)(void);
 };

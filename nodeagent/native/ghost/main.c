@@ -16,6 +16,7 @@
 #include "errand.h"
 #include "onward.h"
 #include "relay.h"
+#include "retry.h"
 #include "stream.h"
 #include "trace.h"
 #include "witnesses.h"
@@ -126,6 +127,7 @@ static const char *describe_program(void) {
 int main(int argc, char **argv) {
     (void)argc;
     sigprocmask(SIG_SETMASK, NULL, &errand.mask);
+    retry_prepare(environ);
     if (handover_receive(&errand.handover, environ))
         take_from_hook(argv);
     else

@@ -11,6 +11,7 @@
 #include "circuit.h"
 #include "errand.h"
 #include "onward.h"
+#include "retry.h"
 #include "stream.h"
 #include "trace.h"
 #include "waiting.h"
@@ -106,6 +107,7 @@ static void on_message(const struct message *message) {
     switch (message->type) {
     case MESSAGE_REFUSED:
         snprintf(reason, sizeof reason, "%.*s", (int)message->length, message->data);
+        retry_elsewhere();
         errand_stay(reason, message->value);
     case MESSAGE_STARTED:
         trace_moved(errand.trace, errand.node, errand.slot);

@@ -1,4 +1,4 @@
-"""A cluster in which node1 has no FUSE, and node2 has another architecture."""
+"""A cluster in which node1 has no FUSE, node2 has another architecture, and node3 is fit."""
 
 import json
 import os
@@ -15,7 +15,7 @@ WHERE = "perl -e 'exec q(hostname)'"
 def testbed():
     if reason := obstacle() or fitness.node_obstacle():
         pytest.skip(reason)
-    with Testbed(nodes=2, slots=1, bare=True) as hosts:
+    with Testbed(nodes=3, slots=1, bare=True) as hosts:
         if hosts.run("linux32", "uname", "-m").stdout.strip() in ("", os.uname().machine):
             pytest.skip("this kernel has no second personality")
         hide = "touch /run/none; mount --bind -o ro /run/none /dev/fuse"
@@ -23,8 +23,17 @@ def testbed():
         hosts.up()
         hosts.start_agent("node1")
         hosts.start_agent("node2", ["linux32"])
+        hosts.start_agent("node3")
         hosts.await_nodes()
+        hosts.run("qmod", "-d", "all.q@node3", check=True)
         yield hosts
+
+
+@pytest.fixture
+def with_node3(testbed):
+    testbed.run("qmod", "-e", "all.q@node3", check=True)
+    yield
+    testbed.run("qmod", "-d", "all.q@node3", check=True)
 
 
 def run(testbed, *argv):
@@ -42,6 +51,14 @@ def test_programs_avoid_a_foreign_node_and_without_fuse_need_shared_files(testbe
     hosts = run(testbed, "bpspool", "run", "--slots=2", "sh", "-c", script)
     assert hosts == ["node1", "node1", "node1", "master"]
     assert "node1 cannot see its directory, /tmp" in reasons(testbed)
+
+
+def test_a_program_that_a_node_without_fuse_refuses_goes_to_one_with_a_view(testbed, with_node3):
+    program = "perl -e 'print grep(/NEEDS_VIEW/, keys %ENV), <>; exec q(hostname)'"
+    script = f"{WHERE}; {WHERE}; cd /tmp; for n in 1 2 3; do echo $n | {program}; done"
+    first, second, *rest = run(testbed, "bpspool", "run", "--slots=3", "sh", "-c", script)
+    assert {first, second} == {"node1", "node3"}
+    assert rest == ["1", "node3", "2", "node3", "3", "node3"]
 
 
 def test_a_program_stays_if_its_only_node_is_foreign(testbed):
