@@ -27,6 +27,11 @@ from benchmarks.rows import ROWS, SYSTEMS, TARGETS, Results, Verdict, figure, ju
 HERE = Path(__file__).resolve().parent
 SCRIPTS = HERE.parent / "scripts"
 SLOTS = 8
+CLOSE_PEERS = (
+    "hyperqueue",
+    "xargs",
+    "ssh",
+)  # Timed just before us, since a machine's speed drifts.
 PACKAGES = {
     "bpspool": ["openmpi-bin", "libopenmpi-dev", "sshfs", "openssh-sftp-server"],
     "gridengine": ["gridengine-master", "gridengine-exec", "gridengine-client"],
@@ -127,8 +132,8 @@ def main() -> int:
         prepare_environment(Path(scratch))
         peers = Path(scratch, HERE.name, "peers")
         results = {
-            system: measure(system, rows, peers) if install(system, peers) else {}
-            for system, rows in chosen.items()
+            system: measure(system, chosen[system], peers) if install(system, peers) else {}
+            for system in sorted(chosen, key=lambda system: system not in CLOSE_PEERS)
         }
     verdicts = [verdict for target in TARGETS if (verdict := judge(target, results))]
     failed = [[name, row] for name in chosen for row in chosen[name] if row not in results[name]]

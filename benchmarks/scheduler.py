@@ -16,7 +16,7 @@ from benchmarks.timing import ROW_SECONDS, Failure, call, median, median_ms, sec
 
 CHAIN = 8
 HELD = 2000
-WARM_UP = 100
+WARM_UP = 2000  # Enough jobs to fill the caches of fixed size, which are no job's cost.
 LARGEST_ARRAY = 3000
 
 
