@@ -24,7 +24,7 @@ OPTIONS = {
     zmq.RECONNECT_IVL_MAX: 400,
     # After a cut, TCP alone would wait about as long again before it tried to send.
     zmq.CONNECT_TIMEOUT: 2000,
-    zmq.HEARTBEAT_IVL: 3000,  # These are most of what idle agents cost the spooler.
+    zmq.HEARTBEAT_IVL: 6000,  # These are most of what idle agents cost the spooler.
     zmq.HEARTBEAT_TIMEOUT: 5000,
     zmq.HANDSHAKE_IVL: 6000,
 }
