@@ -199,7 +199,8 @@ def test_pilots_outlive_a_killed_spooler_but_neither_its_absence_nor_down(site):
     assert site.jobs() == before
 
     for process in (*site.running("--allocation"), *site.running("pilot_job"), sleeper):
-        process.kill()  # No word comes from it, so only the site can tell.
+        with suppress(psutil.NoSuchProcess):  # The site may be quicker.
+            process.kill()  # No word comes from it, so only the site can tell.
     site.bpspool("wait", job, check=True)
     site.kill()
     eventually(lambda: not site.jobs())

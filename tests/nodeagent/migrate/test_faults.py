@@ -42,6 +42,7 @@ def restart(host):
 def program_and_keeper(job):
     job.shows("started")
     job.hosts.until((job.directory / "ghost").read_text)
+    job.hosts.until(lambda: job.programs[0].moved)  # The node writes the output file itself.
     return map(int, job.output.split()[:2])
 
 

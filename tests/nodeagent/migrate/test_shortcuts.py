@@ -28,8 +28,8 @@ SCRIPTS = {
         ./heavy cat < in | { ./heavy take 9000001 > out; cksum; }; cksum < out""",
     "later writer follows": "{ ./heavy cat < in; echo end; } | ./heavy cat > out; cksum < out",
     "earlier writer lives on": """
-        { { until [ -e done ]; do sleep 0.05; done; echo end; } &
-          exec ./heavy cat append done x < in; } | ./heavy cat > out; cksum < out""",
+        { { until cmp -s in out; do sleep 0.05; done; echo end; } &
+          exec ./heavy cat < in; } | ./heavy cat > out; cksum < out""",
     "writer's child follows": """
         ./heavy run sh -c 'cat in; cat in &' | ./heavy cat > out; cksum < out""",
     "long pipeline": "./heavy cat < in | ./heavy cat | ./heavy cat | ./heavy cat | cksum",
