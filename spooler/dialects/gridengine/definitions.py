@@ -206,8 +206,6 @@ FORMATS: dict[type[Definition], Format[Any]] = {
 
 read_environment = ENVIRONMENT.read
 read_queue = QUEUE.read
-read_access_list = ACCESS_LIST.read
-read_project = PROJECT.read
 
 
 def unhonoured(definition: Definition) -> Iterator[str]:
