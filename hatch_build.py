@@ -1,17 +1,19 @@
 """Compiles the C programs: for the wheel, or in place with `python hatch_build.py [PROGRAM...]`.
 
-Each folder in a package's native/ is one program, except lib/, which they all may link, and bin/,
-which receives them. CC and CFLAGS are honoured.
+Each folder in a package's native/ is one program, except lib/, which has the libraries that they
+share, and bin/, which receives them. CC and CFLAGS are honoured.
 """
 
 import os
+import platform
 import shlex
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
@@ -21,15 +23,56 @@ EXTRA_FLAGS = shlex.split(os.environ.get("CFLAGS", ""))
 COMPILER = [
     *shlex.split(os.environ.get("CC", "cc")),
     *("-std=gnu11", "-O2", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden"),
-    *("-fstack-protector-strong", "-ffunction-sections", "-fdata-sections", f"-I{LIBRARY}"),
+    *("-fstack-protector-strong", "-ffunction-sections", "-fdata-sections"),
     *EXTRA_FLAGS,
 ]
-SHARED = {
-    "hook": ("hook.so", ["-shared", "-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-ldl"]),
-    "finalize": ("finalize.so", ["-shared", "-U_FORTIFY_SOURCE", "-ldl"]),
-    "lens": ("libfusemod_lens.so", ["-shared", "-pthread"]),
-    "asides": ("asides.so", ["-shared", "-U_FORTIFY_SOURCE"]),
+# Each library, with those that it may use. Only their headers are on its include path.
+LIBRARIES = {
+    "base": (),
+    "exec": (),  # Safe in a signal handler and in a vfork child, since the hook links it.
+    "view": ("base",),
+    "stream": ("base", "exec"),
+    "root": ("base",),  # Runs with root's rights.
 }
+
+
+class Target(NamedTuple):
+    libraries: tuple[str, ...] = ()
+    shared_name: str = ""  # Of a shared object. A program has its folder's name.
+    flags: tuple[str, ...] = ()
+    loads_libraries: bool = False  # Then it cannot be static.
+
+
+TARGETS = {
+    "client": Target(("base", "exec")),
+    "drmaa": Target((), "libdrmaa.so", ("-Wl,-soname,libdrmaa.so.1", "-pthread", "-ldl")),
+    "hook": Target(
+        ("exec",),
+        "hook.so",
+        ("-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-Wl,--wrap=open", "-ldl"),
+    ),
+    "ghost": Target(("base", "exec", "stream")),
+    "srun": Target(("exec",)),
+    "keeper": Target(("base", "exec", "stream", "root")),
+    "connector": Target(("exec",)),
+    "socket_call": Target(("exec",), loads_libraries=True),
+    "warden": Target(("base", "exec", "root")),
+    "log_writer": Target(("base", "root")),
+    "tunnel": Target(("base", "stream", "root"), flags=("-ldl",), loads_libraries=True),
+    "mpich_workaround": Target((), "mpich_workaround.so", ("-U_FORTIFY_SOURCE", "-ldl")),
+    "pid_namespace": Target(("base", "root")),
+    "view_mounter": Target(("base", "root")),
+    "viewfs": Target(("base", "view"), flags=("-pthread",)),
+    "view_server": Target(("base", "view"), flags=("-pthread",)),
+}
+
+
+def check_libc() -> None:
+    """The hook stands in for glibc's own functions, and 2.28 is the first with statx."""
+    name, version = platform.libc_ver()
+    if name != "glibc" or tuple(map(int, version.split(".")[:2])) < (2, 28):
+        found = f"glibc {version}" if name == "glibc" else "another libc"
+        sys.exit(f"bpspool: this host has {found}; use one with glibc 2.28 or later")
 
 
 def links_statically(scratch: Path) -> bool:
@@ -39,34 +82,45 @@ def links_statically(scratch: Path) -> bool:
     return done.returncode == 0
 
 
-def archive_library(scratch: Path) -> Path:
-    archive = scratch / "lib.a"
-    subprocess.run([*COMPILER, "-c", *LIBRARY.glob("*.c")], cwd=scratch, check=True)
-    subprocess.run(["ar", "rcs", archive, *sorted(scratch.glob("*.o"))], check=True)
+def include_flags(libraries: tuple[str, ...]) -> list[str]:
+    return [f"-I{LIBRARY / name}" for name in libraries]
+
+
+def archive_library(name: str, scratch: Path) -> Path:
+    folder, archive = scratch / name, scratch / f"{name}.a"
+    if not archive.exists():
+        folder.mkdir()
+        sources = (LIBRARY / name).glob("*.c")
+        compile_all = [*COMPILER, *include_flags(LIBRARIES[name]), "-c", *sources]
+        subprocess.run(compile_all, cwd=folder, check=True)
+        subprocess.run(["ar", "rcs", archive, *sorted(folder.glob("*.o"))], check=True)
     return archive
 
 
-def link_program(folder: Path, archive: Path, static: bool) -> None:
-    name, flags = SHARED.get(folder.name, (folder.name, ["-static"] if static else []))
-    target = folder.parent / "bin" / name
+def link_program(folder: Path, scratch: Path, static: bool) -> None:
+    libraries, shared_name, flags, loads_libraries = TARGETS[folder.name]
+    flags += ("-shared",) if shared_name else ("-static",) if static and not loads_libraries else ()
+    target = folder.parent / "bin" / (shared_name or folder.name)
     target.parent.mkdir(exist_ok=True)
-    fresh = target.with_name(f".{name}.{os.getpid()}")  # A running copy must not be overwritten.
-    sources = sorted(folder.glob("*.c"))
-    link = [*COMPILER, *sources, archive, "-Wl,--gc-sections", *flags, "-o", fresh]
-    subprocess.run(link, check=True)
+    fresh = target.with_name(f".{target.name}.{os.getpid()}")  # A running copy must stay whole.
+    archives = [archive_library(name, scratch) for name in reversed(libraries)]
+    inputs = [*include_flags(libraries), *sorted(folder.glob("*.c")), *archives]
+    subprocess.run([*COMPILER, *inputs, "-Wl,--gc-sections", *flags, "-o", fresh], check=True)
     fresh.chmod(0o755)
     fresh.replace(target)
 
 
 def build(names: list[str]) -> None:
-    folders = {source.parent for source in ROOT.glob("*/native/*/*.c")} - {LIBRARY}
-    with tempfile.TemporaryDirectory() as scratch:
+    check_libc()
+    folders = {source.parent for source in ROOT.glob("*/native/*/*.c")}
+    chosen = sorted(folder for folder in folders if folder.name in names or not names)
+    libraries = {name for folder in chosen for name in TARGETS[folder.name].libraries}
+    with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(os.cpu_count()) as pool:
         try:
-            archive = archive_library(Path(scratch))
-            static = links_statically(Path(scratch))
-            for folder in sorted(folders):
-                if folder.name in names or not names:
-                    link_program(folder, archive, static)
+            scratch = Path(temporary)
+            static = links_statically(scratch)
+            list(pool.map(lambda name: archive_library(name, scratch), libraries))
+            list(pool.map(lambda folder: link_program(folder, scratch, static), chosen))
         except FileNotFoundError as error:
             sys.exit(f"bpspool: {error.filename} is missing; install gcc and libc6-dev")
         except subprocess.CalledProcessError:
@@ -76,8 +130,8 @@ def build(names: list[str]) -> None:
 class NativeBuild(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         build([])
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+        system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data.update(pure_python=False, tag=f"py3-none-{system}")
         if version == "editable":  # A copy of conf/ would shadow the checkout's package.
             self.build_config.force_include.clear()
 

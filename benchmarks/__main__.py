@@ -26,18 +26,17 @@ from benchmarks.rows import ROWS, SYSTEMS, TARGETS, Results, Verdict, figure, ju
 
 HERE = Path(__file__).resolve().parent
 SCRIPTS = HERE.parent / "scripts"
-SLOTS = 8
 CLOSE_PEERS = (
     "hyperqueue",
     "xargs",
     "ssh",
 )  # Timed just before us, since a machine's speed drifts.
 PACKAGES = {
-    "bpspool": ["openmpi-bin", "libopenmpi-dev", "sshfs", "openssh-sftp-server"],
+    "bpspool": ["openmpi-bin", "libopenmpi-dev", "automake", "make"],
     "gridengine": ["gridengine-master", "gridengine-exec", "gridengine-client"],
     "slurm": ["slurmctld", "slurmd", "slurm-client", "munge"],
     "htcondor": ["patchelf"],
-    "ssh": ["openssh-server", "openssh-client", "sshfs"],
+    "ssh": ["openssh-server", "openssh-client", "sshfs", "parallel"],
 }
 
 
@@ -51,6 +50,9 @@ def read_arguments() -> argparse.Namespace:
     )
     parser.add_argument("words", nargs="*", metavar="ROW|SYSTEM", help="measure only these")
     parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    parser.add_argument(
+        "--delay", type=float, default=0, metavar="MS", help="a round trip for bpspool and ssh"
+    )
     arguments = parser.parse_args()
     for word in arguments.words:
         if word not in (*ROWS, *SYSTEMS):
@@ -79,18 +81,21 @@ def install(system: str, peers: Path) -> bool:
     return all(subprocess.run(step, stdout=sys.stderr).returncode == 0 for step in steps)
 
 
-def measure(system: str, rows: list[str], peers: Path) -> dict[str, float]:
+def measure(system: str, rows: list[str], peers: Path, delay: float) -> dict[str, float]:
     found: dict[str, float] = {}
-    for scene, its_rows in groupby(rows, key=lambda row: ROWS[row].scene):
-        slots = WAITING_SCRIPTS if scene == "scripts" else SLOTS
-        found |= measure_in_testbed(system, list(its_rows), peers, slots)
+    for (scene, slots), its_rows in groupby(rows, lambda row: (ROWS[row].scene, ROWS[row].slots)):
+        slots = WAITING_SCRIPTS if scene == "scripts" else slots
+        found |= measure_in_testbed(system, list(its_rows), peers, slots, delay)
     return found
 
 
-def measure_in_testbed(system: str, rows: list[str], peers: Path, slots: int) -> dict[str, float]:
-    hosts = (
-        ["--nodes=2", f"--slots={slots // 2}"] if system == "bpspool" else ["--nodes=0", "--bare"]
-    )
+def measure_in_testbed(
+    system: str, rows: list[str], peers: Path, slots: int, delay: float
+) -> dict[str, float]:
+    hosts = [f"--nodes={int(system == 'ssh' and delay > 0)}", "--bare", f"--delay={delay}"]
+    if system == "bpspool":
+        nodes = ROWS[rows[0]].nodes
+        hosts = [f"--nodes={nodes}", f"--slots={slots // nodes}", f"--delay={delay}"]
     command = [sys.executable, str(SCRIPTS / "testbed"), "--root", *hosts, "--"]
     command += [str(peers / system), str(slots)]
     command += [sys.executable, "-m", "benchmarks.measure", system, *rows]
@@ -132,7 +137,9 @@ def main() -> int:
         prepare_environment(Path(scratch))
         peers = Path(scratch, HERE.name, "peers")
         results = {
-            system: measure(system, chosen[system], peers) if install(system, peers) else {}
+            system: measure(system, chosen[system], peers, arguments.delay)
+            if install(system, peers)
+            else {}
             for system in sorted(chosen, key=lambda system: system not in CLOSE_PEERS)
         }
     verdicts = [verdict for target in TARGETS if (verdict := judge(target, results))]

@@ -15,7 +15,7 @@ from multiprocessing import Process
 from typing import NoReturn
 
 from benchmarks import systems
-from benchmarks.growth import agents, history, scripts
+from benchmarks.growth import agents, history, programs, scripts
 from benchmarks.product import Bpspool
 from benchmarks.rows import LOADED, ROWS, Row
 from benchmarks.timing import Failure
@@ -30,7 +30,12 @@ DRIVERS: dict[str, type] = {
     "xargs": systems.Xargs,
     "ssh": systems.Ssh,
 }
-SCENES = {"agents": agents.measure, "scripts": scripts.measure, "history": history.measure}
+SCENES = {
+    "agents": agents.measure,
+    "scripts": scripts.measure,
+    "history": history.measure,
+    "programs": programs.measure,
+}
 
 
 def give_up(*_: object) -> NoReturn:

@@ -5,18 +5,22 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
 
 from benchmarks import daemons
+from benchmarks.autotools import configure_cpu_s
+from benchmarks.connections import connect_ms
 from benchmarks.dags import Dags
+from benchmarks.elastic import XARGS, sweep_s
 from benchmarks.pipeline import master_percent, pipeline_mb_s
 from benchmarks.remote import exec_ms, round_trip_of, stream_mb_s
 from benchmarks.scheduler import HELD, Script
 from benchmarks.scheduling import Scheduling
-from benchmarks.systems import GridEngine
+from benchmarks.systems import GridEngine, SlurmDialect
 from benchmarks.timing import Failure, call, median, median_ms, seconds, until
 from benchmarks.view import View
 
@@ -74,13 +78,32 @@ def submit_held(count: int) -> tuple[list[str], float]:
     return jobs, taken
 
 
-class Bpspool(GridEngine, Scheduling, Dags, View):
+class Bpspool(GridEngine, SlurmDialect, Scheduling, Dags, View):
     def daemon(self) -> psutil.Process:
         return psutil.Process(json.loads(call("bpspool", "status", "--json"))["spooler"]["pid"])
 
     def exec_ms(self) -> float:
         expect_copies_to_move()
         return exec_ms(heavy("true"), RUN)
+
+    def fixed_exec_ms(self) -> float:
+        return exec_ms(heavy("true"), (*RUN, "--slots", "1"))
+
+    def bare_start_ms(self) -> float:
+        return median_ms(lambda: call(sys.executable, "-c", "pass"), 101)
+
+    def run_true_ms(self) -> float:
+        return median_ms(lambda: call(*RUN, "true"), 101)
+
+    def bare_configure_cpu_s(self) -> float:
+        return configure_cpu_s()
+
+    def configure_cpu_s(self) -> float:
+        return configure_cpu_s(RUN)
+
+    def sweep_s(self) -> float:
+        expect_copies_to_move()
+        return sweep_s(XARGS, heavy("sleep"), RUN)
 
     def stay_ms(self) -> float:
         def extra() -> float:
@@ -91,6 +114,10 @@ class Bpspool(GridEngine, Scheduling, Dags, View):
     def stream_mb_s(self) -> float:
         expect_copies_to_move()
         return stream_mb_s(heavy("cat"), RUN)
+
+    def connect_ms(self) -> float:
+        expect_copies_to_move()
+        return connect_ms(RUN)
 
     def bare_pipeline_mb_s(self) -> float:
         return pipeline_mb_s(heavy("cat"))
@@ -176,6 +203,13 @@ class Bpspool(GridEngine, Scheduling, Dags, View):
 
     def backlog_s(self) -> float:
         return submit_held(BACKLOG)[1]
+
+    def condor_q_s(self) -> float:
+        def once() -> None:
+            if call("condor_q", "-nobatch").count("\n") < BACKLOG:
+                raise Failure(f"condor_q lists fewer than {BACKLOG} jobs")
+
+        return median(lambda: seconds(once), 3, 1)
 
     def memory_mb(self) -> float:
         return self.daemon().memory_info().rss / 1e6

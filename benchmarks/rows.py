@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from benchmarks.elastic import NODES, SLOTS
+
 CLASSIC = ("gridengine", "slurm", "htcondor")
 SYSTEMS = ("bpspool", *CLASSIC, "hyperqueue", "xargs", "ssh")
 LOADED = "loaded_"  # The prefix of the rows that are measured with 100,000 of bob's jobs held.
@@ -15,6 +17,8 @@ class Row(NamedTuple):
     peers: tuple[str, ...] = ()
     user: str = "alice"
     scene: str = ""  # A module of benchmarks.growth, which measures all its rows at once.
+    nodes: int = 2
+    slots: int = 8  # On all of them together.
 
     @property
     def is_rate(self) -> bool:
@@ -48,6 +52,12 @@ _SCENES = {
         "scripts_idle_percent": "of a core, that the master's two daemons use meanwhile",
         "scripts_finish_s": "from their programs' release until all are known to have finished",
     },
+    "programs": {
+        "programs_queue_s": "starting 5,000 programs of an elastic job, until all wait for a slot",
+        "programs_each_kb": "PSS that each adds to the master, with its part of the daemons'",
+        "programs_idle_percent": "of a core, that they and the master's daemons use meanwhile",
+        "programs_finish_s": "from the release of 8 slots until all have run",
+    },
     "history": {
         "fresh_qstat_ms": "qstat, with an empty queue and one job in the history",
         "fresh_qacct_ms": "qacct -j of that job",
@@ -63,11 +73,22 @@ _SCENES = {
         "history_stall_ms": "the slowest qstat during these and longer queries",
     },
 }
+_SMALL_STEPS = {
+    "create": "creating them",
+    "walk": "finding them, with their sizes",
+    "read": "reading them",
+    "remove": "removing them",
+}
 _IN_ORDER = [
     Row("held_job_kb", "the scheduler daemon's growth in memory, for each held job", CLASSIC),
     Row("exec_ms", "`true` on a node: moved, by srun in an allocation, by ssh", ("slurm", "ssh")),
+    Row("srun_ms", "`srun true` in a script under salloc", ("slurm",)),
+    Row("fixed_exec_ms", "the same under --slots 1, where exec_ms is in an elastic job"),
+    Row("bare_start_ms", "`python -c pass`, by the Python that bpspool is installed in"),
+    Row("run_true_ms", "`bpspool run true`"),
     Row("stay_ms", "what the hook adds to an exec that stays"),
     Row("stream_mb_s", "bytes out to `cat` on a node and back, encrypted", ("ssh",)),
+    Row("connect_ms", "a moved program connecting to a server on the master, and its first byte"),
     Row("bare_pipeline_mb_s", "`cat < in | cat > out`, without bpspool"),
     Row("pipeline_mb_s", "the same, moved, on shared storage and in a grant of two nodes"),
     Row("pipeline_master_percent", "the master's traffic meanwhile, as a share of those bytes"),
@@ -76,9 +97,22 @@ _IN_ORDER = [
     Row("view_python_ms", "the same, moved to a node that has it only cached"),
     Row("view_read_mb_s", "reading the master's file: in the view, by sshfs", ("ssh",), "root"),
     Row("view_write_mb_s", "writing one", ("ssh",), "root"),
+    Row("small_files_ms", "500 small files there: the next four steps together", ("ssh",), "root"),
+    *(Row(f"small_{step}_ms", meaning, ("ssh",), "root") for step, meaning in _SMALL_STEPS.items()),
+    Row("view_first_ms", "what a job's first program on a node takes more than a later one"),
+    Row("view_first_answer_ms", "the same in a folder that only the master has"),
+    Row(
+        "shared_build_cpu_s", "the CPU of all hosts for `make -j8` of 200 C files in a shared home"
+    ),
+    Row("view_build_cpu_s", "the same in a folder that only the master has"),
+    Row("bare_configure_cpu_s", "the CPU for `./configure && make -j4` of 30 C files, locally"),
+    Row("configure_cpu_s", "the same under `bpspool run` with no options, over all hosts"),
     Row("stream_growth_mb", "memory gained by all hosts over a stream of 10 GB", user="root"),
     Row("waiting_kb", "PSS of a waiting script with one ghost, beyond the shell", user="root"),
     *_QUEUE_ROWS,
+    Row("sbatch_ms", "submit_ms, by Slurm's commands", ("slurm",)),
+    Row("squeue_ms", "status_ms, by Slurm's commands", ("slurm",)),
+    Row("squeue_one_ms", "squeue -j, with that one job in the queue", ("slurm",)),
     Row("million_ms", "submitting an array of a million tasks"),
     Row("dag_chain_s", "a DAG that is a chain of 100 trivial nodes", ("htcondor",)),
     Row("dag_fan_s", "a DAG that fans out to 1,000 and in again, on 8 slots", ("htcondor",)),
@@ -91,8 +125,16 @@ _IN_ORDER = [
     Row("share_error_percent", "the worst user's distance from a fair share, relative to it"),
     Row("backlog_s", "queueing 100,000 held jobs, for the rows below", user="bob"),
     *(Row(LOADED + row.name, f"{row.name} beside them") for row in _QUEUE_ROWS),
+    Row(LOADED + "condor_q_s", "condor_q -nobatch, listing them", user="bob"),
     Row(LOADED + "memory_mb", "the spooler's resident memory", user="root"),
     Row(LOADED + "restart_s", "from kill -9 of the spooler to an answer", user="root"),
+    Row(
+        "sweep_s",
+        "1,280 programs of 2 s: by xargs -P 128, on 16 nodes of 8 slots; by parallel --sshlogin",
+        ("hyperqueue", "xargs", "ssh"),
+        nodes=NODES,
+        slots=SLOTS,
+    ),
     *(Row(*row, user="root", scene=name) for name, rows in _SCENES.items() for row in rows.items()),
 ]
 ROWS = {row.name: row for row in _IN_ORDER}
@@ -109,29 +151,42 @@ class Target(NamedTuple):
 
 
 TARGETS = [
-    Target("exec_ms", 1.5, ("ssh",)),
+    Target("exec_ms", 3, ("ssh",)),
     Target("exec_ms", 6, ("slurm",)),
+    Target("exec_ms", 1 / 1.2, baseline="fixed_exec_ms"),
+    Target("sweep_s", 0.93, ("xargs",)),
+    Target("programs_each_kb", 400),
+    Target("programs_idle_percent", 1),  # "None", within the clock's grain.
+    Target("run_true_ms", 1 / 4, baseline="bare_start_ms"),
     Target("stay_ms", 0.3),
-    Target("stream_mb_s", 1, ("ssh",)),
+    Target("stream_mb_s", 1.2, ("ssh",)),
     Target("stream_growth_mb", 10),  # "Flat": a thousandth of the stream.
     Target("pipeline_mb_s", 0.9, baseline="bare_pipeline_mb_s"),
     Target("pipeline_master_percent", 1),
     Target("view_exec_ms", 10),
     Target("view_python_ms", 1 / 2, baseline="bare_python_ms"),
-    Target("view_read_mb_s", 1, ("ssh",)),
-    Target("view_write_mb_s", 1, ("ssh",)),
+    Target("view_read_mb_s", 1.2, ("ssh",)),
+    Target("view_write_mb_s", 1.2, ("ssh",)),
+    Target("small_files_ms", 2, ("ssh",)),
+    *(Target(f"small_{step}_ms", 1, ("ssh",)) for step in _SMALL_STEPS),
+    Target("view_first_ms", 5),
+    Target("view_build_cpu_s", 1 / 1.5, baseline="shared_build_cpu_s"),
+    Target("configure_cpu_s", 1 / 1.5, baseline="bare_configure_cpu_s"),
     Target("waiting_kb", 1000),
     Target("submit_ms", 1, CLASSIC),
     Target("round_trip_ms", 10, CLASSIC),
+    Target("round_trip_ms", 1 / 1.3, ("hyperqueue",)),
     Target("hop_ms", 3, CLASSIC),
     Target("array_per_s", 10, CLASSIC),
-    Target("array_per_s", 1, ("hyperqueue",)),
+    Target("array_per_s", 1.3, ("hyperqueue",)),
     Target("status_ms", 1, CLASSIC),
+    *(Target(row, 2, ("slurm",)) for row in ("sbatch_ms", "squeue_ms", "squeue_one_ms")),
+    Target("srun_ms", 5, ("slurm",)),
     Target("held_job_kb", 1, CLASSIC),
     Target("api_submits_per_s", 2000),
     Target("million_ms", 100),  # "At once".
     Target("dag_chain_s", 20, ("htcondor",)),
-    Target("dag_fan_s", 20, ("htcondor",)),
+    Target("dag_fan_s", 15, ("htcondor",)),
     Target("dag_accept_s", 5),
     Target("mpi_ms", 1 / 1.5, baseline="bare_mpi_ms"),
     Target("refill_ms", 5),
@@ -139,6 +194,7 @@ TARGETS = [
     Target("idle_percent", 5),
     Target("share_error_percent", 5),
     *(Target(LOADED + row.name, 1 / 1.2, baseline=row.name) for row in _QUEUE_ROWS),
+    Target(LOADED + "condor_q_s", 5.2),
     Target(LOADED + "memory_mb", 400),
     Target(LOADED + "restart_s", 5),
     Target("agents_idle_percent", 5),

@@ -16,7 +16,8 @@ from spooler.model.node import Node
 from spooler.model.policy import Policy
 from spooler.model.site import ParallelEnvironment, Queue, Site
 from spooler.model.task_set import ONLY_TASK
-from spooler.schedule.scheduler import Scheduler, Start
+from spooler.schedule.scheduler import Scheduler
+from spooler.schedule.scheduling_pass import EvictAttempts, StartTask
 
 MB, GB = 2**20, 2**30
 TICK = 15
@@ -106,10 +107,11 @@ class Simulation:
         """The jobs that start."""
         started = []
         for decision in self.scheduler.decide(self.now):
-            if isinstance(decision, Start):
+            if isinstance(decision, StartTask):
                 self.start(decision.job, decision.grant)
                 started.append(decision.job)
                 continue
+            assert isinstance(decision, EvictAttempts)
             for victim in decision.attempts:
                 self.running[victim].failure = Failure.PREEMPTED
                 self.evicted.append(victim)

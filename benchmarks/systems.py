@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from benchmarks import elastic
 from benchmarks.dags import Dags
 from benchmarks.remote import exec_ms, stream_mb_s
 from benchmarks.scheduler import HELD, Runner, Script, Spooler
-from benchmarks.timing import call, seconds, until
+from benchmarks.timing import call, median_ms, seconds, until
 from benchmarks.view import Sshfs
 
 
@@ -50,6 +51,44 @@ class Slurm(Spooler):
         taken = exec_ms(f"srun --jobid={job} true")
         self.remove([job])
         return taken
+
+    def sbatch_ms(self) -> float:
+        return self.submit_ms()
+
+    def squeue_ms(self) -> float:
+        return self.status_ms()
+
+    def squeue_one_ms(self) -> float:
+        job = self.submit(Script(), held=True)
+        taken = median_ms(lambda: call("squeue", "-j", job), 51)
+        self.remove([job])
+        return taken
+
+    def srun_ms(self) -> float:
+        return exec_ms("srun true", ("salloc", "--quiet"))
+
+
+class SlurmDialect:
+    """bpspool, driven exactly as Slurm is."""
+
+    @staticmethod
+    def _as_slurm() -> Slurm:
+        folder = Path("slurm").absolute()
+        call("bpspool", "link", str(folder), "--dialect", "slurm")
+        os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"  # Each row has its own process.
+        return Slurm()
+
+    def sbatch_ms(self) -> float:
+        return self._as_slurm().sbatch_ms()
+
+    def squeue_ms(self) -> float:
+        return self._as_slurm().squeue_ms()
+
+    def squeue_one_ms(self) -> float:
+        return self._as_slurm().squeue_one_ms()
+
+    def srun_ms(self) -> float:
+        return self._as_slurm().srun_ms()
 
 
 class HTCondor(Spooler, Dags):
@@ -129,6 +168,12 @@ class HyperQueue(Runner):
     def run_chain(self, scripts: list[Script]) -> None:
         self.wait(self.submit(scripts, chained=True))
 
+    def sweep_s(self) -> float:
+        job = self.package.Job()
+        for _ in range(elastic.PROGRAMS):
+            job.program(["/bin/sleep", str(elastic.SECONDS)], stdout=None, stderr=None)
+        return seconds(lambda: self.wait(self.client.submit(job)))
+
     def api_submits_per_s(self) -> float:
         script = Script()
         jobs: list[object] = []
@@ -151,6 +196,9 @@ class Xargs(Runner):
     def run_chain(self, scripts: list[Script]) -> None:
         call("xargs", "-n", "1", "sh", stdin="\n".join(script.path for script in scripts))
 
+    def sweep_s(self) -> float:
+        return elastic.sweep_s(elastic.XARGS, "/bin/sleep")
+
 
 class Ssh(Sshfs):
     """Over an open ControlMaster connection, which ends with the testbed."""
@@ -166,3 +214,7 @@ class Ssh(Sshfs):
 
     def stream_mb_s(self) -> float:
         return stream_mb_s(f"{self.ssh} cat")
+
+    def sweep_s(self) -> float:
+        parallel = f"parallel --will-cite -j {elastic.SLOTS} --sshlogin '{self.ssh}'"
+        return elastic.sweep_s(parallel, "/bin/sleep")

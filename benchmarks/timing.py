@@ -5,6 +5,8 @@ import subprocess
 import time
 from collections.abc import Callable
 
+import psutil
+
 ROW_SECONDS = 5
 
 
@@ -26,6 +28,12 @@ def seconds(act: Callable[[], object]) -> float:
     start = time.perf_counter()
     act()
     return time.perf_counter() - start
+
+
+def busy_seconds() -> float:
+    """All of a testbed's hosts share this machine's CPUs."""
+    times = psutil.cpu_times()
+    return float(times.user + times.nice + times.system + times.irq + times.softirq)
 
 
 def median(sample: Callable[[], float], most: int, least: int = 3) -> float:

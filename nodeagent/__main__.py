@@ -11,9 +11,11 @@ from pathlib import Path
 import msgspec
 
 from nodeagent.agent import AgentError, serve
+from nodeagent.leaving import AgentThroughSsh
 from nodeagent.pilot import PilotAgent
 from nodeagent.protocol.allocation import Allocation
-from nodeagent.protocol.invitation import Invitation
+from nodeagent.protocol.invitation import THROUGH_SSH, Invitation
+from nodeagent.upgrade import OldTasksOnHost, take_over
 
 LOG_BYTES = 10 << 20
 OLD_LOGS = 4
@@ -30,6 +32,7 @@ def main() -> None:
     parser.add_argument("--lock", type=int, help="a descriptor to hold, and to keep from jobs")
     parser.add_argument("--allocation", help="a pilot's, in JSON")
     parser.add_argument("--idle", type=float, help="seconds that a pilot waits for a lost spooler")
+    parser.add_argument("--end-old-tasks", action="store_true")
     given = parser.parse_args()
     if given.lock is not None:
         os.set_inheritable(given.lock, False)
@@ -40,9 +43,15 @@ def main() -> None:
     logging.raiseExceptions = False
     where = given.directory, given.slots, given.client, given.spooler_socket
     try:
+        take_over(given.directory.absolute(), given.end_old_tasks)
+    except (OldTasksOnHost, OSError) as error:
+        sys.exit(f"bpspool: {error}")
+    try:
         if given.allocation:
             allocation = msgspec.json.decode(given.allocation, type=Allocation)
             serve(invitation, *where, allocation, partial(PilotAgent, idle=given.idle))
+        elif invitation.endpoint.startswith(THROUGH_SSH) and not given.spooler_socket:
+            serve(invitation, *where, kind=AgentThroughSsh)
         else:
             serve(invitation, *where)
     except AgentError as error:

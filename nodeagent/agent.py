@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import signal
 import socket
 import time
@@ -16,29 +17,33 @@ import zmq
 from msgspec.structs import replace
 
 from nodeagent.core import effects, events, machine
-from nodeagent.core.state import State
+from nodeagent.core.state import AgentState
 from nodeagent.directory import Directory
 from nodeagent.forwarding import Forwarder
-from nodeagent.inspection import inspect
+from nodeagent.inspection import inspect, trace_content
 from nodeagent.journal import Journal
-from nodeagent.link import Link
-from nodeagent.migrate.mover import Mover
+from nodeagent.log_writers import LogWriters
+from nodeagent.migration.driver import Migration
+from nodeagent.moving.events import Granted, SweepBegan
 from nodeagent.process.hardware import Hardware
-from nodeagent.process.keepers import StartRefused
 from nodeagent.process.limiter import Limiter
-from nodeagent.process.roll import call_roll
-from nodeagent.process.starter import Starter
+from nodeagent.process.node_scripts import NodeScripts
+from nodeagent.process.process_list import list_processes
+from nodeagent.process.starter import Starter, StartRefused
 from nodeagent.process.supervisor import STEP_ROLES, Supervisor
 from nodeagent.protocol import layout, messages, wire
 from nodeagent.protocol.allocation import Allocation
-from nodeagent.protocol.attempt import Ending, Fault
+from nodeagent.protocol.attempt import Ending, Fault, Usage
 from nodeagent.protocol.invitation import Invitation
-from nodeagent.scribes import Scribes
+from nodeagent.relay.dialling import host_and_port, ssh_socket
+from nodeagent.relay.listening import Listener
+from nodeagent.spooler_connection import SpoolerConnection
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
-JOURNALLED = {effects.Remember, effects.Erase, effects.Configure}
+OLDEST_LINUX = (4, 18)  # RHEL 8's.
+JOURNALLED = {effects.Remember, effects.Erase, effects.ApplySettings}
 
 
 class AgentError(Exception):
@@ -55,11 +60,18 @@ def serve(
     kind: "Callable[..., Agent] | None" = None,
 ) -> None:
     """Runs until SIGTERM or SIGINT, and leaves the jobs running. Only the master has the socket."""
-    if invitation.version != wire.VERSION:
+    if not wire.OLDEST_JOIN_FILE <= invitation.version <= wire.VERSION:
         raise AgentError(
             f"the join file is for protocol {invitation.version}, and this agent speaks "
             f"{wire.VERSION}; install the master's version of bpspool here"
         )
+    if tuple(map(int, re.findall(r"\d+", release := os.uname().release)[:2])) < OLDEST_LINUX:
+        raise AgentError(f"this host runs Linux {release}; the agent needs 4.18 or later")
+    try:
+        if not ssh_socket(invitation.endpoint):
+            host_and_port(invitation.endpoint)
+    except (ValueError, OSError) as error:
+        raise _damaged(invitation, str(error)) from None
     paths = (directory.absolute(), client.absolute(), spooler_socket and spooler_socket.absolute())
     hardware = Hardware(invitation.node, slots, allocation)
     os.chdir("/")
@@ -77,19 +89,12 @@ async def _serve(
 ) -> None:
     agent = None
     try:
-        try:
-            os.close(os.pidfd_open(os.getpid()))
-        except OSError:
-            raise AgentError("the agent needs pidfd_open; use Linux 5.3 or later") from None
         agent = kind(invitation, Directory(path), hardware, client, spooler_socket is not None)
         await agent.start(spooler_socket)
     except BlockingIOError:
         raise AgentError(f"another agent is running in {path}; stop that one first") from None
     except zmq.ZMQError as error:
-        raise AgentError(
-            f"the join file's keys or endpoint are damaged ({error.strerror}); "
-            f"get a new one with `bpspool node invite {invitation.node}`"
-        ) from None
+        raise _damaged(invitation, error.strerror) from None
     except OSError as error:
         raise AgentError(f"cannot start the agent in {path}: {error}") from None
     else:
@@ -97,6 +102,13 @@ async def _serve(
     finally:
         if agent:
             agent.close()
+
+
+def _damaged(invitation: Invitation, cause: str | None) -> AgentError:
+    return AgentError(
+        f"the join file's keys or endpoint are damaged ({cause}); "
+        f"get a new one with `bpspool node invite {invitation.node}`"
+    )
 
 
 class Agent:
@@ -115,7 +127,8 @@ class Agent:
         self._turn_due = False
         self._outbox: list[messages.FromAgent] = []
         self._journal_error: OSError | None = None
-        self._link: Link | None = None
+        self._spooler: SpoolerConnection | None = None
+        self._listener: Listener | None = None
         self._hardware = hardware
         self._limiter = Limiter(self._hardware, directory.cgroups)
         self._journal = Journal(directory.journal, invitation.spooler_key)
@@ -130,47 +143,60 @@ class Agent:
             boot=self._journal.boot,
             slots_given=hardware.slots_given,
         )
-        state = self._state = State(invitation.node, hello, is_master)
+        state = self._state = AgentState(invitation.node, hello, is_master)
         self._supervisor = supervisor = Supervisor(directory, self._limiter, self._handle)
         self._starter = Starter(state, directory, self._hardware, supervisor, self._handle)
-        self._mover = Mover(invitation, directory.path, self._starter, is_master)
-        self._forwarder = Forwarder(lambda message: self._queue([effects.Send(message)]))
-        self._scribes = Scribes(
-            directory, self._starter.launcher, lambda report: self._queue([effects.Send(report)])
+        self._migration = Migration(
+            invitation, directory, self._starter, self._starter.launcher, is_master, self._handle
+        )
+        self._migration.offer(hardware.machine.slots, self._tell_spooler)
+        self._forwarder = Forwarder(lambda message: self._queue([effects.SendToSpooler(message)]))
+        self._node_scripts = NodeScripts(self._tell_spooler)
+        self._log_writers = LogWriters(
+            directory,
+            self._starter.launcher,
+            lambda report: self._queue([effects.SendToSpooler(report)]),
         )
         self._actions: dict[type, Callable[[Any], None]] = {
-            effects.Send: self._send,
-            effects.Configure: self._configure,
+            effects.SendToSpooler: self._send,
+            effects.ApplySettings: self._configure,
             effects.ExtendLease: lambda effect: directory.write_lease(effect.end),
-            effects.Authorise: lambda effect: self._mover.admit(effect.permit),
+            effects.Authorise: lambda effect: self._migration.admit(effect.permit),
+            effects.Allot: lambda effect: self._migration.handle(Granted(effect.grants)),
             effects.Start: self._start_step,
-            effects.Deliver: lambda effect: supervisor.deliver(effect.attempt, effect.signal),
-            effects.Kill: lambda effect: supervisor.kill(effect.attempt),
+            effects.Deliver: lambda it: supervisor.deliver(it.attempt, it.signal, it.alone),
+            effects.Kill: self._kill,
             effects.Release: self._release,
         }
 
     async def start(self, spooler_socket: Path | None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             self._loop.add_signal_handler(number, self._stop)
-        self._state.hello = replace(
-            self._state.hello, hub=await self._mover.start(), no_view=self._mover.views.obstacle
-        )
+        if spooler_socket:
+            servers = self._migration.hub.new_link, self._migration.direct.take
+            self._listener = Listener(self._directory, spooler_socket, *servers)
+            self._state.hello = replace(self._state.hello, hub=self._listener.hub)
+        self._state.hello = replace(self._state.hello, no_view=self._migration.views.obstacle)
         self._recover()
         if spooler_socket:
             self._directory.link(layout.SPOOLER_SOCKET, spooler_socket)
         else:
             listener = self._directory.listen(layout.SPOOLER_SOCKET, socket.SOCK_STREAM)
             await self._forwarder.serve(listener)
-        self._link = Link(self._invitation, self._receive, self._on_refused)
+        self._spooler = SpoolerConnection(self._invitation, self._receive, self._on_refused)
         self._tick()
 
     def close(self) -> None:
-        if self._link:
+        if self._spooler:
             self._turn()
-            self._link.close()
-            self._link = None
-            self._mover.close()
+            self._spooler.close()
+            self._spooler = None
+            self._migration.close()
+        if self._listener:
+            self._listener.close()
         self._limiter.close()
+        if os.geteuid():  # Nothing restarts a user's agent, so no command should wait for it.
+            self._directory.serve_logins(False)
 
     def _stop(self) -> None:
         if not self.stopped.done():
@@ -183,6 +209,7 @@ class Agent:
             self._loop.call_later(TICK_SECONDS, self._leave)
         else:
             log.info("%s was removed from the cluster", self._state.node)
+            self._directory.serve_logins(False)
             self._stop()
 
     def _on_refused(self, line: str) -> None:
@@ -198,7 +225,7 @@ class Agent:
         self._journal.write((), state)
         if self._journal.is_continuous:
             state.lease_end = self._directory.read_lease()
-        self._configure(effects.Configure(state.settings))
+        self._configure(effects.ApplySettings(state.settings))
         labels = supervisor.adopt({name: held.permit for name, held in state.attempts.items()})
         begun = {(label.attempt, label.number) for label in labels if label.role in STEP_ROLES}
         # After a reboot, the lack of a record does not show that a step never began.
@@ -218,25 +245,37 @@ class Agent:
 
     def _tick(self) -> None:
         self._loop.call_later(min(TICK_SECONDS, self._state.lease / 12), self._tick)
-        self._handle(events.Tick(self._mover.hub_heard))
+        self._handle(events.AgentTick(self._migration.hub_heard))
         self._supervisor.tick()
-        self._starter.desk.tick()
+        self._starter.attach_listener.tick()
+        self._starter.expiry.tick()
 
     def _receive(self, message: messages.ToAgent | events.Connected | events.Disconnected) -> None:
         if isinstance(message, messages.ClientData | messages.ClientClosed):
             self._forwarder.deliver(message)
         elif isinstance(message, messages.Append):
-            self._scribes.append(message)
+            self._log_writers.append(message)
+        elif isinstance(message, messages.RunScript):
+            self._node_scripts.run(message)
         elif isinstance(message, messages.DropTraces):
             self._directory.drop_traces(message.jobs)
         elif isinstance(message, messages.Dismissed):
             self._leave()
         elif isinstance(message, messages.Inspect):
             self._answer_in_thread(inspect, message)
-        elif isinstance(message, messages.CallRoll):
+        elif isinstance(message, messages.AskHeld):
+            self._queue([effects.SendToSpooler(self._migration.answer_held(message))])
+        elif isinstance(message, messages.ReadTrace):
+            self._answer_in_thread(trace_content, message, self._directory.path / layout.TRACES)
+        elif isinstance(message, messages.ListProcesses):
             trees = self._supervisor.trees
             wanted = {name: trees[name] for name in message.attempts if name in trees}
-            self._answer_in_thread(call_roll, message.number, wanted)
+            spent = {
+                name: held.moved_usage + Usage(peak_memory=held.peak_memory)
+                for name in message.attempts
+                if (held := self._state.attempts.get(name))
+            }
+            self._answer_in_thread(list_processes, message.number, wanted, spent)
         else:
             if isinstance(message, messages.Welcome) and not self._state.welcomed:
                 log.info("%s has joined %s", self._state.node, self._invitation.endpoint)
@@ -244,16 +283,21 @@ class Agent:
 
     def _answer_in_thread(self, find: Callable[..., messages.FromAgent], *question: object) -> None:
         answer = self._loop.run_in_executor(None, find, *question)
-        answer.add_done_callback(lambda done: self._queue([effects.Send(done.result())]))
+        answer.add_done_callback(lambda done: self._queue([effects.SendToSpooler(done.result())]))
 
     def _handle(self, event: events.Event) -> None:
+        if isinstance(event, events.ProgramEnded | events.Emptied):
+            self._migration.report_failure(event.attempt)
         if isinstance(event, events.ProgramEnded):
-            peak, outage = self._mover.peak_programs, self._mover.outage
-            event = replace(event, peak_programs=peak(event.attempt), outage=outage(event.attempt))
+            event = replace(event, peak_programs=self._migration.peak_programs(event.attempt))
         self._queue(machine.handle(self._state, event, time.monotonic()))
         self._forwarder.set_open(self._state.welcomed)
         if isinstance(event, events.KeeperStarted) and self._effects:
             self._write_journal(self._effects)  # Its keeper starts before the next turn.
+
+    def _tell_spooler(self, message: messages.FromAgent) -> None:
+        if self._state.welcomed:
+            self._queue([effects.SendToSpooler(message)])
 
     def _queue(self, more: list[effects.Effect]) -> None:
         self._effects += more
@@ -276,7 +320,7 @@ class Agent:
         if not self._journal_error:
             self._supervisor.discard_spent()
         outbox, self._outbox = self._outbox, []
-        if outbox and self._link and not self._link.send(outbox):
+        if outbox and self._spooler and not self._spooler.send(outbox):
             self._handle(events.Disconnected())
 
     def _write_journal(self, batch: list[effects.Effect]) -> None:
@@ -291,7 +335,7 @@ class Agent:
                 log.error("starting no jobs until %s takes writes: %s", self._directory.path, error)
             self._journal_error = error
 
-    def _send(self, effect: effects.Send) -> None:
+    def _send(self, effect: effects.SendToSpooler) -> None:
         message = effect.message
         if isinstance(message, messages.Heartbeat):
             message = replace(
@@ -300,7 +344,7 @@ class Agent:
                 memory_used=self._memory_used(),
                 swap_used=psutil.swap_memory().used if self._hardware.machine.swap else 0,
                 clock=time.time(),
-                silences=self._mover.silences(),
+                silences=self._migration.hub.silences(),
                 staying_memory=self._limiter.staying_memory(),
                 staying_limit=self._hardware.total_limits().memory,
             )
@@ -310,27 +354,31 @@ class Agent:
         memory = psutil.virtual_memory()
         return memory.total - memory.available
 
-    def _configure(self, effect: effects.Configure) -> None:
+    def _configure(self, effect: effects.ApplySettings) -> None:
         if welcome := effect.settings.welcome:
             self._limiter.set_caps(welcome.caps)
-            self._mover.welcome(welcome)
-            if self._state.is_master and (hub := self._mover.open_hub(welcome.open_hub)):
-                self._state.hello = replace(self._state.hello, hub=hub)
-                self._loop.call_soon(self._handle, events.Connected())
+            self._migration.welcome(welcome)
             self._directory.link_commands(welcome.commands, self._client)
+            self._directory.serve_logins(welcome.master != socket.gethostname().partition(".")[0])
         if tickets := effect.settings.tickets:
-            self._mover.tickets(tickets)
+            self._migration.hub.set_tickets(tickets.tickets)
 
     def _start_step(self, effect: effects.Start) -> None:
         if self._journal_error:
             self._starter.fail_step(effect.run, self._journal_error)
             return
         try:
-            with self._mover.views.step_entrance(effect.run) as descriptors:
+            with self._migration.views.step_entrance(effect.run) as descriptors:
                 self._starter.start_step(effect.run, descriptors)
         except (OSError, StartRefused) as error:
             self._starter.fail_step(effect.run, error)
 
+    def _kill(self, effect: effects.Kill) -> None:
+        attempt = self._state.attempts.get(effect.attempt)
+        if attempt and attempt.is_ending:
+            self._migration.handle(SweepBegan(effect.attempt))
+        self._supervisor.kill(effect.attempt)
+
     def _release(self, effect: effects.Release) -> None:
-        self._starter.release(effect.attempt, effect.scratch)
-        self._mover.forget(effect.attempt)
+        self._starter.release(effect.attempt, effect.scratch, effect.keep_seconds)
+        self._migration.forget(effect.attempt)

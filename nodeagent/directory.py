@@ -4,6 +4,7 @@ import fcntl
 import os
 import socket
 import struct
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -13,7 +14,16 @@ from nodeagent.protocol import host_files, layout
 from nodeagent.protocol.attempt import User
 
 NATIVE = Path(__file__).resolve().parent / "native/bin"
-PROGRAMS = ("warden", "keeper", "ghost", "hook.so", "finalize.so")
+PROGRAMS = (
+    "warden",
+    "keeper",
+    "ghost",
+    "srun",
+    "connector",
+    "socket_call",
+    "hook.so",
+    "mpich_workaround.so",
+)
 ATTACH_SOCKET = "attach.sock"  # native/warden/attach.c has the same name.
 
 _LEASE = struct.Struct("=d")
@@ -36,6 +46,7 @@ class Directory:
         fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         self._fd = os.open(path, os.O_PATH)
         self._lease = os.open(self.lease, os.O_RDWR | os.O_CREAT, 0o600)
+        os.fchmod(self._lease, 0o644)  # The warden of an attached step reads it as the user.
         _make(self.records, 0o700)
         _make(path / layout.TRACES, 0o755)
         with suppress(FileExistsError):
@@ -60,6 +71,12 @@ class Directory:
         for name in names:
             if target := _own_command() if Path(name).name == layout.OWN_COMMAND else client:
                 self.link(name, target)
+
+    def serve_logins(self, wanted: bool) -> None:
+        if wanted:
+            self.link(layout.FOR_LOGINS, Path("."))
+        else:
+            (self.path / layout.FOR_LOGINS).unlink(missing_ok=True)
 
     def listen(self, name: str, kind: socket.SocketKind) -> socket.socket:
         (self.path / name).unlink(missing_ok=True)
@@ -109,9 +126,10 @@ class Directory:
 
 @cache
 def _own_command() -> Path | None:
-    """None on a node that was sent only the packages."""
+    """A node that was sent only the packages has it beside its Python, if at all."""
     files = metadata.files("bpspool") or ()
-    scripts = (Path(file.locate()) for file in files if file.name == layout.OWN_COMMAND)
+    scripts = [Path(file.locate()) for file in files if file.name == layout.OWN_COMMAND]
+    scripts.append(Path(sys.prefix, "bin", layout.OWN_COMMAND))
     return next((script.resolve() for script in scripts if script.is_file()), None)
 
 

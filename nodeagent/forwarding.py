@@ -3,23 +3,17 @@
 import asyncio
 import itertools
 import socket
-import struct
 import time
 from collections import Counter
 from collections.abc import Callable
 from typing import cast
 
 from nodeagent.protocol.messages import ClientClosed, ClientData, ClientOpened, FromAgent
+from nodeagent.sockets import peer_credentials
 
 MAX_CLIENTS_A_USER = 8192
 MAX_UNREAD = 256 << 20  # Bytes of answers that one command may leave unread.
 BYTES_A_SECOND = 32 << 20  # From one user, so that a flood does not fill the node's link.
-
-
-def peer_credentials(connection: socket.socket) -> tuple[int, int, int]:
-    """The pid, uid and gid, from the kernel."""
-    layout = struct.Struct("=iII")
-    return layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
 
 
 class Forwarder:
@@ -27,7 +21,7 @@ class Forwarder:
 
     def __init__(self, send: Callable[[FromAgent], None]) -> None:
         self.send = send
-        self.clients: dict[int, _Client] = {}
+        self.clients: dict[int, _ForwardedClient] = {}
         self.by_user: Counter[int] = Counter()
         self.busy_until: dict[int, float] = {}
         self.is_open = False
@@ -36,7 +30,7 @@ class Forwarder:
     async def serve(self, listener: socket.socket) -> asyncio.Server:
         loop = asyncio.get_running_loop()
         return await loop.create_unix_server(
-            lambda: _Client(self), sock=listener, backlog=socket.SOMAXCONN
+            lambda: _ForwardedClient(self), sock=listener, backlog=socket.SOMAXCONN
         )
 
     def set_open(self, is_open: bool) -> None:
@@ -62,7 +56,7 @@ class Forwarder:
             client.transport.write(message.data)
 
 
-class _Client(asyncio.Protocol):
+class _ForwardedClient(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, forwarder: Forwarder) -> None:

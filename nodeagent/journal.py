@@ -12,19 +12,21 @@ from pathlib import Path
 
 import msgspec
 
-from nodeagent.core.effects import Configure, Erase, Remember
-from nodeagent.core.state import State
+from nodeagent.core.effects import ApplySettings, Erase, Remember
+from nodeagent.core.state import AgentState
+from nodeagent.protocol import wire
 
 MIN_GROWTH = 4 << 20
 
 
-class Origin(msgspec.Struct, frozen=True, tag=True, array_like=True):
+class JournalHeader(msgspec.Struct, frozen=True, tag="Origin", array_like=True):
     epoch: str
     boot: str
     spooler: str
+    protocol: int  # upgrade.py reads it by its position.
 
 
-Entry = Origin | Remember | Erase | Configure
+Entry = JournalHeader | Remember | Erase | ApplySettings
 _LENGTH = struct.Struct("=I")
 _encoder = msgspec.msgpack.Encoder()
 _decoder = msgspec.msgpack.Decoder(Entry)
@@ -37,10 +39,10 @@ class Journal:
         self._room = 0
         self.boot = boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         spooler = hashlib.sha256(spooler_key.encode()).hexdigest()
-        self._origin = Origin(secrets.token_hex(8), boot, spooler)
+        self._origin = JournalHeader(secrets.token_hex(8), boot, spooler, wire.VERSION)
         self._entries, whole = _read(path)
         old = self._entries[0] if self._entries else None
-        if not isinstance(old, Origin) or old.spooler != spooler:
+        if not isinstance(old, JournalHeader) or old.spooler != spooler:
             self._entries = []  # Another spooler's attempts have ids that this one will use.
         elif old.boot == boot and whole:
             self._origin = old
@@ -50,7 +52,7 @@ class Journal:
     def epoch(self) -> str:
         return self._origin.epoch
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: AgentState) -> None:
         for entry in self._entries:
             match entry:
                 case Remember(attempt):
@@ -59,11 +61,11 @@ class Journal:
                     state.attempts.pop(attempt_id, None)
                     if self.is_continuous:
                         state.forgotten[attempt_id] = at
-                case Configure(settings):
+                case ApplySettings(settings):
                     state.settings = settings
         self._entries = []
 
-    def write(self, entries: Iterable[Entry], state: State) -> None:
+    def write(self, entries: Iterable[Entry], state: AgentState) -> None:
         """After an OSError, the next call writes the whole state afresh."""
         data = _encode(entries)
         self._room -= len(data)
@@ -74,7 +76,7 @@ class Journal:
                 return
         self._rewrite(state)
 
-    def _rewrite(self, state: State) -> None:
+    def _rewrite(self, state: AgentState) -> None:
         data = _encode(self._snapshot(state))
         fresh = self._path.with_suffix(".new")
         fd = os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
@@ -90,9 +92,9 @@ class Journal:
             os.close(self._fd)
         self._fd, self._room = fd, max(MIN_GROWTH, 4 * len(data))
 
-    def _snapshot(self, state: State) -> Iterator[Entry]:
+    def _snapshot(self, state: AgentState) -> Iterator[Entry]:
         yield self._origin
-        yield Configure(state.settings)
+        yield ApplySettings(state.settings)
         yield from (Erase(attempt, at) for attempt, at in state.forgotten.items())
         yield from map(Remember, state.attempts.values())
 
@@ -101,17 +103,25 @@ def _encode(entries: Iterable[Entry]) -> bytes:
     return b"".join([_LENGTH.pack(len(data)) + data for data in map(_encoder.encode, entries)])
 
 
-def _read(path: Path) -> tuple[list[Entry], bool]:
-    """The entries, and whether none was damaged. Nothing was done on one that was cut short."""
+def split_entries(path: Path) -> list[memoryview]:
+    """Leaves out one that was cut short, since nothing was done on it."""
     data = memoryview(path.read_bytes() if path.exists() else b"")
     entries = []
     while len(data) >= _LENGTH.size:
         end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
         if end > len(data):
             break
+        entries.append(data[_LENGTH.size : end])
+        data = data[end:]
+    return entries
+
+
+def _read(path: Path) -> tuple[list[Entry], bool]:
+    """The entries, and whether none was damaged."""
+    entries = []
+    for data in split_entries(path):
         try:
-            entries.append(_decoder.decode(data[_LENGTH.size : end]))
+            entries.append(_decoder.decode(data))
         except (msgspec.DecodeError, UnicodeDecodeError):
             return entries, False
-        data = data[end:]
     return entries, True

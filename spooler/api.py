@@ -10,22 +10,36 @@ No call polls, and each one waits out a restart of the spooler and takes effect 
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack, structs
 
+from nodeagent.protocol.trace import Program
+from spooler import evidence, validation
 from spooler.connection import Connection
 from spooler.home import Home
 from spooler.model import requests
+from spooler.model.description import Value
 from spooler.model.refusal import Refusal
-from spooler.model.summary import JobInfo, JobState
-from spooler.submission import After, Submission, claim_of, job_of, surroundings
+from spooler.model.summary import JobInfo, JobState, NodeInfo
+from spooler.submission import After, Submission, claim_of, inherited_environment, job_of
 
-__all__ = ["After", "Claim", "Client", "Error", "JobInfo", "JobState", "Submission"]
+__all__ = [
+    "After",
+    "Claim",
+    "Client",
+    "Error",
+    "JobInfo",
+    "JobState",
+    "NodeInfo",
+    "Program",
+    "Submission",
+    "Why",
+]
 
 _T = TypeVar("_T")
 _BATCH_BYTES = 8 << 20
@@ -35,6 +49,12 @@ class Error(Exception):
     """A refused request, or a spooler that cannot be reached. Its text has the cause and cure."""
 
     submitted: tuple[int, ...] = ()  # From `submit_many`: the jobs accepted before the refusal.
+
+
+class Why(Struct, frozen=True):
+    job: JobInfo
+    timeline: list[tuple[float, str]]
+    reasons: list[requests.Reason]
 
 
 class Client:
@@ -58,10 +78,10 @@ class Client:
         """Like `submit` for each in order, but with one commit for hundreds of jobs."""
         ids: list[int] = []
         try:
-            around = surroundings()
-            for batch in _batches([job_of(each, around) for each in submissions]):
+            inherited = inherited_environment()
+            for batch in _batches([job_of(each, inherited) for each in submissions]):
                 before = len(ids)
-                for new in self._ask(requests.SubmitJobs(batch, around.environment), list[int]):
+                for new in self._ask(requests.SubmitJobs(batch, inherited.environment), list[int]):
                     ids[before:] = new
         except (Error, Refusal) as refusal:
             error = Error(str(refusal))
@@ -94,6 +114,37 @@ class Client:
         """
         request = requests.Follow(list(jobs) or None, tree, since=time.time())
         return self._changes(request, timeout)
+
+    def nodes(self) -> list[NodeInfo]:
+        """The master and every node."""
+        status = self._answer(requests.StatusQuery(), requests.ClusterStatus)
+        return [node.info for node in status.nodes]
+
+    def programs(self, job: int) -> list[Program]:
+        """The job's trace so far, in order of start. Only its owner and managers may ask."""
+        place = self._answer(requests.TraceQuery(job), requests.TracePlace)
+        try:
+            return evidence.trace_at(place, job).programs
+        except Refusal as refusal:
+            raise Error(str(refusal)) from None
+
+    def outputs(self, job: int, task: int | None = None) -> list[Path]:
+        """The files of a task's output and, unless they are joined, of its errors."""
+        found = self._answer(requests.OutputsQuery(job, task), list[requests.Output])
+        return [Path(os.fsdecode(evidence.output_path(each))) for each in found]
+
+    def why(self, job: int) -> Why:
+        """The job's story and, if it waits or has failed, the causes and the cures."""
+        found = self._answer(requests.WhyQuery(job), requests.Explanation)
+        if failed := found.failed:
+            traced, outputs = list[Program](), list[Path]()
+            with suppress(Error):
+                traced = self.programs(job)
+            with suppress(Error):
+                outputs = self.outputs(job, failed.task)
+            first = found.reasons[0]
+            found.reasons[0] = evidence.with_evidence(first, found.job, failed, traced, outputs)
+        return Why(found.job, found.timeline, found.reasons)
 
     def cancel(self, *jobs: int, tree: bool = False) -> None:
         """A job that has already ended is passed over."""
@@ -137,6 +188,21 @@ class Client:
             raise
         raise Error(f"claim {number} ended before it had nodes; see `bpspool why {number}`")
 
+    def describe_node(self, name: str, attributes: Mapping[str, object]) -> None:
+        """For managers: makes a machine known, so that it can be claimed with no agent on it."""
+        try:
+            given: dict[str, Any] = validation.convert(attributes, dict[str, Any], "attributes")
+            values: dict[str, Value] = {
+                key: validation.convert(value, Value, key) for key, value in given.items()
+            }
+        except Refusal as refusal:
+            raise Error(str(refusal)) from None
+        list(self._ask(requests.DescribeNodes([name], values), object))
+
+    def remove_node(self, name: str) -> None:
+        """For managers. It is refused while the node is claimed, or runs a task."""
+        list(self._ask(requests.RemoveNodes([name]), object))
+
     def _act(self, action: requests.Action, jobs: Iterable[int], tree: bool = False) -> None:
         list(self._ask(requests.ActOnJobs(action, list(jobs), tree), object))
 
@@ -153,6 +219,10 @@ class Client:
         latest = {info.id: info for infos in replies for info in infos}
         return [latest[number] for number in sorted(latest)]
 
+    def _answer(self, request: requests.AnyRequest, reply: type[_T]) -> _T:
+        *_, last = self._ask(request, reply)
+        return last
+
     def _ask(
         self,
         request: requests.AnyRequest,
@@ -162,10 +232,17 @@ class Client:
     ) -> Iterator[_T]:
         deadline = None if timeout is None else time.monotonic() + timeout
         try:
+            if not isinstance(request, requests.SubmitJobs):  # Those have been checked.
+                for field in structs.fields(request):
+                    validation.convert(getattr(request, field.name), field.type, field.name)
             for each in Connection(self._home).replies(request, deadline, identity):
                 yield msgpack.decode(each, type=reply)
-        except (Refusal, OverflowError, UnicodeError) as refusal:
+        except Refusal as refusal:
             raise Error(str(refusal)) from None
+        except OverflowError:
+            raise Error("a number is over 2^63, which is the limit; correct it") from None
+        except UnicodeError:
+            raise Error("a name or an expression is not UTF-8; correct it") from None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from msgspec import msgpack
 from nodeagent.protocol.layout import SPOOLER_SOCKET
 from spooler import frames
 from spooler.frames import HEADER, NUMBER, Kind
-from spooler.home import Home, socket_address
+from spooler.home import SITE_HOME, Home, socket_address
 from spooler.model.refusal import Refusal
 from spooler.model.requests import AnyRequest, Envelope
 
@@ -32,8 +32,10 @@ class Unreachable(Refusal):
 class Connection:
     def __init__(self, home: Home | None = None, patience: float | None = None) -> None:
         """With no `patience` it waits for ever, or for $BPSPOOL_TIMEOUT seconds."""
-        agent = os.environ.get("BPSPOOL_AGENT") if home is None else None
-        home = home or Home.find()
+        agent = None
+        if home is None:
+            home = Home.find()
+            agent = os.environ.get("BPSPOOL_AGENT") or home.local_agent()
         self._socket = Path(agent, SPOOLER_SOCKET) if agent else home.socket
         self._may_start = home.private and not agent and patience != 0
         self._stopped = home.stopped
@@ -61,6 +63,8 @@ class Connection:
                         if not replied:
                             replied, limit = True, _no_sooner(deadline, LAST_REPLY_SECONDS)
                         yield payload
+                    elif kind == Kind.NOTICE and payload.startswith(b"hint: waiting"):
+                        print(payload.decode(errors="replace"), end="", file=sys.stderr)
                     elif kind != Kind.EXIT:
                         complaint += payload.decode(errors="replace")
                     elif NUMBER.unpack(payload)[0]:
@@ -89,7 +93,8 @@ class Connection:
                 if self._may_start:
                     self._start_private_spooler()
                     continue
-                if not isinstance(error, ConnectionRefusedError):
+                never_ran = isinstance(error, FileNotFoundError) and folder == SITE_HOME
+                if not (isinstance(error, ConnectionRefusedError) or never_ran):
                     cure = "run `bpspool up`, or correct BPSPOOL_HOME"
                     raise Unreachable(
                         f"no spooler in {folder} ({error.strerror}); {cure}"

@@ -14,7 +14,7 @@ NUMBER = struct.Struct("<i")
 
 class Kind(IntEnum):
     # From a client.
-    CALL = 1  # NUL-ended strings: see daemon/opening.py.
+    CALL = 1  # NUL-ended strings: see daemon/call_header.py.
     QUERY = 2  # The version byte, then an Envelope in MessagePack.
     ANSWER = 3  # A number (minus an errno for a failure), then any data.
     INTERRUPT = 4  # A signal's number.
@@ -30,11 +30,12 @@ class Kind(IntEnum):
     BECOME = 24
     CATCH = 25
     EXIT = 26  # A status, or minus a signal.
-    ASIDE = 27  # Like ERR, but not counted when a call is repeated.
+    NOTICE = 27  # Like ERR, but not counted when a call is repeated.
     REPLY = 28  # One value that answers a QUERY, in MessagePack.
     READ_PART = 29  # A path, a NUL, an offset in decimal.
     GLOB = 30  # A pattern; answered with NUL-ended paths.
     CAPTURE = 31  # Like RUN, and answered with the program's output too.
+    RUN_ONCE = 32  # Like RUN, but a repeated call gets the first one's status, whatever it asks.
 
 
 def frame(kind: Kind, payload: bytes = b"") -> bytes:

@@ -5,8 +5,8 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from nodeagent.protocol.layout import SPOOLER_SOCKET
 from spooler.model.refusal import Refusal
@@ -16,10 +16,10 @@ CLIENT = PACKAGE / "native/bin/client"
 SHIPPED_CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 SITE_CONFIGURATION = Path("/etc/bpspool/bpspool.toml")
 SITE_HOME = Path("/var/lib/bpspool")
+ROOT_AGENTS = Path("/var/lib/bpspool-agent")
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(NamedTuple):
     path: Path
     configuration: Path
     private: bool = False  # Nobody set it up, so the first command starts it.
@@ -40,6 +40,11 @@ class Home:
         return self.path / SPOOLER_SOCKET
 
     @property
+    def control_socket(self) -> Path:
+        """Where the master's agent dials the spooler."""
+        return self.path / "control.sock"
+
+    @property
     def store(self) -> Path:
         return self.path / "store.sqlite"
 
@@ -47,6 +52,18 @@ class Home:
     def agent(self) -> Path:
         """The directory of the master's agent."""
         return self.path / "agent"
+
+    def agent_link(self, roots: bool) -> Path:
+        """Where a node's agent, root's or the caller's own, is made known to its host's users."""
+        folder = ROOT_AGENTS if roots and not os.environ.get("BPSPOOL_HOME") else self.path
+        return folder / f"agent@{socket.gethostname()}"
+
+    def local_agent(self) -> Path | None:
+        """The directory of the agent that serves this host, if it is a node."""
+        links = [self.agent_link(roots=True)]
+        if self.private and not self.store.exists():
+            links.append(self.agent_link(roots=False))
+        return next(filter(os.path.exists, links), None)
 
     @property
     def pilots(self) -> Path:

@@ -3,12 +3,27 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+import psutil
+
+from nodeagent.protocol.invitation import Invitation
+from spooler.connection import Connection
+from spooler.home import Home
+from spooler.model.refusal import Refusal
+from spooler.model.requests import ClusterStatus, InviteNode, StatusQuery
+from tests.cable import Cable
 
 BPSPOOL = [sys.executable, "-P", "-m", "spooler.admin"]
+# Root runs a command behind this to hide the cgroups. Other users' agents can seldom make any.
+_HIDE_CGROUPS = ("unshare", "--mount", "sh", "-c", 'umount -l /sys/fs/cgroup; exec "$@"', "sh")
 
 
 def eventually(condition, seconds=60):
@@ -20,6 +35,17 @@ def eventually(condition, seconds=60):
     return value
 
 
+def outer_pid(pid, directory):
+    """This host's number for a job's process that works in that directory, and wrote that pid."""
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            status = Path(f"/proc/{process.pid}/status").read_text(errors="replace")
+            _, *inner = status.partition("NSpid:")[2].partition("\n")[0].split()
+            if inner == [str(int(pid))] and process.cwd() == str(directory):
+                return process.pid
+    return int(pid)  # It is in no pid namespace.
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
@@ -27,10 +53,35 @@ def is_running(pid):
         return False
 
 
+def can_mount():
+    return subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode == 0
+
+
+def without_cgroups():
+    return _HIDE_CGROUPS if can_mount() else ()
+
+
 class Cluster:
     """Its nodes are node1, node2 and so on. `settings` is the text of bpspool.toml."""
 
-    def __init__(self, folder, nodes=3, slots=4, settings="", master_slots=0):
+    def __init__(
+        self,
+        folder,
+        nodes=3,
+        slots=4,
+        settings="",
+        master_slots=0,
+        cables=False,
+        private=None,
+        wrapper=(),
+    ):
+        """`cables` gives each node a Cable, and `private` is a folder of which each has its own.
+
+        `wrapper` is a command behind which all the daemons start.
+        """
+        self._wrapper = wrapper
+        self.master = socket.gethostname().partition(".")[0]
+        self.cables, self._wants_cables, self._private = {}, cables, private
         self.folder = Path(folder)
         self.home = self.folder / "spool"
         self.slots, self.master_slots = slots, master_slots
@@ -60,21 +111,26 @@ class Cluster:
         return self
 
     def __exit__(self, *_):
-        if self.bpspool("status").returncode == 0:
-            self.environment["BPSPOOL_TIMEOUT"] = "1"
-            self.run("qdel", "-f", "-u", "*")
-            deadline = time.monotonic() + 10
-            while self.status()["spooler"]["running"] and time.monotonic() < deadline:
-                pass
+        self.environment["BPSPOOL_TIMEOUT"] = "1"
+        with suppress(Refusal, AssertionError):  # A node that the test has broken may never answer.
+            if self._query(StatusQuery(), ClusterStatus).jobs:
+                self.run("qdel", "-f", "-u", "*")
+                eventually(lambda: not self._query(StatusQuery(), ClusterStatus).running, 10)
         self.bpspool("down")
         for agent in self.agents.values():
             agent.terminate()
             agent.wait()
+        for cable in self.cables.values():
+            cable.close()
 
     def configure(self, settings):
         scratch = "" if "scratch" in settings else f'scratch = "{self.folder}/scratch"\n'
         (self.folder / "scratch").mkdir(exist_ok=True)
         (self.home / "bpspool.toml").write_text(scratch + settings)
+
+    def reconfigure(self, settings):
+        self.configure(settings)
+        self.bpspool("reload", check=True)
 
     def start(self, *argv, env=None, **options):
         """Starts a command with the cluster's environment, plus `env`."""
@@ -100,35 +156,64 @@ class Cluster:
     def bpspool(self, *argv, **options):
         return self.run("bpspool", *argv, **options)
 
-    def ask(self, *argv):
+    def ask(self, *argv, check=True, **options):
         """What a verb prints with --json."""
-        return json.loads(self.bpspool(*argv, "--json", check=True).stdout)
+        return json.loads(self.bpspool(*argv, "--json", check=check, **options).stdout)
 
     def status(self):
         return self.ask("status")
 
+    def _query(self, request, reply):
+        """For the fixture's own needs. A command would spend a fifth of a second on starting."""
+        home = Home(self.home, self.home / "bpspool.toml")
+        *_, last = Connection(home, patience=0).replies(request)
+        return msgspec.msgpack.decode(last, type=reply)
+
+    def invite(self, name):
+        return msgspec.json.encode(self._query(InviteNode(name), Invitation)).decode()
+
     def up(self):
-        self.bpspool("up", "--slots", self.master_slots, check=True)
+        self.run(*self._wrapper, *BPSPOOL, "up", "--slots", self.master_slots, check=True)
+
+    def has_cgroups(self):
+        return "bpspool" in self.bpspool("run", "cat", "/proc/self/cgroup", check=True).stdout
 
     def pid(self, daemon):
         return int((self.home / f"{daemon}.pid").read_text())
 
+    def agent_directory(self, node=None):
+        return self.home / "nodes" / node if node else self.home / "agent"
+
     def kill(self, daemon="spooler"):
+        """The "spooler", the master's "agent", or a node's agent."""
+        if daemon in self.agents:
+            self.agents[daemon].kill()
+            self.agents[daemon].wait()
+            return
         pid = self.pid(daemon)
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: not is_running(pid))
 
-    def start_agent(self, name):
+    def start_agent(self, name, wrapper=()):
         join = self.folder / f"{name}.join"
         if not join.exists():
-            join.write_text(self.bpspool("node", "invite", name, check=True).stdout)
+            join.write_text(self.invite(name))
+            if self._wants_cables:
+                address = f"127.0.0.{len(self.cables) + 2}"
+                port = urlsplit(json.loads(join.read_text())["endpoint"]).port
+                self.cables[name] = Cable(address, port)
+                join.write_text(join.read_text().replace("127.0.0.1", address))
+        if self._private:
+            mount = 'mount -t tmpfs own "$0" && exec "$@"'
+            wrapper = ("unshare", "--mount", "sh", "-c", mount, self._private, *wrapper)
         with (self.folder / f"{name}.log").open("a") as log:
-            argv = ("bpspool", "agent", "--join", join, "--slots", self.slots)
-            self.agents[name] = self.start(*argv, stdout=log, stderr=log)
+            argv = (*BPSPOOL, "agent", "--join", join, "--slots", self.slots)
+            self.agents[name] = self.start(*self._wrapper, *wrapper, *argv, stdout=log, stderr=log)
 
     def await_nodes(self, names=None, state="up"):
         def there():
-            found = {node["name"] for node in self.status()["nodes"] if node["state"] == state}
+            nodes = self._query(StatusQuery(), ClusterStatus).nodes
+            found = {node.name for node in nodes if node.state == state}
             return found.issuperset(self.nodes if names is None else names)
 
         eventually(there)

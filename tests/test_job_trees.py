@@ -35,7 +35,8 @@ def test_hold_tree_waits_for_the_children_of_a_job_that_has_ended(cluster, tmp_p
 def test_a_parent_finds_bpspool_on_its_path_and_why_says_what_it_waits_for(cluster, tmp_path):
     script = f"bpspool wait $({' '.join(QSUB)} -l arch=nosuch -b y true)"
     root = int(cluster.run(*QSUB, input=script, cwd=tmp_path).stdout)
-    waits, stuck = eventually(lambda: cluster.ask("why", root)["reasons"])
+    eventually(lambda: len(cluster.ask("why", root)["reasons"]) > 1)
+    waits, stuck = cluster.ask("why", root)["reasons"]
     assert waits["cause"].endswith(f"waits for the jobs below it ({root + 1})")
     assert stuck["cause"].startswith(f"job {root + 1} cannot start: no known node")
     Client(cluster.home).cancel(root, tree=True)

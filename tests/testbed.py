@@ -14,6 +14,7 @@ from tests.cluster import BPSPOOL, Cluster, eventually
 SCRIPT = Path(__file__).parents[1] / "scripts" / "testbed"
 USERS = ("alice", "bob", "carol")
 STATE = "/var/lib/cluster"
+SPOOL = f"{STATE}/bpspool"
 HIDDEN = ("/tmp/", "/home/", "/root/")
 
 
@@ -30,6 +31,7 @@ class Testbed(Cluster):
     """Commands run on the master. `folder` is its /home, which nodes share by default."""
 
     __test__ = False
+    master = "master"
 
     def __init__(self, nodes=2, slots=4, settings="", bare=False, private_home=False):
         """A bare one has its hosts and the classic commands, and no bpspool running."""
@@ -38,7 +40,7 @@ class Testbed(Cluster):
         self.slots, self.settings, self.agents = slots, settings, {}
         programs = Path(sys.executable).parent
         self.environment = {
-            "BPSPOOL_HOME": f"{STATE}/bpspool",
+            "BPSPOOL_HOME": SPOOL,
             "HOME": "/home",
             "PATH": f"/run/commands:{programs}:/run/testbed:/usr/sbin:/usr/bin:/sbin:/bin",
         }
@@ -53,9 +55,9 @@ class Testbed(Cluster):
             assert self._holder.stdout.readline(), "the testbed did not start"
             (self._init,) = psutil.Process(self._holder.pid).children()[0].children()
             root = Path(f"/proc/{self._init.pid}/root")
-            self.folder, self.home = root / "home", root / f"{STATE[1:]}/bpspool"
+            self.folder, self.home = root / "home", root / SPOOL[1:]
             self.home.mkdir(0o755)
-            (self.home / "bpspool.toml").write_text(self.settings)
+            self.configure(self.settings)
             self.client = Client(self.home)
             self.bpspool("link", "/run/commands", check=True)
             if self.bare:
@@ -77,6 +79,9 @@ class Testbed(Cluster):
         for agent in self.agents.values():
             agent.wait()
 
+    def configure(self, settings):
+        (self.home / "bpspool.toml").write_text(settings)
+
     def start(self, *argv, user=None, node=None, env=None, **options):
         words = [*BPSPOOL, *argv[1:]] if argv[0] == "bpspool" else argv
         prefix = ["nsenter", "-t", self._init.pid, "--net", "--uts", "--mount", "--pid"]
@@ -88,13 +93,35 @@ class Testbed(Cluster):
             **{"stdin": subprocess.DEVNULL, "text": True, **options},
         )
 
+    def start_shell(self, user, script, node=None, **options):
+        """Types the script in the user's home. It stops at the first command that fails."""
+        argv = ("sh", "-ec", f"cd ~ 2>/dev/null || cd /\n{script}")
+        who = None if user == "root" else user
+        return self.start(*argv, user=who, node=node, errors="replace", **options)
+
+    def attempt(self, user, script, node=None):
+        """Gives the script's exit status, and both of its outputs as one."""
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with self.start_shell(user, script, node, **streams) as process:
+            try:
+                said, _ = process.communicate(timeout=90)
+            finally:
+                process.kill()
+        return process.returncode, said.strip()
+
+    def shell(self, user, script, node=None):
+        """Gives the outputs of a script that must succeed."""
+        status, said = self.attempt(user, script, node)
+        assert status == 0, f"{script}: {said}"
+        return said
+
     def up(self):
         self.bpspool("up", "--slots", 0, "--listen", "10.77.0.1:6444", check=True)
 
     def start_agent(self, name, wrapper=()):
         join = self.folder / f"{name}.join"
         if not join.exists():
-            join.write_text(self.bpspool("node", "invite", name, check=True).stdout)
+            join.write_text(self.invite(name))
         if self.private_home:
             self.run("tee", f"/home/{join.name}", node=name, input=join.read_text(), check=True)
         with (self.folder / f"{name}.log").open("a") as log:
@@ -110,7 +137,7 @@ class Testbed(Cluster):
             candidates = self._init.children()
         for process in candidates:
             with suppress(psutil.Error):
-                if process.cmdline()[3:4] == [module]:
+                if module in process.cmdline()[:5]:
                     return process
         return None
 

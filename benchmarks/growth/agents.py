@@ -16,7 +16,7 @@ from benchmarks.systems import GridEngine
 from benchmarks.timing import Failure, call, median_ms, seconds, until
 from nodeagent.protocol.invitation import Invitation
 from spooler.connection import Connection
-from spooler.model.requests import AnyRequest, InviteNode, NodeStatus, Status, StatusQuery
+from spooler.model.requests import AnyRequest, ClusterStatus, InviteNode, NodeStatus, StatusQuery
 
 AGENTS = 1000
 CROWDS = 4  # An agent needs about 10 descriptors and two threads.
@@ -30,7 +30,7 @@ def ask(request: AnyRequest, reply: type[T]) -> T:
 
 
 def nodes() -> list[NodeStatus]:
-    return ask(StatusQuery(), Status).nodes
+    return ask(StatusQuery(), ClusterStatus).nodes
 
 
 def await_all_up() -> None:

@@ -12,51 +12,56 @@ import time
 from collections.abc import Callable
 from importlib import metadata
 from typing import cast
-from urllib.parse import urlsplit
 
 import msgspec
 
 from nodeagent.core import effects, events, machine
-from nodeagent.core.state import DEFAULT_LEASE, State
-from nodeagent.link import Link
-from nodeagent.migrate.frames import Kind, Payload
-from nodeagent.migrate.link import ping_interval
-from nodeagent.migrate.station import Station
-from nodeagent.migrate.uplink import Uplink
+from nodeagent.core.state import AgentState
+from nodeagent.moving.events import HUB
 from nodeagent.protocol import messages
 from nodeagent.protocol.invitation import Invitation
+from nodeagent.protocol.pings import ping_interval
+from nodeagent.relay.link import Payload
+from nodeagent.relay.router import Router
+from nodeagent.relay.uplink import Uplink
+from nodeagent.spooler_connection import SpoolerConnection
 
 MACHINE = messages.Machine(slots=32, cpus=32, memory=128 << 30, architecture="x86_64")
 VERSION = metadata.version("bpspool")
 
 
-class EmptyStation:
-    def send(self, kind: Kind, circuit: int, payload: Payload = b"") -> None:
+class NoPrograms:
+    def on_linked(self, host: str) -> None:
         pass
 
-    def break_circuits(self) -> None:
+    def on_unlinked(self, host: str) -> None:
+        pass
+
+    def on_control(self, host: str, message: Payload) -> None:
         pass
 
 
 class IdleAgent:
     def __init__(self, invitation: Invitation, refused: Callable[[str], None]) -> None:
-        name, host = invitation.node, urlsplit(invitation.endpoint).hostname or ""
+        name, endpoint = invitation.node, invitation.endpoint
         hello = messages.Hello(name, VERSION, 0, f"/var/lib/{name}", MACHINE, holdings=())
-        self._state = State(name, hello, is_master=False)
-        self._uplink = Uplink(name, host, cast(Station, EmptyStation()), DEFAULT_LEASE)
-        self._link = Link(invitation, self._handle, refused)
+        self._state = AgentState(name, hello, is_master=False)
+        self._router = Router(name, HUB, NoPrograms())
+        self._uplink = Uplink(name, endpoint, HUB, self._router)
+        self._link = SpoolerConnection(invitation, self._handle, refused)
         self._tick()
 
     def _tick(self) -> None:
         asyncio.get_running_loop().call_later(ping_interval(self._state.lease), self._tick)
-        self._handle(events.Tick(self._uplink.heard))
-        self._uplink.ping()
+        self._handle(events.AgentTick(self._uplink.heard))
+        for link in list(self._router.links.values()):
+            link.ping(self._state.lease)
 
     def _handle(self, event: messages.ToAgent | events.Event) -> None:
         for effect in machine.handle(self._state, cast(events.Event, event), time.monotonic()):
-            if isinstance(effect, effects.Send):
+            if isinstance(effect, effects.SendToSpooler):
                 self._link.send([effect.message])
-            elif isinstance(effect, effects.Configure):
+            elif isinstance(effect, effects.ApplySettings):
                 welcome = effect.settings.welcome
                 if welcome and welcome.hub:
                     self._uplink.aim(welcome.hub, welcome.ticket)

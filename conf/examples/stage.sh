@@ -2,8 +2,8 @@
 # The start and stop script of the parallel environment in ./stage. It runs on the master.
 set -eu
 
-# Set this to the nodes' own disk. $BPSPOOL_ATTEMPT differs for each run of each task.
-staged=/tmp/stage.$BPSPOOL_ATTEMPT
+# Set this to a folder of `local` in bpspool.toml. $BPSPOOL_ATTEMPT differs for each run of each task.
+staged=/scratch/stage.$BPSPOOL_ATTEMPT
 
 start() {
     # Status 100 blames the job, which waits for its owner. Any other failure blames the node.

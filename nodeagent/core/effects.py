@@ -2,17 +2,17 @@
 
 from msgspec import Struct
 
-from nodeagent.core.state import Attempt, Settings
+from nodeagent.core.state import AgentSettings, HeldAttempt
 from nodeagent.protocol.attempt import AttemptId, Permit, User
-from nodeagent.protocol.messages import FromAgent, Run
+from nodeagent.protocol.messages import FromAgent, Grants, Run
 
 
-class Send(Struct, frozen=True):
+class SendToSpooler(Struct, frozen=True):
     message: FromAgent
 
 
 class Remember(Struct, frozen=True, tag=True, array_like=True):
-    attempt: Attempt  # The live object, not a copy.
+    attempt: HeldAttempt  # The live object, not a copy.
 
 
 class Erase(Struct, frozen=True, tag=True, array_like=True):
@@ -20,10 +20,10 @@ class Erase(Struct, frozen=True, tag=True, array_like=True):
     at: float
 
 
-class Configure(Struct, frozen=True, tag=True, array_like=True):
+class ApplySettings(Struct, frozen=True, tag="Configure", array_like=True):
     """Goes to the journal too."""
 
-    settings: Settings
+    settings: AgentSettings
 
 
 class ExtendLease(Struct, frozen=True):
@@ -38,6 +38,12 @@ class Authorise(Struct, frozen=True):
     permit: Permit
 
 
+class Allot(Struct, frozen=True):
+    """Passes an elastic attempt's grants on to the hub, after its Authorise."""
+
+    grants: Grants
+
+
 class Start(Struct, frozen=True):
     run: Run
 
@@ -45,6 +51,7 @@ class Start(Struct, frozen=True):
 class Deliver(Struct, frozen=True):
     attempt: AttemptId
     signal: int
+    alone: bool = False
 
 
 class Kill(Struct, frozen=True):
@@ -56,8 +63,19 @@ class Release(Struct, frozen=True):
 
     attempt: AttemptId
     scratch: dict[bytes, User]
+    keep_seconds: dict[bytes, float] = {}  # In these, a TMPDIR that is not empty goes only later.
 
 
 Effect = (
-    Send | Remember | Erase | Configure | ExtendLease | Authorise | Start | Deliver | Kill | Release
+    SendToSpooler
+    | Remember
+    | Erase
+    | ApplySettings
+    | ExtendLease
+    | Authorise
+    | Allot
+    | Start
+    | Deliver
+    | Kill
+    | Release
 )

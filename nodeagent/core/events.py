@@ -2,10 +2,12 @@
 
 from msgspec import Struct
 
-from nodeagent.protocol.attempt import AttemptId, Ending, Permit, Usage
+from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Permit, Usage
 from nodeagent.protocol.messages import (
     Admit,
     Forget,
+    Grants,
+    LeftRunning,
     Renewed,
     Run,
     Signal,
@@ -30,7 +32,7 @@ class Disconnected(Struct, frozen=True):
     pass
 
 
-class Tick(Struct, frozen=True):
+class AgentTick(Struct, frozen=True):
     """Comes at least twelve times a lease."""
 
     hub_heard: float = 0  # When the master's agent was last heard.
@@ -50,7 +52,16 @@ class ProgramEnded(Struct, frozen=True):
     peak_programs: int = 0
     exports: bytes = b""
     scratch_removed: bool = False
-    outage: str = ""  # Why one of its ghosts could not reach a node.
+    scratch_kept: bool = False
+    killed: tuple[str, ...] = ()
+
+
+class ProgramFailed(Struct, frozen=True):
+    """A moved program, or some of its output, was lost."""
+
+    attempt: AttemptId
+    fault: Fault
+    line: str
 
 
 class KeeperStarted(Struct, frozen=True):
@@ -72,6 +83,7 @@ class Measured(Struct, frozen=True):
     attempt: AttemptId
     memory: int
     over_limit: bool
+    host_is_full: bool = False  # The limit that it has met is the host's whole memory.
 
 
 Event = (
@@ -81,15 +93,18 @@ Event = (
     | WhoAreYou
     | Run
     | Admit
+    | Grants
     | Signal
     | Sweep
     | Forget
     | Restarted
     | Connected
     | Disconnected
-    | Tick
+    | AgentTick
     | Attached
+    | LeftRunning
     | ProgramEnded
+    | ProgramFailed
     | KeeperStarted
     | KeeperEnded
     | Emptied

@@ -6,6 +6,7 @@ from signal import SIGKILL
 from msgspec.structs import replace
 
 from nodeagent.core.effects import (
+    Allot,
     Authorise,
     Deliver,
     Effect,
@@ -13,7 +14,7 @@ from nodeagent.core.effects import (
     Kill,
     Release,
     Remember,
-    Send,
+    SendToSpooler,
     Start,
 )
 from nodeagent.core.events import (
@@ -23,15 +24,20 @@ from nodeagent.core.events import (
     KeeperStarted,
     Measured,
     ProgramEnded,
+    ProgramFailed,
     Restarted,
 )
-from nodeagent.core.state import NEVER, Attempt, State, Step
-from nodeagent.protocol.attempt import Ending, Fault, Permit, User
+from nodeagent.core.state import NEVER, AgentState, HeldAttempt, RunningStep
+from nodeagent.protocol.attempt import Ending, Fault, Permit, Share, User
 from nodeagent.protocol.messages import (
     Admit,
-    Forfeited,
     Forget,
+    Grants,
+    KilledForLease,
+    LeftRunning,
     OutOfMemory,
+    OverSoftLimit,
+    ProgramLost,
     Run,
     Signal,
     StepEnded,
@@ -47,7 +53,7 @@ def killed(fault: Fault, detail: str) -> Ending:
     return Ending(signal=int(SIGKILL), fault=fault, detail=detail)
 
 
-def user_refusal(state: State, user: User) -> str | None:
+def user_refusal(state: AgentState, user: User) -> str | None:
     if state.hello.uid in (0, user.uid):
         return None
     return (
@@ -56,24 +62,16 @@ def user_refusal(state: State, user: User) -> str | None:
     )
 
 
-def must_wait(state: State, permit: Permit) -> bool:
-    """Whether its ghosts wait for the spooler's word, so that their script sees no failure."""
-    attempt = state.attempts.get(permit.id)
-    return permit.rerunnable and (
-        state.lease_lapsed or bool(attempt and (attempt.lapsed or attempt.forfeited))
-    )
-
-
-def keeper_refusal(state: State, permit: Permit) -> str | None:
+def keeper_refusal(state: AgentState, permit: Permit) -> str | None:
     attempt = state.attempts.get(permit.id)
     if permit.id in state.forgotten or (attempt and (attempt.killing or attempt.forgotten)):
         return f"attempt {permit.id} is ending"
-    if permit.rerunnable and state.lease_lapsed:
+    if state.lease_lapsed:
         return f"{state.node} has lost touch with the master"
-    return user_refusal(state, permit.deputy or permit.owner)
+    return None
 
 
-def on_run(state: State, run: Run, now: float) -> Iterator[Effect]:
+def on_run(state: AgentState, run: Run, now: float) -> Iterator[Effect]:
     # A Run that is passed over comes again, after the next Hello.
     if run.permit.id in state.forgotten or state.lease_lapsed or not state.settings.welcome:
         return
@@ -91,26 +89,39 @@ def on_run(state: State, run: Run, now: float) -> Iterator[Effect]:
         yield from _start(state, attempt, run, now)
 
 
-def on_admit(state: State, admit: Admit, now: float) -> Iterator[Effect]:
+def on_admit(state: AgentState, admit: Admit, now: float) -> Iterator[Effect]:
     if admit.permit.id not in state.forgotten:
         yield Remember(_hold(state, admit.permit))
         yield Authorise(admit.permit)
 
 
-def on_signal(state: State, message: Signal, now: float) -> Iterator[Effect]:
+def on_grants(state: AgentState, news: Grants, now: float) -> Iterator[Effect]:
+    """The nodes go into the journal: the next agent must serve them even if no spooler runs."""
+    attempt = state.attempts.get(news.attempt)
+    if not attempt or not attempt.permit.elastic:
+        return
+    known = {share.node for share in attempt.permit.shares}
+    if new := [Share(node, ()) for node in news.nodes if node not in known]:
+        attempt.permit = replace(attempt.permit, shares=(*attempt.permit.shares, *new))
+        yield Remember(attempt)
+        yield Authorise(attempt.permit)
+    yield Allot(news)
+
+
+def on_signal(state: AgentState, message: Signal, now: float) -> Iterator[Effect]:
     attempt = state.attempts.get(message.attempt)
     if not attempt or (attempt.step or 0) > message.step:
         return
     if message.signal == SIGKILL:
         yield from kill(attempt)
     else:
-        yield Deliver(message.attempt, message.signal)
+        yield Deliver(message.attempt, message.signal, message.alone)
 
 
-def on_sweep(state: State, sweep: Sweep, now: float) -> Iterator[Effect]:
+def on_sweep(state: AgentState, sweep: Sweep, now: float) -> Iterator[Effect]:
     attempt = state.attempts.get(sweep.attempt)
     if not attempt:
-        yield Send(Swept(sweep.attempt, sweep.step))
+        yield SendToSpooler(Swept(sweep.attempt, sweep.step))
     elif sweep.step <= attempt.swept or sweep.step < (attempt.step or 0):
         yield from _answer_sweep(attempt, sweep.step)
     else:
@@ -118,22 +129,33 @@ def on_sweep(state: State, sweep: Sweep, now: float) -> Iterator[Effect]:
         yield from kill(attempt)
 
 
-def on_forget(state: State, forget: Forget, now: float) -> Iterator[Effect]:
+def on_forget(state: AgentState, forget: Forget, now: float) -> Iterator[Effect]:
     if attempt := state.attempts.get(forget.attempt):
         attempt.forgotten, attempt.queued = True, None
+        if forget.keep_seconds is not None:
+            attempt.keep_seconds = forget.keep_seconds
+        if forget.kept:
+            attempt.scratch[forget.kept] = attempt.permit.owner
         yield from kill(attempt)
     elif forget.attempt not in state.forgotten:
         yield from _erase(state, forget, now)
 
 
-def on_attached(state: State, event: Attached, now: float) -> Iterator[Effect]:
+def on_attached(state: AgentState, event: Attached, now: float) -> Iterator[Effect]:
     attempt = state.attempts[event.attempt]
     if attempt.running:
         attempt.running.attach_by = NEVER
         yield Remember(attempt)
 
 
-def on_program_ended(state: State, event: ProgramEnded, now: float) -> Iterator[Effect]:
+def on_left_running(state: AgentState, event: LeftRunning, now: float) -> Iterator[Effect]:
+    attempt = state.attempts.get(event.attempt)
+    if attempt and attempt.running and not attempt.running.left_running:
+        attempt.running.left_running = event  # After a restart, the warden's record gives it again.
+        yield SendToSpooler(event)
+
+
+def on_program_ended(state: AgentState, event: ProgramEnded, now: float) -> Iterator[Effect]:
     attempt = state.attempts.get(event.attempt)
     if not attempt or attempt.step != event.step or not attempt.running or attempt.running.outcome:
         return
@@ -142,14 +164,19 @@ def on_program_ended(state: State, event: ProgramEnded, now: float) -> Iterator[
         attempt.scratch.pop(step.scratch, None)
     ending, usage = event.ending, event.usage
     # A program that ended by itself before the kill reached it keeps its own ending.
-    if step.verdict and (ending.signal == SIGKILL or step.verdict.fault is Fault.MEMORY):
-        ending = step.verdict
-    elif event.outage and ending.status and not ending.fault:
-        ending = replace(ending, fault=Fault.LOST, detail=f"a moved program failed: {event.outage}")
+    if step.kill_reason and (ending.signal == SIGKILL or step.kill_reason.fault is Fault.MEMORY):
+        ending = step.kill_reason
     if attempt.peak_memory > usage.peak_memory:
         usage = replace(usage, peak_memory=attempt.peak_memory)
     step.outcome = StepEnded(
-        event.attempt, event.step, ending, usage, event.peak_programs, event.exports
+        event.attempt,
+        event.step,
+        ending,
+        usage,
+        event.peak_programs,
+        event.exports,
+        killed=event.killed,
+        kept=step.scratch if event.scratch_kept else b"",
     )
     if step.sweeps or attempt.killing or ending.fault is Fault.LOST:
         yield Remember(attempt)
@@ -158,7 +185,7 @@ def on_program_ended(state: State, event: ProgramEnded, now: float) -> Iterator[
         yield from _conclude(attempt, now)
 
 
-def on_emptied(state: State, event: Emptied, now: float) -> Iterator[Effect]:
+def on_emptied(state: AgentState, event: Emptied, now: float) -> Iterator[Effect]:
     attempt = state.attempts.get(event.attempt)
     if not attempt:
         return
@@ -166,7 +193,9 @@ def on_emptied(state: State, event: Emptied, now: float) -> Iterator[Effect]:
     if attempt.forgotten:
         del state.attempts[event.attempt]
         yield from _erase(state, event, now)
-        yield Release(event.attempt, attempt.scratch)
+        own = (path for path, user in attempt.scratch.items() if user == attempt.permit.owner)
+        kept = dict.fromkeys(own, attempt.keep_seconds) if attempt.keep_seconds else {}
+        yield Release(event.attempt, attempt.scratch, kept)
         return
     if attempt.running:
         yield from _conclude(attempt, now)
@@ -179,34 +208,48 @@ def on_emptied(state: State, event: Emptied, now: float) -> Iterator[Effect]:
         yield from on_run(state, run, now)
 
 
-def on_keeper_started(state: State, event: KeeperStarted, now: float) -> Iterator[Effect]:
+def on_keeper_started(state: AgentState, event: KeeperStarted, now: float) -> Iterator[Effect]:
     if event.permit.id not in state.attempts:
         yield Remember(_hold(state, event.permit))
+        yield Authorise(event.permit)
 
 
-def on_keeper_ended(state: State, event: KeeperEnded, now: float) -> Iterator[Effect]:
+def on_keeper_ended(state: AgentState, event: KeeperEnded, now: float) -> Iterator[Effect]:
     if attempt := state.attempts.get(event.attempt):
         attempt.moved_usage += event.usage
-        overdue = attempt.permit.rerunnable and not state.is_master and now >= state.lease_end
+        overdue = not state.is_master and now >= state.lease_end
         if attempt.lapsed or overdue:  # A keeper does not need the agent to keep to the lease.
-            attempt.forfeited = True
-            yield Send(Forfeited(event.attempt))
+            attempt.killed_for_lease = True
+            yield SendToSpooler(KilledForLease(event.attempt))
         yield Remember(attempt)
 
 
-def on_measured(state: State, event: Measured, now: float) -> Iterator[Effect]:
+def on_program_failed(state: AgentState, event: ProgramFailed, now: float) -> Iterator[Effect]:
+    attempt = state.attempts.get(event.attempt)
+    if attempt and not attempt.lost_program:
+        attempt.lost_program = ProgramLost(event.attempt, event.fault, event.line)
+        yield Remember(attempt)
+        yield SendToSpooler(attempt.lost_program)
+
+
+def on_measured(state: AgentState, event: Measured, now: float) -> Iterator[Effect]:
     attempt = state.attempts.get(event.attempt)
     if not attempt:
         return
+    shares = attempt.permit.shares
+    here = [share for share in shares if share.node == state.node] or shares
+    warning = attempt.permit.memory_warning * max(1, sum(len(share.slots) for share in here))
+    if warning and attempt.peak_memory <= warning < event.memory:
+        yield SendToSpooler(OverSoftLimit(event.attempt))
     attempt.peak_memory = max(attempt.peak_memory, event.memory)
     if event.over_limit:
-        attempt.out_of_memory = attempt.peak_memory
-        yield Send(OutOfMemory(event.attempt, attempt.out_of_memory))
+        attempt.out_of_memory, attempt.host_was_full = attempt.peak_memory, event.host_is_full
+        yield SendToSpooler(OutOfMemory(event.attempt, attempt.out_of_memory, event.host_is_full))
         detail = f"out of memory on {state.node}, at {attempt.out_of_memory >> 20} MB"
-        yield from condemn(attempt, killed(Fault.MEMORY, detail))
+        yield from kill_step(attempt, killed(Fault.MEMORY, detail))
 
 
-def on_restarted(state: State, event: Restarted, now: float) -> Iterator[Effect]:
+def on_restarted(state: AgentState, event: Restarted, now: float) -> Iterator[Effect]:
     yield from (Authorise(attempt.permit) for attempt in state.attempts.values())
     for attempt in state.attempts.values():
         step = attempt.running
@@ -219,51 +262,60 @@ def on_restarted(state: State, event: Restarted, now: float) -> Iterator[Effect]
             yield Kill(attempt.permit.id)
 
 
-def enforce_deadlines(attempt: Attempt, now: float) -> Iterator[Effect]:
+def enforce_deadlines(attempt: HeldAttempt, now: float) -> Iterator[Effect]:
     step = attempt.running
     if not step or attempt.killing:
         return
     if now >= step.attach_by:
         detail = f"no client attached within {ATTACH_SECONDS} s"
-        yield from condemn(attempt, killed(Fault.DETACHED, detail))
+        yield from kill_step(attempt, killed(Fault.DETACHED, detail))
     elif now >= step.timeout_at:
-        yield from condemn(attempt, killed(Fault.TIMEOUT, "it ran past its time limit"))
+        yield from kill_step(attempt, killed(Fault.TIMEOUT, "it ran past its time limit"))
 
 
-def condemn(attempt: Attempt, verdict: Ending) -> Iterator[Effect]:
-    if attempt.running and not attempt.running.verdict:
-        attempt.running.verdict = verdict
+def kill_step(attempt: HeldAttempt, kill_reason: Ending) -> Iterator[Effect]:
+    if attempt.running and not attempt.running.kill_reason:
+        attempt.running.kill_reason = kill_reason
     yield Remember(attempt)
     yield from kill(attempt)
 
 
-def kill(attempt: Attempt) -> Iterator[Effect]:
+def kill(attempt: HeldAttempt) -> Iterator[Effect]:
     if not attempt.killing:
         attempt.killing = True
         yield Kill(attempt.permit.id)
 
 
-def report(attempt: Attempt, now: float) -> Iterator[Effect]:
+def report(attempt: HeldAttempt, now: float) -> Iterator[Effect]:
     attempt.reported_at = now
-    if attempt.forfeited:
-        yield Send(Forfeited(attempt.permit.id))
-    if attempt.out_of_memory:
-        yield Send(OutOfMemory(attempt.permit.id, attempt.out_of_memory))
+    yield from _report_losses(attempt)
     if attempt.result:
-        yield Send(attempt.result)
+        yield SendToSpooler(attempt.result)
 
 
-def _hold(state: State, permit: Permit) -> Attempt:
+def _report_losses(attempt: HeldAttempt) -> Iterator[Effect]:
+    """These precede the StepEnded or the Swept that lets the spooler judge the attempt."""
+    if attempt.killed_for_lease:
+        yield SendToSpooler(KilledForLease(attempt.permit.id))
+    if attempt.out_of_memory:
+        message = OutOfMemory(attempt.permit.id, attempt.out_of_memory, attempt.host_was_full)
+        yield SendToSpooler(message)
+    if attempt.lost_program:
+        yield SendToSpooler(attempt.lost_program)
+
+
+def _hold(state: AgentState, permit: Permit) -> HeldAttempt:
     if permit.id not in state.attempts:
-        state.attempts[permit.id] = Attempt(permit)
+        state.attempts[permit.id] = HeldAttempt(permit)
     return state.attempts[permit.id]
 
 
-def _start(state: State, attempt: Attempt, run: Run, now: float) -> Iterator[Effect]:
+def _start(state: AgentState, attempt: HeldAttempt, run: Run, now: float) -> Iterator[Effect]:
     launch, owner = run.launch, run.permit.owner
-    attempt.running = step = Step(run.sweeps, attempt.step, launch.scratch)
+    attempt.running = step = RunningStep(run.sweeps, attempt.step, launch.scratch)
     attempt.permit, attempt.step, attempt.result = run.permit, run.step, None
     attempt.out_of_memory = attempt.peak_memory = 0
+    attempt.keep_seconds = run.keep_seconds
     if refusal := user_refusal(state, owner) or user_refusal(state, launch.user or owner):
         ending = Ending(status=1, fault=Fault.HOST, detail=refusal)
         step.outcome = StepEnded(run.permit.id, run.step, ending)
@@ -280,24 +332,21 @@ def _start(state: State, attempt: Attempt, run: Run, now: float) -> Iterator[Eff
     yield Start(run)
 
 
-def _conclude(attempt: Attempt, now: float) -> Iterator[Effect]:
+def _conclude(attempt: HeldAttempt, now: float) -> Iterator[Effect]:
     assert attempt.running and attempt.running.outcome
     attempt.result, attempt.running = attempt.running.outcome, None
     yield Remember(attempt)
     yield from report(attempt, now)
 
 
-def _answer_sweep(attempt: Attempt, step: int) -> Iterator[Effect]:
+def _answer_sweep(attempt: HeldAttempt, step: int) -> Iterator[Effect]:
     usage = attempt.moved_usage
-    if attempt.forfeited:
-        yield Send(Forfeited(attempt.permit.id))
-    if attempt.out_of_memory:
-        yield Send(OutOfMemory(attempt.permit.id, attempt.out_of_memory))
+    yield from _report_losses(attempt)
     if attempt.step is None and attempt.peak_memory > usage.peak_memory:
         usage = replace(usage, peak_memory=attempt.peak_memory)
-    yield Send(Swept(attempt.permit.id, step, usage))
+    yield SendToSpooler(Swept(attempt.permit.id, step, usage))
 
 
-def _erase(state: State, cause: Forget | Emptied, now: float) -> Iterator[Effect]:
+def _erase(state: AgentState, cause: Forget | Emptied, now: float) -> Iterator[Effect]:
     state.forgotten[cause.attempt] = now
     yield Erase(cause.attempt, now)

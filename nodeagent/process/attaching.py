@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nodeagent.forwarding import peer_credentials
+from nodeagent.sockets import peer_credentials
 
 PATIENCE = 30  # Seconds for which a warden may be ahead of its Run.
 MAX_CALLERS_A_USER = 1024
@@ -22,7 +22,7 @@ class Caller:
     attempt: str = ""
 
 
-class AttachDesk:
+class AttachListener:
     def __init__(self, listener: socket.socket, arrived: Callable[[str], None]) -> None:
         self._listener = listener
         self._arrived = arrived
@@ -33,9 +33,9 @@ class AttachDesk:
     def callers(self, attempt: str) -> list[Caller]:
         return [caller for caller in self._callers if caller.attempt == attempt]
 
-    def hand_over(self, caller: Caller, record_fd: int) -> None:
+    def hand_over(self, caller: Caller, record_fd: int, bell: int) -> None:
         with suppress(OSError):  # If it has died, the agent hears of that anyway.
-            socket.send_fds(caller.connection, [b"\0"], [record_fd])
+            socket.send_fds(caller.connection, [b"\0"], [record_fd, bell])
         self._dismiss(caller)
 
     def refuse(self, caller: Caller, cause: str) -> None:

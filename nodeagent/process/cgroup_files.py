@@ -15,7 +15,7 @@ PERIOD = 100_000  # Microseconds.
 class Version(NamedTuple):
     name: str
     # A thread that moves itself through v1's `tasks` does not wait for an RCU grace period.
-    entrance: str
+    member_file: str
     usage: str
     peak: str
     events: str
@@ -54,6 +54,13 @@ def write(path: str, value: object) -> None:
 def counters(path: str) -> dict[str, int]:
     words = read(path).split()
     return dict(zip(words[::2], map(int, words[1::2]), strict=False))
+
+
+def met_memory_limit(version: Version, path: str) -> bool:
+    if version is V2:
+        return counters(f"{path}/memory.events")["oom"] > 0
+    counts = (f"{path}/memory.failcnt", f"{path}/memory.memsw.failcnt")
+    return any(int(read(file)) for file in counts if os.path.exists(file))
 
 
 def own_cgroups() -> tuple[Version, dict[str, str]]:
@@ -124,9 +131,14 @@ def impose(version: Version, controller: str, path: str, limits: Limits) -> None
 
 
 def lower_priority(version: Version, path: str) -> None:
-    """Together they weigh half of one ordinary process: less would starve them on a busy host."""
-    name, weight = ("cpu.weight", 50) if version is V2 else ("cpu.shares", 512)
-    write(f"{path}/{name}", weight)
+    """Together they weigh half of one job that has a share here: less would starve them."""
+    weigh(version, path, 0.5)
+
+
+def weigh(version: Version, path: str, slots: float) -> None:
+    """One slot weighs as much as a process or a cgroup does by default."""
+    name, unit, most = ("cpu.weight", 100, 10_000) if version is V2 else ("cpu.shares", 1024, 2**18)
+    write(f"{path}/{name}", min(int(unit * slots), most))
 
 
 def _limit_memory(version: Version, path: str, limit: int) -> None:

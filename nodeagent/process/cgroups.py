@@ -1,4 +1,4 @@
-"""Cells: the cgroups that hold one attempt's processes. Clean ones are used again."""
+"""A cgroup for each attempt's processes. Making one is slow, so clean ones are used again."""
 
 import fcntl
 import glob
@@ -10,29 +10,37 @@ from contextlib import suppress
 from pathlib import Path
 
 from nodeagent.process import cgroup_files as files
+from nodeagent.process import systemd_scope
 from nodeagent.process.hardware import Limits
 
 PREFIX = "bpspool-cells-"
 STAYING = "staying"
 MAX_IDLE = 128
-MAX_LEFTOVER = 4 << 20  # Bytes that a cell may still be charged with, and be used again.
+MAX_LEFTOVER = 4 << 20  # Bytes that a cgroup may still be charged with, and be used again.
 
 
-class Cell:
+class Cgroup:
     def __init__(
         self, name: str, version: files.Version, paths: dict[str, str], limits: Limits | None
     ) -> None:
         self.name = name
         self.limits = limits  # None once it is unfit for another attempt.
         self.paths = tuple(dict.fromkeys(paths.values()))
-        self.entrances = tuple(f"{path}/{version.entrance}" for path in self.paths)
+        self.member_files = tuple(f"{path}/{version.member_file}" for path in self.paths)
         self._version = version
         self._memory = paths["memory"]
+        self._cpu, self._weight = paths.get("cpu"), 1
         self._oom_kills = 0
 
+    def weigh(self, slots: int) -> None:
+        if self._cpu and slots != self._weight:
+            self._weight = slots
+            with suppress(OSError):
+                files.weigh(self._version, self._cpu, slots)
+
     def admit(self, pid: int) -> None:
-        for entrance in self.entrances:
-            files.write(entrance, pid)
+        for member_file in self.member_files:
+            files.write(member_file, pid)
 
     def pids(self) -> list[int]:
         try:
@@ -62,15 +70,23 @@ class Cell:
         except FileNotFoundError:  # Before Linux 5.19.
             return int(files.read(f"{self._memory}/memory.max").replace("max", "1"))
 
+    def met_a_limit(self) -> bool:
+        """Its own, or the total cap. The kernel also counts the kills of a host that is full."""
+        above = [os.path.dirname(self._memory)] if self.name.startswith(STAYING) else []
+        return any(files.met_memory_limit(self._version, path) for path in (self._memory, *above))
 
-class Cgroups:
-    """Lives beneath the agent's own cgroup. Raises OSError if it may not."""
+
+class CgroupPool:
+    """Lives beneath the agent's own cgroup, or beside its service. Raises OSError if it may not."""
 
     def __init__(self, note: Path) -> None:
         self.version, homes = files.own_cgroups()
         name = PREFIX + secrets.token_hex(6)
-        self._roots = _noted_roots(note) or {key: f"{home}/{name}" for key, home in homes.items()}
-        self._idle: list[Cell] = []  # The longest idle comes first.
+        noted = _noted_roots(note)
+        if not noted and self.version is files.V2 and systemd_scope.is_wanted(homes["memory"]):
+            homes = dict.fromkeys(files.CONTROLLERS, systemd_scope.start(Path(homes["memory"])))
+        self._roots = noted or {key: f"{home}/{name}" for key, home in homes.items()}
+        self._idle: list[Cgroup] = []  # The longest idle comes first.
         self._serial = (f"{name[-6:]}-{number}" for number in itertools.count())
         self._locks: dict[str, int] = {}
         for controller, root in list(self._roots.items()):
@@ -93,41 +109,44 @@ class Cgroups:
     def staying_memory(self) -> int:
         return _resident(self.version, self._path("memory", STAYING))
 
-    def take(self, limits: Limits) -> Cell:
-        for cell in reversed(self._idle):
-            if cell.limits == limits:
-                self._idle.remove(cell)
-                return cell
+    def take(self, limits: Limits) -> Cgroup:
+        for cgroup in reversed(self._idle):
+            if cgroup.limits == limits:
+                self._idle.remove(cgroup)
+                return cgroup
         name = (f"{STAYING}+" if limits.staying else "") + next(self._serial)
         paths = {key: self._path(key, name) for key in self._controllers(limits)}
-        cell = Cell(name, self.version, paths, limits)
+        cgroup = Cgroup(name, self.version, paths, limits)
         try:
             for controller, path in paths.items():
                 files.make(self.version, controller, path)
                 files.impose(self.version, controller, path, limits)
         except OSError:
-            _remove(cell)
+            _remove(cgroup)
             raise
-        return cell
+        return cgroup
 
-    def find(self, name: str) -> Cell | None:
-        """A cell that an earlier agent made."""
+    def find(self, name: str) -> Cgroup | None:
+        """A cgroup that an earlier agent made."""
         paths = {key: path for key in self._roots if os.path.isdir(path := self._path(key, name))}
-        return Cell(name, self.version, paths, None) if "memory" in paths else None
+        return Cgroup(name, self.version, paths, None) if "memory" in paths else None
 
-    def give_back(self, cell: Cell) -> None:
+    def give_back(self, cgroup: Cgroup) -> None:
         with suppress(OSError):
-            if cell.limits and cell.charged() <= MAX_LEFTOVER:
-                self._idle.append(cell)
+            if cgroup.limits and cgroup.charged() <= MAX_LEFTOVER:
+                cgroup.weigh(1)
+                self._idle.append(cgroup)
                 if len(self._idle) <= MAX_IDLE:
                     return
-                cell = self._idle.pop(0)
-        _remove(cell)
+                cgroup = self._idle.pop(0)
+        _remove(cgroup)
 
     def close(self) -> None:
         """Removes every cgroup that holds no process."""
         for root in set(self._roots.values()):
             _remove_tree(root)
+            if not os.path.exists(root):
+                systemd_scope.let_go(os.path.dirname(root))
 
     def _claim(self, controller: str, root: str) -> None:
         files.make(self.version, controller, root)
@@ -141,7 +160,11 @@ class Cgroups:
             files.lower_priority(self.version, f"{root}/{STAYING}")
 
     def _controllers(self, limits: Limits) -> list[str]:
-        needed = {"memory": True, "cpu": limits.staying, "cpuset": bool(limits.cpus)}
+        needed = {
+            "memory": True,
+            "cpu": limits.staying or limits.weighed,
+            "cpuset": bool(limits.cpus),
+        }
         return [controller for controller in self._roots if needed[controller]]
 
     def _path(self, controller: str, name: str) -> str:
@@ -162,8 +185,8 @@ def _resident(version: files.Version, path: str) -> int:
     return sum(stat.get(name, 0) for name in version.resident)
 
 
-def _remove(cell: Cell) -> None:
-    for path in cell.paths:
+def _remove(cgroup: Cgroup) -> None:
+    for path in cgroup.paths:
         with suppress(OSError):
             os.rmdir(path)
 

@@ -1,10 +1,8 @@
 """What this host offers, and which part of it a permit may use."""
 
-import logging
 import os
 import platform
 import shutil
-import subprocess
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +10,10 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
+from nodeagent.process.gpus import find_gpus
 from nodeagent.protocol.allocation import Allocation
 from nodeagent.protocol.attempt import Permit, Share
 from nodeagent.protocol.messages import Caps, Machine
-
-log = logging.getLogger(__name__)
 
 
 class Limits(NamedTuple):
@@ -24,13 +21,14 @@ class Limits(NamedTuple):
     cpus: tuple[int, ...] = ()  # Empty for all of the agent's.
     quota: float = 0  # CPUs' worth of time; 0 for no limit.
     staying: bool = False  # Has no share here: runs at low priority, and under the total cap.
+    weighed: bool = False  # It may use any CPU, and has as much weight as it has slots.
 
 
 class Hardware:
     def __init__(self, node: str, slots: int | None, allocation: Allocation | None = None) -> None:
         self._node = node
         self._cpus = sorted(os.sched_getaffinity(0))
-        self._gpus, model = _find_gpus()
+        self._gpus, model = find_gpus()
         system, version = _distribution()
         self.caps = Caps()
         self.machine = Machine(
@@ -83,8 +81,8 @@ class Hardware:
             memory = min(self.caps.job_memory or self.machine.memory // 2, total.memory)
             quota = min(self.caps.job_cpus, total.quota) if total.quota else self.caps.job_cpus
             return Limits(memory, quota=quota, staying=True)
-        if not (count := len(self._cpus)):
-            return Limits(share.memory_limit)
+        if permit.elastic or not (count := len(self._cpus)):
+            return Limits(share.memory_limit, weighed=bool(permit.elastic))
         cpus = sorted({self._cpus[(self._first_cpu + slot) % count] for slot in share.slots})
         return Limits(share.memory_limit, tuple(cpus) if len(cpus) < count else ())
 
@@ -94,7 +92,7 @@ class Hardware:
 
     def share_variables(self, permit: Permit) -> dict[bytes, bytes]:
         share = self.share(permit)
-        if not share:
+        if not share or (permit.elastic and not share.slots):  # An elastic job's script has none.
             return {}
         variables = {b"OMP_NUM_THREADS": b"%d" % max(len(share.slots), 1)}
         if self._gpus or share.gpus or self._withholds_gpus:
@@ -102,29 +100,6 @@ class Hardware:
             names = (self._gpus[at] if at < len(self._gpus) else str(at) for at in share.gpus)
             variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(names).encode()
         return variables
-
-
-def _find_gpus() -> tuple[list[str], str]:
-    """Their names for CUDA, and their model. An agent that was itself given some keeps to those."""
-    models = _gpu_models()
-    model = models[0] if models else ""
-    given = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if given is None:
-        return [str(index) for index in range(len(models))], model
-    names = [name.strip() for name in given.split(",")]
-    return [name for name in names if name.isdigit() or name.startswith(("GPU-", "MIG-"))], model
-
-
-def _gpu_models() -> list[str]:
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        text = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout
-    except (OSError, subprocess.SubprocessError) as error:
-        log.warning("offering no GPUs, since nvidia-smi failed: %s", error)
-        return []
-    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _distribution() -> tuple[str, int]:

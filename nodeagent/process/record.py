@@ -1,4 +1,4 @@
-"""The files through which wardens and keepers report; native/lib/record.h is the other side."""
+"""The files through which wardens and keepers report; lib/root/record.h is the other side."""
 
 import fcntl
 import itertools
@@ -6,9 +6,11 @@ import os
 import struct
 from contextlib import suppress
 from enum import IntEnum, StrEnum
+from errno import errorcode
 from typing import NamedTuple
 
 from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Usage
+from nodeagent.protocol.text import printable
 
 DESCRIPTOR = 3
 SIZE = 1024
@@ -16,7 +18,7 @@ MAX_EXPORTS = 64 << 10
 SPARE = "spare-"
 MAX_SPARES = 64
 
-_HEADER = struct.Struct("=6i4q964si")
+_HEADER = struct.Struct("=6i4q776s176s4i")
 _FAULTS = (
     None,
     Fault.DIRECTORY,
@@ -36,8 +38,8 @@ _DETAILS = {
 }
 
 
-class Request(IntEnum):
-    """The signals of native/lib/tree.h."""
+class ControlSignal(IntEnum):
+    """The signals of native/lib/root/tree.h."""
 
     KILL = 64
     STOP = 63
@@ -57,17 +59,17 @@ class Label(NamedTuple):
     attempt: AttemptId
     role: Role
     number: int  # The step, or else a serial number.
-    cell: str = ""
+    cgroup: str = ""
     pid: int = 0  # Of an attached warden.
 
     def __str__(self) -> str:
-        return f"{self.attempt},{self.role},{self.number},{self.cell},{self.pid}"
+        return f"{self.attempt},{self.role},{self.number},{self.cgroup},{self.pid}"
 
     @classmethod
     def parse(cls, name: str) -> "Label":
-        attempt, role, number, cell, pid = name.split(",")
+        attempt, role, number, cgroup, pid = name.split(",")
         job, task, count = map(int, attempt.split("."))
-        return cls(AttemptId(job, task, count), Role(role), int(number), cell, int(pid))
+        return cls(AttemptId(job, task, count), Role(role), int(number), cgroup, int(pid))
 
 
 class Report(NamedTuple):
@@ -77,6 +79,9 @@ class Report(NamedTuple):
     exports: bytes = b""
     emptied: bool = False
     scratch_removed: bool = False
+    scratch_kept: bool = False
+    script_ending: Ending | None = None  # While the step goes on for its leftovers.
+    leftovers: tuple[str, ...] = ()  # The names of those that go on, or that were killed.
 
 
 class Records:
@@ -130,11 +135,23 @@ class Records:
             exports = os.read(fd, min(length, MAX_EXPORTS)) if length > 0 else b""
         finally:
             os.close(fd)
-        ending = _ending(status, fault, header[10]) if ended else None
+        detail, full_disk, errno, goes_on, kept = header[10:15]
+        ending = _ending(status, fault, detail, errno, full_disk)
+        names = () if fault else tuple(map(printable, detail.partition(b"\0")[0].splitlines()))
         usage = Usage(max(user, 0) / 1e6, max(system, 0) / 1e6, max(peak, 0))
-        return Report(pid, ending, usage, exports, bool(emptied), bool(removed))
+        return Report(
+            pid,
+            ending if ended else None,
+            usage,
+            exports,
+            bool(emptied),
+            bool(removed),
+            bool(kept),
+            ending if goes_on and not ended else None,
+            names,
+        )
 
-    def wish_stopped(self, label: Label, stopped: bool) -> None:
+    def set_stopped(self, label: Label, stopped: bool) -> None:
         fd = self._open(label, os.O_WRONLY)
         try:
             os.pwrite(fd, struct.pack("=i", stopped), SIZE - 4)
@@ -161,11 +178,11 @@ class Records:
         return os.open(str(label), flags, dir_fd=self._directory)
 
 
-def _ending(wait_status: int, number: int, text: bytes) -> Ending:
+def _ending(wait_status: int, number: int, text: bytes, errno: int, full_disk: bytes) -> Ending:
     status, signal = (wait_status >> 8) & 0xFF, wait_status & 0x7F
     fault = _FAULTS[number] if 0 <= number < len(_FAULTS) else None
     if not fault:
-        return Ending(status, signal)
-    detail = text.partition(b"\0")[0].decode(errors="replace")
-    printable = "".join(letter if letter.isprintable() else "?" for letter in detail)
-    return Ending(status, signal, fault, printable or _DETAILS.get(fault, ""))
+        return Ending(status, signal, full_disk=printable(full_disk.partition(b"\0")[0]))
+    detail = printable(text.partition(b"\0")[0])
+    errno = errno if errno in errorcode else 0
+    return Ending(status, signal, fault, detail or _DETAILS.get(fault, ""), errno)

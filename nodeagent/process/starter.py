@@ -12,30 +12,41 @@ import psutil
 
 from nodeagent.core import steps
 from nodeagent.core.events import Attached, Event, KeeperStarted, ProgramEnded
-from nodeagent.core.state import State
+from nodeagent.core.state import AgentState
 from nodeagent.directory import ATTACH_SOCKET, Directory
-from nodeagent.launcher import Launcher, flags
-from nodeagent.migrate.rules import arm_hook
-from nodeagent.process.attaching import AttachDesk, Caller
+from nodeagent.process.attaching import AttachListener, Caller
+from nodeagent.process.expiry import Expiry, Kept
 from nodeagent.process.hardware import Hardware
-from nodeagent.process.keepers import VIEW_FD, StartRefused
+from nodeagent.process.launcher import Launcher, Order, encode_order
 from nodeagent.process.record import Label, Role
+from nodeagent.process.rule_table import hook_variable
 from nodeagent.process.supervisor import Supervisor
-from nodeagent.process.tree import Tree
+from nodeagent.process.tree import ProcessTree
 from nodeagent.protocol import host_files
 from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Hooking, Permit, User
 from nodeagent.protocol.messages import Run
+from nodeagent.protocol.system_calls import pidfd_open
 
 log = logging.getLogger(__name__)
 
 THREADS = b"OMP_NUM_THREADS"
 OWN_VARIABLES = (b"BPSPOOL_ATTEMPT=", b"BPSPOOL_AGENT=", b"BPSPOOL_HOOK=")
+VIEW_FD = 5  # A connection to the mounter; native/lib/root/view.h has the same number.
+PID_NAMESPACE_FD = 6  # Likewise, for native/lib/root/pid_namespace.h.
+
+
+class StartRefused(Exception):
+    """Says in one line why nothing was started."""
+
+    def __init__(self, line: str, passing: bool = False) -> None:
+        super().__init__(line)
+        self.passing = passing  # It is worth trying again.
 
 
 class Starter:
     def __init__(
         self,
-        state: State,
+        state: AgentState,
         directory: Directory,
         hardware: Hardware,
         supervisor: Supervisor,
@@ -46,11 +57,14 @@ class Starter:
         self._hardware = hardware
         self._supervisor = supervisor
         self._emit = emit
-        self.launcher = Launcher(directory, state.is_master)
+        self.launcher = Launcher(directory, state)
         self._serial = itertools.count(time.time_ns() // 1000)
         directory.keep_host_files(state.node)
-        self._awaited: dict[str, Tree] = {}
-        self.desk = AttachDesk(directory.listen(ATTACH_SOCKET, socket.SOCK_SEQPACKET), self._attach)
+        self._awaited: dict[str, ProcessTree] = {}
+        self.attach_listener = AttachListener(
+            directory.listen(ATTACH_SOCKET, socket.SOCK_SEQPACKET), self._attach
+        )
+        self.expiry = Expiry(directory.path / "kept", self._clean)
 
     def start_step(self, run: Run, descriptors: Mapping[int, int]) -> None:
         tree = self._supervisor.tree(run.permit)
@@ -60,8 +74,8 @@ class Starter:
             self._attach(str(tree.attempt))
             return
         try:
-            label = Label(tree.attempt, Role.WARDEN, run.step, _cell_name(tree))
-            order = self._order(run, tree) + flags([b"view"] if VIEW_FD in descriptors else [])
+            label = Label(tree.attempt, Role.WARDEN, run.step, _cgroup_name(tree))
+            order = self._order(run, tree) | {"view": VIEW_FD in descriptors}
             self._spawn(label, ("warden", "run", str(tree.attempt)), order, descriptors)
         except (OSError, ValueError) as error:
             self.fail_step(run, error)
@@ -71,64 +85,106 @@ class Starter:
         self._emit(ProgramEnded(run.permit.id, run.step, Ending(1, 0, Fault.HOST, detail)))
 
     def start_keeper(
-        self, permit: Permit, arguments: Sequence[str | bytes], descriptors: Mapping[int, int]
+        self, permit: Permit, settings: Mapping[str, object], descriptors: Mapping[int, int]
     ) -> int:
-        switches = [b"view"] if VIEW_FD in descriptors else []
-        return self._start_guest(permit, ("keeper", *arguments), descriptors, switches)
+        """Starts a keeper, with `settings` in its order. Returns its pid, or raises StartRefused.
 
-    def start_viewer(
+        `descriptors` maps the keeper's numbers to the agent's, which stay open. Number 3 is taken
+        by the record; 0, 1 and 2 are /dev/null unless they are given.
+        """
+        extra = {**settings, "view": VIEW_FD in descriptors, **self.launcher.lease_order(False)}
+        extra["pid_namespace"] = PID_NAMESPACE_FD in descriptors
+        return self._start_beside_step(permit, ("keeper", str(permit.id)), descriptors, extra)
+
+    def start_pid_namespace(
+        self, permit: Permit, settings: Mapping[str, object], descriptors: Mapping[int, int]
+    ) -> int:
+        """The same for the holder of the keepers' pid namespace."""
+        extra = {**settings, "view": VIEW_FD in descriptors, **self.launcher.lease_order(False)}
+        argv = ("pid_namespace", str(permit.id))
+        return self._start_beside_step(permit, argv, descriptors, extra)
+
+    def allow_for_retries(self, permit: Permit) -> None:
+        self._supervisor.tree(permit).has_retries = True
+
+    def members(self, attempt: AttemptId) -> list[int]:
+        """The attempt's processes on this host."""
+        tree = self._supervisor.trees.get(attempt)
+        return tree.members() if tree else []
+
+    def start_view_mounter(
         self,
         permit: Permit,
         arguments: Sequence[str | bytes],
         descriptors: Mapping[int, int],
         lingers: bool,
     ) -> int:
-        switches = [b"lingers"] if lingers else []
-        return self._start_guest(permit, ("viewer", *arguments), descriptors, switches)
+        """The same for `view_mounter`. One that lingers lets a killed warden tidy up through it."""
+        extra: Order = {"lingers": lingers}
+        if not self._state.pauses(permit):  # A paused step needs its view when it goes on.
+            extra |= self.launcher.lease_order(False)
+        return self._start_beside_step(permit, ("view_mounter", *arguments), descriptors, extra)
 
-    def _start_guest(
+    def _start_beside_step(
         self,
         permit: Permit,
         argv: Sequence[str | bytes],
         descriptors: Mapping[int, int],
-        switches: Sequence[bytes],
+        extra_order: Order,
     ) -> int:
-        if refusal := steps.keeper_refusal(self._state, permit):
+        if refusal := steps.user_refusal(self._state, permit.run_as or permit.owner):
             raise StartRefused(refusal)
+        if refusal := steps.keeper_refusal(self._state, permit):
+            raise StartRefused(refusal, passing=True)
         self._emit(KeeperStarted(permit))
         tree = self._supervisor.tree(permit)
-        label = Label(permit.id, Role.KEEPER, next(self._serial), _cell_name(tree))
-        order = self.launcher.keeper_order(permit, tree.limits, tree.cell) + flags(switches)
+        label = Label(permit.id, Role.KEEPER, next(self._serial), _cgroup_name(tree))
+        order = self.launcher.keeper_order(permit, tree.limits, tree.cgroup) | extra_order
         try:
             return self._spawn(label, argv, order, descriptors)
         except OSError as error:
             raise StartRefused(f"{self._state.node} cannot start a {argv[0]!s}: {error}") from None
 
-    def must_wait(self, permit: Permit) -> bool:
-        return steps.must_wait(self._state, permit)
+    def share_variables(self, permit: Permit) -> tuple[bytes, ...]:
+        """OMP_NUM_THREADS, which yields to the user's own, and CUDA_VISIBLE_DEVICES, which not."""
+        return tuple(b"%b=%b" % each for each in self._hardware.share_variables(permit).items())
 
-    def share_variables(self, permit: Permit) -> dict[bytes, bytes]:
-        return self._hardware.share_variables(permit)
+    def weigh(self, attempt: AttemptId, slots: int) -> None:
+        """Gives an elastic attempt's processes here the weight of so many slots."""
+        tree = self._supervisor.trees.get(attempt)
+        if tree and tree.cgroup and tree.limits.weighed:
+            tree.cgroup.weigh(max(1, slots))
 
     def share_cpus(self, permit: Permit) -> tuple[int, ...]:
+        """The CPUs of the permit's share here; empty if it may use them all."""
         return self._hardware.limits(permit).cpus
 
-    def release(self, attempt: AttemptId, scratch: Mapping[bytes, User]) -> None:
+    def release(
+        self, attempt: AttemptId, scratch: Mapping[bytes, User], keep_seconds: Mapping[bytes, float]
+    ) -> None:
         self._awaited.pop(str(attempt), None)
-        for caller in self.desk.callers(str(attempt)):
-            self.desk.refuse(caller, "it has ended already")
+        for caller in self.attach_listener.callers(str(attempt)):
+            self.attach_listener.refuse(caller, "it has ended already")
         for path, user in scratch.items():
-            label = Label(attempt, Role.CLEANER, next(self._serial))
-            order = self.launcher.cleaner_order(path, user)
-            try:
-                self._spawn(label, ("warden", "clean", str(attempt)), order, {})
-            except OSError as error:
-                log.warning("cannot remove %r: %s", os.fsdecode(path), error)
+            left = Kept(attempt, path, user)
+            if path in keep_seconds:
+                self.expiry.add(left, keep_seconds[path])
+            self._clean(left, keep=path in keep_seconds)
+
+    def _clean(self, left: Kept, keep: bool = False) -> bool:
+        label = Label(left.attempt, Role.CLEANER, next(self._serial))
+        order = self.launcher.cleaner_order(left.path, left.user, keep)
+        try:
+            self._spawn(label, ("warden", "clean", str(left.attempt)), order, {})
+        except OSError as error:
+            log.warning("cannot remove %r: %s", os.fsdecode(left.path), error)
+            return False
+        return True
 
     def _spawn(
-        self, label: Label, argv: Sequence[str | bytes], order: bytes, extra: Mapping[int, int]
+        self, label: Label, argv: Sequence[str | bytes], order: Order, extra: Mapping[int, int]
     ) -> int:
-        record = self._supervisor.records.create(label, order)
+        record = self._supervisor.records.create(label, encode_order(order))
         try:
             pid = self.launcher.spawn(argv, record, extra)
         except OSError:
@@ -136,13 +192,13 @@ class Starter:
             raise
         finally:
             os.close(record)  # This leaves a descriptor free for the pidfd.
-        self._supervisor.watch(label, pid, os.pidfd_open(pid), is_child=True)
+        self._supervisor.watch(label, pid, pidfd_open(pid), is_child=True)
         return pid
 
-    def _order(self, run: Run, tree: Tree) -> bytes:
+    def _order(self, run: Run, tree: ProcessTree) -> Order:
         if host_files.are_kept(run.permit.shares):
             self._directory.keep_host_files(run.permit.shares[0].node)
-        return self.launcher.step_order(run, self._environment(run), tree.limits, tree.cell)
+        return self.launcher.step_order(run, self._environment(run), tree.limits, tree.cgroup)
 
     def _environment(self, run: Run) -> list[bytes]:
         permit, launch = run.permit, run.launch
@@ -158,24 +214,28 @@ class Starter:
         environment += [b"%b=%b" % variable for variable in added.items()]
         environment.append(b"BPSPOOL_ATTEMPT=" + str(permit.id).encode())
         environment.append(b"BPSPOOL_AGENT=" + bytes(self._directory.path))
-        if self._state.is_master and (launch.traced or launch.hooking is not Hooking.NONE):
+        has_script = self._state.is_master or launch.attached
+        if has_script and (launch.traced or launch.hooking is not Hooking.NONE):
             self._directory.make_trace(permit.id.job, permit.owner)
         if launch.hooking is not Hooking.NONE:
             welcome = self._state.settings.welcome
             rules = welcome.rules if welcome else ()
             slots = sum(len(share.slots) for share in permit.shares)
-            environment += arm_hook(self._directory.path, permit.id, launch, rules, slots)
+            if elastic := permit.elastic:
+                slots = elastic.slots
+            directory = self._directory.path
+            environment += hook_variable(directory, permit.id, launch, rules, slots, bool(elastic))
         return environment
 
     def _attach(self, attempt: str) -> None:
         tree = self._awaited.get(attempt)
-        for caller in self.desk.callers(attempt):
+        for caller in self.attach_listener.callers(attempt):
             if not tree and not self._is_forgotten(attempt):
                 return
             if not tree or not tree.awaited:
-                self.desk.refuse(caller, "it has begun or ended already")
+                self.attach_listener.refuse(caller, "it has begun or ended already")
             elif caller.uid != tree.awaited.permit.owner.uid:
-                self.desk.refuse(caller, "it is another user's")
+                self.attach_listener.refuse(caller, "it is another user's")
             else:
                 self._hand_over(tree, tree.awaited, caller)
 
@@ -183,38 +243,42 @@ class Starter:
         numbers = tuple(int(word) if word.isdecimal() else 0 for word in attempt.split("."))
         return numbers in self._state.forgotten
 
-    def _hand_over(self, tree: Tree, run: Run, caller: Caller) -> None:
+    def _hand_over(self, tree: ProcessTree, run: Run, caller: Caller) -> None:
         tree.awaited = None
         try:
             with ExitStack() as cleanup:
-                pidfd = os.pidfd_open(caller.pid)
+                pidfd = pidfd_open(caller.pid)
                 cleanup.callback(os.close, pidfd)
                 # The connection may have outlived the process that made it.
                 if psutil.Process(caller.pid).uids().effective != caller.uid:
                     raise psutil.NoSuchProcess(caller.pid)
                 self._confine(tree, caller.pid)
-                label = Label(tree.attempt, Role.ATTACHED, run.step, _cell_name(tree), caller.pid)
-                record = self._supervisor.records.create(label, self._order(run, tree))
+                bell = os.open(self._directory.bell, os.O_WRONLY | os.O_NONBLOCK)
+                cleanup.callback(os.close, bell)
+                label = Label(tree.attempt, Role.ATTACHED, run.step, _cgroup_name(tree), caller.pid)
+                order = encode_order(self._order(run, tree))
+                record = self._supervisor.records.create(label, order)
                 cleanup.pop_all()
         except (ProcessLookupError, psutil.Error):
             tree.awaited = run
-            self.desk.refuse(caller, "the process that asked is gone")
+            self.attach_listener.refuse(caller, "the process that asked is gone")
             return
         except (OSError, ValueError) as error:
-            self.desk.refuse(caller, str(error))
+            self.attach_listener.refuse(caller, str(error))
             self.fail_step(run, error)
             return
         self._supervisor.watch(label, caller.pid, pidfd, is_child=False)
-        self.desk.hand_over(caller, record)
+        self.attach_listener.hand_over(caller, record, bell)
         os.close(record)
+        os.close(bell)
         self._emit(Attached(tree.attempt))
         while tree.early_signals:
             self._supervisor.deliver(tree.attempt, tree.early_signals.pop(0))
 
-    def _confine(self, tree: Tree, pid: int) -> None:
+    def _confine(self, tree: ProcessTree, pid: int) -> None:
         try:
-            if tree.cell:
-                tree.cell.admit(pid)
+            if tree.cgroup:
+                tree.cgroup.admit(pid)
         except ProcessLookupError:
             raise
         except OSError as error:  # An agent that is not root cannot reach into a login session.
@@ -222,5 +286,5 @@ class Starter:
             self._supervisor.limiter.retire(tree)
 
 
-def _cell_name(tree: Tree) -> str:
-    return tree.cell.name if tree.cell else ""
+def _cgroup_name(tree: ProcessTree) -> str:
+    return tree.cgroup.name if tree.cgroup else ""

@@ -13,17 +13,19 @@ import psutil
 
 from nodeagent.core.events import Emptied, Event, KeeperEnded, ProgramEnded
 from nodeagent.directory import Directory
-from nodeagent.process import census
+from nodeagent.process import procfs
 from nodeagent.process.limiter import Limiter
-from nodeagent.process.record import Label, Records, Report, Request, Role
-from nodeagent.process.tree import Guardian, Tree, kill_all
+from nodeagent.process.record import ControlSignal, Label, Records, Report, Role
+from nodeagent.process.tree import ProcessTree, Subreaper, kill_all
 from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Permit
+from nodeagent.protocol.messages import LeftRunning
+from nodeagent.protocol.system_calls import pidfd_open
 
 log = logging.getLogger(__name__)
 
 FORCE_SECONDS = 2  # After this the agent kills a tree's members itself,
-LAST_RESORT_SECONDS = 20  # and after this its guardians too.
-HUNT_SECONDS = 0.01
+LAST_RESORT_SECONDS = 20  # and after this its subreapers too.
+ORPHAN_CHECK_SECONDS = 0.01
 STEP_ROLES = (Role.WARDEN, Role.ATTACHED)
 KILLED = Ending(signal=int(signal.SIGKILL))
 
@@ -33,11 +35,11 @@ class Supervisor:
         self, directory: Directory, limiter: Limiter, emit: Callable[[Event], None]
     ) -> None:
         self.records = Records(str(directory.records))
-        self.trees: dict[AttemptId, Tree] = {}
+        self.trees: dict[AttemptId, ProcessTree] = {}
         self._directory = directory
         self.limiter = limiter
         self._emit = emit
-        self._watched: dict[int, Guardian] = {}
+        self._watched: dict[int, Subreaper] = {}
         self._spent: list[tuple[Label, Report]] = []
         self._loop = asyncio.get_running_loop()
         # One reader for all: asyncio's own bookkeeping would cost more than a trivial task's spawn.
@@ -46,17 +48,17 @@ class Supervisor:
         self._bell = os.open(directory.bell, os.O_RDWR | os.O_NONBLOCK)
         self._loop.add_reader(self._bell, self._on_bell)
 
-    def tree(self, permit: Permit) -> Tree:
+    def tree(self, permit: Permit) -> ProcessTree:
         if permit.id not in self.trees:
             self.trees[permit.id] = self.limiter.new_tree(permit)
         return self.trees[permit.id]
 
-    def watch(self, label: Label, pid: int, pidfd: int, is_child: bool) -> Guardian:
-        guardian = self._watched[pidfd] = Guardian(label, pid, pidfd, is_child)
+    def watch(self, label: Label, pid: int, pidfd: int, is_child: bool) -> Subreaper:
+        subreaper = self._watched[pidfd] = Subreaper(label, pid, pidfd, is_child)
         self._exits.register(pidfd, select.EPOLLIN)
         if label.role is not Role.CLEANER:
-            self.trees[label.attempt].guardians.append(guardian)
-        return guardian
+            self.trees[label.attempt].subreapers.append(subreaper)
+        return subreaper
 
     def adopt(self, permits: Mapping[AttemptId, Permit]) -> list[Label]:
         """Takes over an earlier agent's processes. Returns the labels of all that ever began."""
@@ -68,7 +70,9 @@ class Supervisor:
                 continue
             permit = permits.get(label.attempt)
             if label.attempt not in self.trees:
-                self.trees[label.attempt] = self.limiter.old_tree(label.attempt, permit, label.cell)
+                self.trees[label.attempt] = self.limiter.old_tree(
+                    label.attempt, permit, label.cgroup
+                )
             with suppress(ProcessLookupError, psutil.Error):
                 self._adopt_if_alive(label, pid, permit)
             begun.append(label)
@@ -76,24 +80,26 @@ class Supervisor:
 
     def catch_up(self, begun: list[Label]) -> None:
         """Reports what ended while no agent was running."""
-        alive = {guardian.label for guardian in self._watched.values()}
+        alive = {subreaper.label for subreaper in self._watched.values()}
         for label in begun:
             if label not in alive:
                 self._account(self.trees[label.attempt], label, reported=False)
         self._report_lingering()
 
-    def deliver(self, attempt: AttemptId, number: int) -> None:
+    def deliver(self, attempt: AttemptId, number: int, alone: bool = False) -> None:
         tree = self.trees.get(attempt)
-        if not tree or not 0 < number < Request.CONTINUE - 1:
+        if not tree or not 0 < number < ControlSignal.CONTINUE - 1:
             return
         if tree.awaited:
             tree.early_signals.append(number)
-        for guardian in tree.guardians:
+        for subreaper in tree.subreapers:
             if number in (signal.SIGSTOP, signal.SIGCONT):
-                self.records.wish_stopped(guardian.label, number == signal.SIGSTOP)
-                guardian.send(Request.STOP if number == signal.SIGSTOP else Request.CONTINUE)
-            elif guardian.label.role in STEP_ROLES and not guardian.reported:
-                guardian.send(number)
+                self.records.set_stopped(subreaper.label, number == signal.SIGSTOP)
+                subreaper.send(
+                    ControlSignal.STOP if number == signal.SIGSTOP else ControlSignal.CONTINUE
+                )
+            elif subreaper.label.role in STEP_ROLES and not subreaper.reported:
+                subreaper.send(number, queued=alone)
 
     def kill(self, attempt: AttemptId) -> None:
         tree = self.trees.get(attempt)
@@ -104,9 +110,9 @@ class Supervisor:
         if run := tree.awaited:
             tree.awaited = None
             self._emit(ProgramEnded(attempt, run.step, KILLED))
-        for guardian in tree.guardians:
-            guardian.send(Request.KILL)
-            guardian.send(signal.SIGCONT)
+        for subreaper in tree.subreapers:
+            subreaper.send(ControlSignal.KILL)
+            subreaper.send(signal.SIGCONT)
         self._finish_kill(tree)
 
     def tick(self) -> None:
@@ -115,8 +121,8 @@ class Supervisor:
             if tree.killed_at is not None and now > tree.killed_at + FORCE_SECONDS:
                 kill_all(tree.members())
                 overdue = now > tree.killed_at + LAST_RESORT_SECONDS
-                for guardian in tree.guardians:
-                    guardian.send(signal.SIGKILL if overdue else signal.SIGCONT)
+                for subreaper in tree.subreapers:
+                    subreaper.send(signal.SIGKILL if overdue else signal.SIGCONT)
         for event in self.limiter.sample(list(self.trees.values())):
             self._emit(event)
 
@@ -141,7 +147,7 @@ class Supervisor:
         # An attached warden's user can keep the lock elsewhere until the pid is someone else's.
         if label.pid and permit and psutil.Process(pid).uids().real != permit.owner.uid:
             return
-        pidfd = os.pidfd_open(pid)
+        pidfd = pidfd_open(pid)
         if self.records.is_held(label):
             self.watch(label, pid, pidfd, is_child=False)
         else:
@@ -149,17 +155,17 @@ class Supervisor:
 
     def _on_exits(self) -> None:
         for pidfd, _ in self._exits.poll(0):
-            guardian = self._watched.pop(pidfd)
+            subreaper = self._watched.pop(pidfd)
             self._exits.unregister(pidfd)
             os.close(pidfd)
-            if guardian.is_child:
-                os.waitpid(guardian.pid, 0)
-            if guardian.label.role is Role.CLEANER:
-                self.records.remove(guardian.label)
+            if subreaper.is_child:
+                os.waitpid(subreaper.pid, 0)
+            if subreaper.label.role is Role.CLEANER:
+                self.records.remove(subreaper.label)
                 continue
-            tree = self.trees[guardian.label.attempt]
-            tree.guardians.remove(guardian)
-            self._account(tree, guardian.label, guardian.reported)
+            tree = self.trees[subreaper.label.attempt]
+            tree.subreapers.remove(subreaper)
+            self._account(tree, subreaper.label, subreaper.reported)
             self._finish_kill(tree)
 
     def _on_bell(self) -> None:
@@ -167,20 +173,24 @@ class Supervisor:
         self._report_lingering()
 
     def _report_lingering(self) -> None:
-        for guardian in self._watched.values():
-            label = guardian.label
-            if label.role is Role.WARDEN and not guardian.reported:
+        for subreaper in self._watched.values():
+            label = subreaper.label
+            if label.role is Role.WARDEN and not subreaper.reported:
                 report = self.records.read(label)
                 if report.ending and not report.emptied:
-                    guardian.reported = True
+                    subreaper.reported = True
                     self._report_step(self.trees[label.attempt], label, report)
+            elif label.role is Role.ATTACHED:
+                report = self.records.read(label)
+                if ending := report.script_ending:
+                    self._emit(LeftRunning(label.attempt, label.number, ending, report.leftovers))
 
-    def _account(self, tree: Tree, label: Label, reported: bool) -> None:
+    def _account(self, tree: ProcessTree, label: Label, reported: bool) -> None:
         report = self.records.read(label)
         self._spent.append((label, report))
-        tree.has_strays |= not report.emptied
-        if overdraft := self.limiter.overdraft(tree, report.usage):
-            self._emit(overdraft)
+        tree.has_orphans |= not report.emptied
+        if memory_overrun := self.limiter.memory_overrun(tree, report.usage):
+            self._emit(memory_overrun)
         if label.role is Role.KEEPER:
             if report.ending and report.ending.fault is Fault.HOST:
                 log.warning("attempt %s: %s", label.attempt, report.ending.detail)
@@ -188,7 +198,7 @@ class Supervisor:
         elif not reported:
             self._report_step(tree, label, report)
 
-    def _report_step(self, tree: Tree, label: Label, report: Report) -> None:
+    def _report_step(self, tree: ProcessTree, label: Label, report: Report) -> None:
         ending = report.ending or KILLED
         if not report.ending and tree.killed_at is None:
             fault = Fault.DETACHED if label.role is Role.ATTACHED else Fault.LOST
@@ -201,26 +211,28 @@ class Supervisor:
                 report.usage,
                 exports=report.exports,
                 scratch_removed=report.scratch_removed,
+                scratch_kept=report.scratch_kept,
+                killed=report.leftovers if report.ending else (),
             )
         )
 
-    def _finish_kill(self, tree: Tree) -> None:
-        if tree.killed_at is None or tree.guardians or self.trees.get(tree.attempt) is not tree:
+    def _finish_kill(self, tree: ProcessTree) -> None:
+        if tree.killed_at is None or tree.subreapers or self.trees.get(tree.attempt) is not tree:
             return
-        if tree.has_strays and self._hunt(tree):
+        if tree.has_orphans and self._kill_orphans(tree):
             patient = time.monotonic() > tree.killed_at + FORCE_SECONDS
-            self._loop.call_later(1 if patient else HUNT_SECONDS, self._finish_kill, tree)
+            self._loop.call_later(1 if patient else ORPHAN_CHECK_SECONDS, self._finish_kill, tree)
             return
         del self.trees[tree.attempt]
         self.limiter.retire(tree)
         self._emit(Emptied(tree.attempt))
 
-    def _hunt(self, tree: Tree) -> bool:
-        """Kills what a dead guardian left behind, and returns whether there was any."""
-        if tree.cell:
-            tree.cell.kill_at_once()
-            return kill_all(tree.cell.pids())
-        found = list(census.marked(tree.attempt, str(self._directory.path)))
-        orphans = list(census.orphans({guardian.pid for guardian in self._watched.values()}))
+    def _kill_orphans(self, tree: ProcessTree) -> bool:
+        """Kills what a dead subreaper left behind, and returns whether there was any."""
+        if tree.cgroup:
+            tree.cgroup.kill_at_once()
+            return kill_all(tree.cgroup.pids())
+        found = list(procfs.marked(tree.attempt, str(self._directory.path)))
+        orphans = list(procfs.orphans({subreaper.pid for subreaper in self._watched.values()}))
         found += orphans
-        return kill_all(found + census.descendants(found)) or bool(orphans)
+        return kill_all(found + procfs.descendants(found)) or bool(orphans)

@@ -2,11 +2,15 @@
 
 from msgspec import Struct
 
+# Starts an endpoint that is the path of an ssh link's socket on the node. The master's agent gets
+# the path of the spooler's control socket in the same form.
+THROUGH_SSH = "ipc://"
+
 
 class Invitation(Struct, frozen=True):
     version: int
     node: str
-    endpoint: str  # tcp://ADDRESS:PORT; the hub listens on the same address.
+    endpoint: str  # tcp://ADDRESS:PORT; all of a node's connections go there.
     spooler_key: str  # CURVE keys, in Z85.
     public_key: str
     secret_key: str

@@ -1,5 +1,6 @@
 """The messages between the spooler and an agent. Any of them may be lost, late or repeated."""
 
+from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -8,8 +9,11 @@ from nodeagent.protocol.attempt import (
     AttemptId,
     Bytes,
     Ending,
+    Fault,
     Launch,
+    Need,
     Permit,
+    ProgramGrant,
     Rule,
     Seconds,
     Usage,
@@ -22,9 +26,8 @@ class Message(Struct, frozen=True, tag=True, omit_defaults=True):
 
 
 class Hub(Struct, frozen=True):
-    """Where the master's agent accepts the nodes' stream links, and how they recognise it."""
+    """How nodes recognise the master's agent when they link to it."""
 
-    port: int
     certificate: bytes
 
 
@@ -104,6 +107,17 @@ class StepEnded(Message, frozen=True):
     usage: Usage = Usage()  # Of the step's own processes on this host.
     peak_programs: int = 0  # The most that ran at once through ghosts; 0: no node needs a Sweep.
     exports: bytes = b""
+    killed: tuple[str, ...] = ()  # The names of the processes that its program left running.
+    kept: bytes = b""  # The scratch directory, if its TMPDIR is not empty and was spared.
+
+
+class LeftRunning(Message, frozen=True):
+    """The script of `bpspool run` has ended, and the step goes on. Sent until it has ended."""
+
+    attempt: AttemptId
+    step: int
+    ending: Ending
+    programs: tuple[str, ...]
 
 
 class Swept(Message, frozen=True):
@@ -119,12 +133,64 @@ class OutOfMemory(Message, frozen=True):
 
     attempt: AttemptId
     peak: Bytes
+    host_was_full: bool = False  # It passed no limit: the whole host ran out.
 
 
-class Forfeited(Message, frozen=True):
+class OverSoftLimit(Message, frozen=True):
+    """The attempt has passed its permit's `memory_warning` on this host."""
+
+    attempt: AttemptId
+
+
+class KilledForLease(Message, frozen=True, tag="Forfeited"):
     """The lease ended, and programs that had moved here were killed. Precedes the Swept."""
 
     attempt: AttemptId
+
+
+class ProgramLost(Message, frozen=True):
+    """A moved program, or some of its output, was lost. Precedes the StepEnded or Swept."""
+
+    attempt: AttemptId
+    fault: Fault
+    detail: str
+
+
+class Demand(Message, frozen=True):
+    """From the master's agent: all that an elastic attempt wants, and is giving back."""
+
+    attempt: AttemptId
+    serial: int = 0  # It rises with each Demand of one agent's.
+    revision: int = 0  # Of the last Grants that it has had,
+    seen: int = 0  # and the highest number in any. Those above are yet to count against `wanted`.
+    wanted: tuple[tuple[Need, int], ...] = ()
+    returned: tuple[int, ...] = ()
+    avoided: tuple[str, ...] = ()  # Nodes that the hub cannot reach.
+    occupied: tuple[str, ...] = ()  # Nodes on which it has processes without a grant.
+    cramped: tuple[tuple[Need, tuple[str, ...]], ...] = ()  # Nodes with too little memory free.
+    waiting: int = 0  # Programs.
+
+
+class ScriptKind(StrEnum):
+    PROLOG = "prolog"
+    EPILOG = "epilog"
+    HEALTH_CHECK = "health_check"
+
+
+class ScriptEnded(Message, frozen=True):
+    """Answers RunScript."""
+
+    kind: ScriptKind
+    attempt: AttemptId | None
+    failure: str = ""
+
+
+class CannotStart(Message, frozen=True):
+    """From the master's agent: several programs in a row have failed to start on that node."""
+
+    node: str
+    line: str
+    started_elsewhere: bool  # The last of them has.
 
 
 class Departed(Message, frozen=True):
@@ -146,6 +212,9 @@ class Findings(Message, frozen=True):
     clock: float
     uids: dict[str, int | None]  # Those that differ here; None for a user who is missing.
     unseen: tuple[str, ...]  # Paths of markers.
+    full: tuple[str, ...] = ()  # Those of the folders whose disk is full.
+    at_logout: tuple[str, ...] = ()  # Which of logind's RemoveIPC and KillUserProcesses are on.
+    own_pids: str = ""  # Why it cannot give a job its own pids; then the cure.
 
 
 class Process(Struct, frozen=True, omit_defaults=True):
@@ -159,14 +228,30 @@ class Process(Struct, frozen=True, omit_defaults=True):
     memory: Bytes  # Resident.
     ghost: str = ""  # If it is a ghost, its name.
     kept_for: str = ""  # If its parent is a keeper, the name of that one's ghost.
-    serves_view: bool = False  # A viewer started it.
+    serves_view: bool = False  # A view's mounter started it.
 
 
-class Roll(Message, frozen=True):
-    """Answers CallRoll. Wardens and keepers are left out."""
+class ProcessList(Message, frozen=True, tag="Roll"):
+    """Answers ListProcesses. Wardens and keepers are left out."""
 
     number: int
     processes: tuple[Process, ...]
+    usage: tuple[tuple[AttemptId, Usage], ...] = ()  # So far, with the programs that have ended.
+
+
+class TraceContent(Message, frozen=True):
+    """Answers ReadTrace."""
+
+    number: int
+    compressed: bytes  # With zlib.
+
+
+class HeldPrograms(Message, frozen=True):
+    """Answers AskHeld, with those that waited when it came."""
+
+    number: int
+    lines: tuple[str, ...]  # The name of each, and how it failed.
+    count: int
 
 
 class Appended(Message, frozen=True):
@@ -206,7 +291,6 @@ class Welcome(Message, frozen=True):
     view: bool = False  # Whether a node shows jobs the master's files.
     local: tuple[str, ...] = ()  # Trees that stay each node's own in a view.
     cache: int = 0  # Bytes of the master's software that a node keeps for each user.
-    open_hub: bool = False  # For pilots, a hub on loopback listens on every address.
 
 
 class Tickets(Message, frozen=True):
@@ -233,6 +317,8 @@ class Run(Message, frozen=True):
     # StepEnded. A prep script's daemons live on; a job's do not.
     sweeps: bool = True
     last: bool = True  # The scratch directory is removed before StepEnded.
+    keep_seconds: float = 0  # For how long a TMPDIR that is not empty outlasts a failure,
+    keep_always: bool = False  # or any ending.
 
 
 class Admit(Message, frozen=True):
@@ -241,12 +327,37 @@ class Admit(Message, frozen=True):
     permit: Permit
 
 
+class Grants(Message, frozen=True):
+    """Tells the master's agent all that an elastic attempt holds, whenever any of this changes."""
+
+    attempt: AttemptId
+    revision: int
+    grants: tuple[ProgramGrant, ...] = ()
+    nodes: tuple[str, ...] = ()  # All that it has had, and its script's host.
+    recalled: tuple[str, ...] = ()  # On these nodes, a grant must come back when its program ends.
+    full: tuple[Need, ...] = ()  # What it wants, and cannot have at present.
+    impossible: tuple[tuple[Need, str], ...] = ()  # What it could never have, and why.
+    earlier: int = 0  # Grants up to this number were made before the agent's last Hello.
+    asks: bool = False  # For a Demand, even if that has not changed.
+
+
 class Signal(Message, frozen=True):
     """KILL, STOP and CONT go to all of the attempt's processes here, others to the step's group."""
 
     attempt: AttemptId
     step: int
     signal: int
+    alone: bool = False  # For the step's program, and not the rest of its group.
+
+
+class RunScript(Message, frozen=True):
+    """Runs one of the admin's scripts as the agent's own user, unless it runs or has passed."""
+
+    kind: ScriptKind
+    attempt: AttemptId | None  # None for a health check, which runs each time.
+    argv: tuple[str, ...]
+    variables: dict[str, str]
+    timeout: float
 
 
 class Sweep(Message, frozen=True):
@@ -261,9 +372,11 @@ class Forget(Message, frozen=True):
     """The attempt is over: kill what is left of it, and remove its scratch space and records."""
 
     attempt: AttemptId
+    keep_seconds: float | None = None  # For a TMPDIR that is not empty. None: as its Run said.
+    kept: bytes = b""  # A node's scratch directory, which may in truth lie on the master.
 
 
-class Entry(Struct, frozen=True, array_like=True):
+class LogEntry(Struct, frozen=True, array_like=True):
     mark: tuple[int, int]  # It rises from each entry of a user's to the next.
     path: bytes
     text: bytes
@@ -273,13 +386,29 @@ class Append(Message, frozen=True):
     """Has the master's agent add to a user's logs, as that user. No entry is written twice."""
 
     user: User
-    entries: tuple[Entry, ...]
+    entries: tuple[LogEntry, ...]
 
 
 class DropTraces(Message, frozen=True):
     """These jobs have left the history."""
 
     jobs: tuple[int, ...]
+
+
+class ReadTrace(Message, frozen=True):
+    """From `bpspool trace` on another host."""
+
+    number: int
+    job: int
+
+
+class AskHeld(Message, frozen=True):
+    """From `bpspool why` and `bpspool retry`, about failed programs that wait for their owner."""
+
+    number: int
+    job: int
+    most: int  # Lines in the answer.
+    skip: bool | None = None  # Lets their failure through, or runs them again; None only asks.
 
 
 class Dismissed(Message, frozen=True):
@@ -301,9 +430,10 @@ class Inspect(Message, frozen=True):
     number: int
     uids: dict[str, int]
     markers: tuple[Marker, ...]
+    folders: tuple[str, ...] = ()  # Those that must have room.
 
 
-class CallRoll(Message, frozen=True):
+class ListProcesses(Message, frozen=True, tag="CallRoll"):
     """From `bpspool ps`."""
 
     number: int
@@ -314,12 +444,20 @@ FromAgent = (
     Hello
     | Heartbeat
     | StepEnded
+    | LeftRunning
     | Swept
     | OutOfMemory
-    | Forfeited
+    | OverSoftLimit
+    | KilledForLease
+    | ProgramLost
+    | Demand
+    | ScriptEnded
+    | CannotStart
     | Departed
     | Findings
-    | Roll
+    | ProcessList
+    | TraceContent
+    | HeldPrograms
     | Appended
     | ClientOpened
     | ClientData
@@ -332,13 +470,17 @@ ToAgent = (
     | WhoAreYou
     | Run
     | Admit
+    | Grants
     | Signal
+    | RunScript
     | Sweep
     | Forget
     | DropTraces
+    | ReadTrace
+    | AskHeld
     | Append
     | Inspect
-    | CallRoll
+    | ListProcesses
     | Dismissed
     | ClientData
     | ClientClosed

@@ -1,15 +1,14 @@
 """Reads a job's trace. The job's owner can write anything there, so no line is trusted.
 
-native/lib/trace.c appends lines of tab-separated fields: a letter, microseconds, a pid, and
+native/lib/exec/trace.c appends lines of tab-separated fields: a letter, microseconds, a pid, and
 
     X  parent attempt reason path argv...          an exec
     F                                              that exec failed
     M  slot node                                   the program runs on a node
     S  reason                                      it stays after all
-    W                                              a ghost stands for the whole job
-    T                                              that ghost takes input out of a pipe
     E  writer status user_us system_us peak_kB     a moved program ended, says its ghost
     R  writer status user_us system_us peak_kB     the writer reaped the process
+    V  microseconds                                the node's view has waited so long for the master
     K  signal process group                        it signals one of the two; ghosts read this
 
 A line that starts with the fields `@` and a node was written there, below a moved program.
@@ -45,6 +44,7 @@ class Program(Struct):
     parent_host: str = ""  # Where it was started, and where `pid` and `parent` hold.
     argv_cut: bool = False
     slot: int | None = None
+    waited: float = 0  # From its exec until it ran on its node. `seconds` includes this.
     seconds: float | None = None
     status: int | None = None
     signal: int | None = None
@@ -57,13 +57,18 @@ class Trace(Struct, frozen=True):
     programs: list[Program]
     cut: bool  # The file was full, so later programs are missing.
     damaged_lines: int
+    view_seconds: dict[str, float] = {}  # By node: how long it waited for the master's files.
 
 
 def read_trace(path: Path, master: str) -> Trace:
     """Raises OSError."""
+    return parse_trace(read_content(path), master)
+
+
+def read_content(path: Path) -> bytes:
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
         regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-        return parse_trace(file.read(MAX_BYTES + _OVERSHOOT) if regular else b"", master)
+        return file.read(MAX_BYTES + _OVERSHOOT) if regular else b""
 
 
 def parse_trace(content: bytes, master: str) -> Trace:
@@ -92,13 +97,8 @@ def parse_trace(content: bytes, master: str) -> Trace:
             damaged += 1
     failed = {each for story in stories.values() for each in story.failed}
     programs = [program for program in programs if id(program) not in failed]
-    return Trace(programs, len(content) >= MAX_BYTES, damaged)
-
-
-def left_input_alone(content: bytes) -> bool | None:
-    """Whether the ghosts for the whole job took nothing out of a pipe. None if none wrote."""
-    kinds = {line[:1] for line in content.split(b"\n")}
-    return b"T" not in kinds if b"W" in kinds else None
+    waits = {story.host: story.view_seconds for story in stories.values() if story.view_seconds}
+    return Trace(programs, len(content) >= MAX_BYTES, damaged, waits)
 
 
 def _number(field: str | bytes) -> int:
@@ -125,6 +125,7 @@ class _Story:
         self.failed: set[int] = set()
         self.running: dict[int, list[Program]] = {}  # By pid, each replacing the one before.
         self.children_cpu: dict[int, float] = {}
+        self.view_seconds = 0.0
 
     def on_exec(self, time: float, pid: int, fields: list[str]) -> None:
         cut = fields[-1:] == [_CUT]
@@ -152,6 +153,7 @@ class _Story:
         number = None if slot == "-1" else _number(slot)
         if chain := self.running.get(pid):
             chain[-1].moved, chain[-1].host, chain[-1].slot = True, _text(node), number
+            chain[-1].waited = round(time - chain[-1].started, 6)
 
     def on_stay(self, time: float, pid: int, fields: list[str]) -> None:
         reason, *_ = fields
@@ -165,6 +167,10 @@ class _Story:
         if chain := self.running.get(pid):
             _end(chain[-1], time, status)
             chain[-1].cpu_seconds, chain[-1].peak_memory = (user + system) / 1e6, peak << 10
+
+    def on_view_time(self, time: float, pid: int, fields: list[str]) -> None:
+        (microseconds,) = map(_number, fields)
+        self.view_seconds = max(self.view_seconds, microseconds / 1e6)
 
     def on_reap(self, time: float, pid: int, fields: list[str]) -> None:
         waiter, status, user, system, peak = map(_number, fields)
@@ -194,5 +200,7 @@ _HANDLERS: dict[bytes, Callable[[_Story, float, int, list[str]], None]] = {
     b"S": _Story.on_stay,
     b"E": _Story.on_end,
     b"R": _Story.on_reap,
+    b"V": _Story.on_view_time,
+    # Stored traces may also hold W and T records, which say nothing about a program.
     **dict.fromkeys((b"K", b"W", b"T"), lambda *_: None),
 }

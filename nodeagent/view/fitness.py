@@ -1,30 +1,37 @@
 """Whether this host can give its jobs a view, and if not, the cure."""
 
 import os
-import shutil
+import subprocess
+from pathlib import Path
 
-from nodeagent.view.survey import Survey
+from nodeagent.directory import NATIVE
 
-_MAY_MOUNT = 1 << 21  # CAP_SYS_ADMIN
-
-
-def find_sshfs() -> str | None:
-    return shutil.which("sshfs", path=f"{os.environ.get('PATH', '')}:/usr/local/bin:/usr/bin")
-
-
-def master_obstacle(survey: Survey) -> str:
-    return "" if survey.server else "the master has no sftp-server; install openssh-sftp-server"
+_USER_NAMESPACES = (
+    "have its admin allow user namespaces "
+    "(user.max_user_namespaces, kernel.apparmor_restrict_unprivileged_userns)"
+)
+_CAPABILITY = "give its agent CAP_SYS_ADMIN"
 
 
-def node_obstacle() -> str:
-    if os.geteuid() != 0:
-        return "its agent is not root; start it as root"
-    with open("/proc/self/status") as status:
-        rights = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff:"))
-    if not rights & _MAY_MOUNT:
-        return "its agent may not make mount namespaces; give it CAP_SYS_ADMIN"
-    try:
-        os.close(os.open("/dev/fuse", os.O_RDWR))
-    except OSError as error:
-        return f"it cannot open /dev/fuse ({error.strerror}); load the fuse module"
-    return "" if find_sshfs() else "it has no sshfs; install sshfs 3.7 or later"
+def is_rootless() -> bool:
+    """The root of a user namespace with no other user can do no more than that one user."""
+    return os.geteuid() != 0 or Path("/proc/self/uid_map").read_text().split()[2::3] == ["1"]
+
+
+def node_obstacle(stage: Path) -> str:
+    """Has the mounter try, on an empty directory. Gives "CAUSE; CURE", or nothing."""
+    rootless = is_rootless()
+    words = [f"stage={stage}", "probe=1", *["rootless=1"] * rootless]
+    done = subprocess.run([NATIVE / "view_mounter", *words], capture_output=True, text=True)
+    if done.returncode:
+        return f"view_mounter ended with status {done.returncode}; allow it to mount"
+    if not done.stdout:
+        return ""
+    act, error = done.stdout.splitlines()
+    if act == "open /dev/fuse":
+        cure = "load the fuse module, and give /dev/fuse the mode 666"
+    elif act == "mount FUSE":
+        cure = "use Linux 4.18 or later, with its own /dev/fuse"
+    else:
+        cure = _USER_NAMESPACES if rootless else _CAPABILITY
+    return f"it cannot {act} ({error}); {cure}"

@@ -1,49 +1,74 @@
-"""The views on this node: which one a program needs, and a connection to its viewer.
+"""The views on this node: which one a program needs, and a connection to its mounter.
 
-A viewer listens on views/ATTEMPT-DIGEST, so a restarted agent finds it again. It is one of the
+A mounter listens on views/ATTEMPT-DIGEST, so a restarted agent finds it again. It is one of the
 attempt's processes, and ends with them.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from nodeagent.directory import NATIVE
-from nodeagent.migrate.port import packet_socket, short_address
-from nodeagent.process.keepers import VIEW_FD, Keepers
+from nodeagent.moving import heuristics
+from nodeagent.process.starter import VIEW_FD, Starter
 from nodeagent.protocol.attempt import AttemptId, Permit, User
 from nodeagent.protocol.messages import Run, Welcome
-from nodeagent.view import fitness, plan, sshfs
-from nodeagent.view.plan import Part, Plan, Source
-from nodeagent.view.survey import Survey, Surveyor
+from nodeagent.sockets import connect_packets, packet_socket, short_address
+from nodeagent.view import fitness, plan, programs
+from nodeagent.view.host_mounts import HostMounts, MountWatcher
+from nodeagent.view.plan import Plan
 
 _LISTENER_FD = 4
+_MOST_LINKS = 40
+
+
+class _Plans(NamedTuple):
+    master: HostMounts
+    node: HostMounts
+    moved: Plan
+    trusting: Plan  # Work that is sent to the node itself uses its NFS mounts.
 
 
 class Views:
-    def __init__(self, node: str, directory: Path, keepers: Keepers, is_master: bool) -> None:
-        self.surveyor = Surveyor()
-        self.master: Survey | None = None  # It comes over the link, and never to the master.
-        survey = self.surveyor.current()
-        self.obstacle = fitness.master_obstacle(survey) if is_master else fitness.node_obstacle()
+    def __init__(self, node: str, directory: Path, starter: Starter, is_master: bool) -> None:
+        self.mounts = MountWatcher()
+        self.master: HostMounts | None = None  # It comes over the link, and never to the master.
+        self.opened_last = ""  # Tells the view of the last entrance from the attempt's others.
+        self.login_hosts: dict[str, HostMounts] = {}  # Each is the master of the jobs run there.
         self._node = node
         self._directory = directory
-        self._keepers = keepers
+        self._starter = starter
         self._welcome: Welcome | None = None
-        self._planned: tuple[Survey, Survey, Plan] | None = None
+        self._planned: _Plans | None = None
+        self._opened_plan: Plan = ()
         self._folder = directory / "views"
         self._folder.mkdir(mode=0o700, exist_ok=True)
         (self._folder / "stage").mkdir(exist_ok=True)
+        self.obstacle = "" if is_master else fitness.node_obstacle(self._folder / "stage")
         self._known = {name for name in os.listdir(self._folder) if "-" in name}
 
     def welcome(self, welcome: Welcome) -> None:
         self._welcome, self._planned = welcome, None
+        self._note_own_memory(welcome.local)
+
+    def _note_own_memory(self, local: Sequence[str]) -> None:
+        """For native/hook/shared_memory.c: what in /dev/shm is no concern of other hosts."""
+        trees = [os.path.normpath(tree) for tree in local]
+        patterns = [f"/dev/shm/{name}" for name in heuristics.OWN_MEMORY_FILES]
+        patterns += [t + end for t in trees if t.startswith("/dev/shm") for end in ("", "/*")]
+        fresh = self._directory / "own-memory.new"
+        with contextlib.suppress(OSError):
+            fresh.unlink(missing_ok=True)
+            fresh.symlink_to("\n".join(patterns))
+            fresh.replace(self._directory / "own-memory")
 
     def is_foreign(self) -> bool:
-        ours = self.surveyor.current().architecture
+        ours = self.mounts.current().architecture
         return self.master is not None and self.master.architecture != ours
 
     @contextlib.contextmanager
@@ -72,80 +97,74 @@ class Views:
             (self._folder / name).unlink(missing_ok=True)
 
     def _open(self, permit: Permit, wanted: Sequence[bytes] | None) -> socket.socket | None:
-        master, node = self.master, self.surveyor.current()
-        if master and wanted is None and self.is_foreign():
+        if permit.files_host == self._node:
+            return None
+        master = self.login_hosts.get(permit.files_host) if permit.files_host else self.master
+        node = self.mounts.current()
+        if master and wanted is None and master.architecture != node.architecture:
             return _refusal(f"{self._node} is {node.architecture}, not {master.architecture}")
         welcome = self._welcome
-        if not (welcome and welcome.view and master and master.server):
+        if not (welcome and welcome.view and master):
             return None
-        if self.obstacle or permit.deputy:
+        if self.obstacle or permit.run_as:
             return None
-        parts = self._whole(master, node, welcome)
+        plans = self._plans(master, node, welcome)
+        parts = plans.moved if wanted is None else plans.trusting
         if parts and wanted is not None:
-            parts = plan.grafted(parts, node, _missed(wanted, permit.owner), _lacks)
+            lacks = functools.partial(_lacks, node)
+            parts = plan.partial(parts, node, _missed(wanted, permit.owner, lacks), lacks)
         if not parts:
             return None
-        name = f"{permit.id}-{hashlib.blake2s(repr(parts).encode(), digest_size=8).hexdigest()}"
+        if parts is not self._opened_plan:
+            self._opened_plan = parts
+            self.opened_last = hashlib.blake2s(repr(parts).encode(), digest_size=8).hexdigest()
+        name = f"{permit.id}-{self.opened_last}"
         with contextlib.suppress(ConnectionRefusedError, FileNotFoundError):
             return self._connect(name)
-        return self._start(name, permit, self._arguments(permit, master, parts), wanted is not None)
+        return self._start(name, permit, self._arguments(permit, plans, parts), wanted is not None)
 
-    def _whole(self, master: Survey, node: Survey, welcome: Welcome) -> Plan:
-        if not self._planned or self._planned[0] is not master or self._planned[1] is not node:
+    def _plans(self, master: HostMounts, node: HostMounts, welcome: Welcome) -> _Plans:
+        known = self._planned
+        if not known or known.master is not master or known.node is not node:
             links = [self._directory / name for name in welcome.commands[:1]]
             ours = [self._directory, NATIVE, *(link.resolve().parent for link in links)]
             kept = [os.fsencode(os.path.realpath(path)) for path in ours]
             kept += [os.fsencode(os.path.normpath(path)) for path in welcome.shared]
             local = [os.fsencode(os.path.normpath(path)) for path in welcome.local]
             kept += filter(os.path.exists, plan.NAME_THE_NODE)
-            self._planned = master, node, plan.whole(master, node, kept, local)
-        return self._planned[2]
+            moved = plan.whole(master, node, kept, local)
+            trusting = plan.whole(master, node, kept, local, trusts_nfs=True)
+            known = self._planned = _Plans(master, node, moved, trusting)
+        return known
 
     def _connect(self, name: str) -> socket.socket:
-        connection = packet_socket()
-        try:
-            with short_address(f"{self._folder}/{name}") as address:
-                connection.connect(address)
-        except OSError:
-            connection.close()
-            raise
+        connection = connect_packets(f"{self._folder}/{name}")
         connection.setblocking(True)
         return connection
 
     def _start(
-        self, name: str, permit: Permit, arguments: list[str | bytes], lingers: bool
+        self, name: str, permit: Permit, arguments: list[bytes], lingers: bool
     ) -> socket.socket:
         (self._folder / name).unlink(missing_ok=True)
         with packet_socket() as listener, short_address(f"{self._folder}/{name}") as address:
             listener.bind(address)
             self._known.add(name)
             listener.listen(socket.SOMAXCONN)
-            self._keepers.start_viewer(
+            self._starter.start_view_mounter(
                 permit, arguments, {_LISTENER_FD: listener.fileno()}, lingers
             )
             return self._connect(name)
 
-    def _arguments(self, permit: Permit, master: Survey, parts: Plan) -> list[str | bytes]:
-        files = {top.path for top in master.tops if not top.is_directory}
-        written = [(_spell(part, files), _origin(part)) for part in parts]
-        return [
-            str(self._folder / "stage"),
-            *(word for pair in written for word in pair),
-            "",
-            *sshfs.command(fitness.find_sshfs() or "/bin/false"),
-            "",
-            f"LD_LIBRARY_PATH={NATIVE}",
-            "LD_PRELOAD=libfusemod_lens.so",
-            f"BPSPOOL_CACHE={self._cache(permit.owner)}",
-            f"BPSPOOL_CACHE_LIMIT={self._welcome.cache if self._welcome else 0}",
-            "BPSPOOL_LANDMARKS=",
-            *(text for text, _ in written if not text.startswith(Source.LINK.value)),
-            "",
-            *(f"{NATIVE}/ghost", "--on", "master", "--", *master.server),
-            "",
-            f"BPSPOOL_ATTEMPT={permit.id}",
-            f"BPSPOOL_AGENT={self._directory}",
-        ]
+    def _arguments(self, permit: Permit, plans: _Plans, parts: Plan) -> list[bytes]:
+        return programs.mounter_arguments(
+            parts,
+            plan.nfs_trees(parts, plans.trusting),
+            plans.master,
+            stage=self._folder / "stage",
+            cache=self._cache(permit.owner),
+            cache_limit=self._welcome.cache if self._welcome else 0,
+            variables={"BPSPOOL_ATTEMPT": str(permit.id), "BPSPOOL_AGENT": str(self._directory)},
+        )
 
     def _cache(self, user: User) -> Path:
         """One for each user, who could otherwise read or spoil another's software."""
@@ -154,7 +173,8 @@ class Views:
             folder.parent.mkdir(exist_ok=True)
             folder.parent.chmod(0o755)
             folder.mkdir(mode=0o700)
-            os.chown(folder, user.uid, user.gid)
+            if not fitness.is_rootless():
+                os.chown(folder, user.uid, user.gid)
         return folder
 
 
@@ -165,32 +185,32 @@ def _refusal(reason: str) -> socket.socket:
     return theirs
 
 
-def _missed(wanted: Sequence[bytes], user: User) -> Iterator[bytes]:
+def _missed(wanted: Sequence[bytes], user: User, lacks: Callable[[bytes], bool]) -> Iterator[bytes]:
     """A node's own home is no use to a job, except to root's, which may be there to tend it."""
     home, directory = wanted[:2]
     needed = {home if user.uid else b"", directory}
     for path in wanted:
-        if path.startswith(b"/") and (path in needed or _lacks(path)):
+        if path.startswith(b"/") and (path in needed or lacks(path)):
             yield os.path.normpath(path)
 
 
-def _lacks(path: bytes) -> bool:
-    """The mount point of a graft has no permissions."""
+def _lacks(node: HostMounts, path: bytes) -> bool:
+    """No file server is asked: it may hang, and may refuse root. Links could lead to one.
+
+    The mount point of a bind mount has no permissions.
+    """
     try:
-        return not os.stat(path).st_mode & 0o777
+        for _ in range(_MOST_LINKS):
+            path = os.path.normpath(path)
+            for above in plan.ancestry(path):
+                if plan.is_networked(above, node):
+                    return False
+                if os.path.islink(above):
+                    target = os.path.join(os.path.dirname(above), os.readlink(above))
+                    path = target + path[len(above) :]
+                    break
+            else:
+                return not os.stat(path).st_mode & 0o777
+        return True
     except (OSError, ValueError):
         return True
-
-
-def _spell(part: Part, files: set[bytes]) -> bytes:
-    """As native/lib/view.h reads it."""
-    on_top_of_master = part.source is Source.MASTER and part.path.count(b"/") == 1
-    is_file = part.path in files if on_top_of_master else os.path.isfile(part.path)
-    return part.source.value + (b"f=" if is_file else b"d=") + part.path
-
-
-def _origin(part: Part) -> bytes:
-    """The viewer follows no link, but one of the files that name the node often is a link."""
-    return (
-        os.path.realpath(part.path) if part.path in plan.NAME_THE_NODE else part.target or part.path
-    )

@@ -15,7 +15,12 @@ MAX_BYTES = 64 << 20
 
 
 def advise() -> None:
-    """Name programs that stayed and cost much, or moved and cost nothing, with the rule to add."""
+    """Suggest rules from what recent jobs have run.
+
+    It prints `move` for a program that stayed with its script but was heavy, `stay` for one that
+    was too short to be worth moving, and `need` for one that used much memory or several cores.
+    Copy the lines that you want into ~/.config/bpspool/rules.
+    """
     place = ask(TraceQuery(None), TracePlace)
     folder = Path(place.path)
     jobs = list(_newest_readable(folder, place.master))

@@ -8,23 +8,47 @@ import typer
 
 from spooler.admin.session import Json, print_json
 from spooler.api import Claim, Client
-from spooler.dialects.text import parse_duration
+from spooler.dialects.durations import parse_duration
 from spooler.model.refusal import Refusal
-
-Id = Annotated[int | None, typer.Option(metavar="ID", min=1, max=2**62)]
 
 
 def claim(
-    requirements: Annotated[str, typer.Argument(metavar="[EXPRESSION]", show_default=False)] = "",
-    count: Annotated[int, typer.Option(min=1, max=10**6, help="Nodes, all at once.")] = 1,
-    rank: Annotated[str, typer.Option(metavar="EXPRESSION", help="Higher is better.")] = "",
-    lease: Annotated[str, typer.Option(metavar="TIME", help="It ends unless renewed.")] = "1h",
-    timeout: Annotated[float | None, typer.Option(min=0, max=1e9, metavar="SECONDS")] = None,
-    renew: Id = None,
-    release: Id = None,
+    requirements: Annotated[
+        str,
+        typer.Argument(
+            metavar="[EXPRESSION]",
+            show_default=False,
+            help="What the nodes must be, in ClassAd syntax: 'Memory > 8000'.",
+        ),
+    ] = "",
+    count: Annotated[
+        int, typer.Option(metavar="N", min=1, max=10**6, help="How many nodes, all at once.")
+    ] = 1,
+    rank: Annotated[
+        str, typer.Option(metavar="EXPRESSION", help="Prefer nodes for which this is higher.")
+    ] = "",
+    lease: Annotated[
+        str,
+        typer.Option(metavar="TIME", help="The claim ends after this long, unless it is renewed."),
+    ] = "1h",
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=0, max=1e9, metavar="SECONDS", help="Give up waiting after this long."),
+    ] = None,
+    renew: Annotated[
+        int | None,
+        typer.Option(metavar="ID", min=1, max=2**62, help="Start this claim's lease afresh."),
+    ] = None,
+    release: Annotated[
+        int | None, typer.Option(metavar="ID", min=1, max=2**62, help="End this claim.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Wait for whole nodes that meet a ClassAd expression, and print the claim's id and nodes."""
+    """Reserve whole nodes for work that you start yourself.
+
+    It waits until the nodes are free, and prints the claim's id and their names. No job runs there
+    until the claim is released or its lease has run out.
+    """
     client = Client()
     if renew or release:
         if (renew and release) or (requirements, count, rank, lease, timeout) != _DEFAULTS:

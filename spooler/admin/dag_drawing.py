@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from spooler.dialects.condor.dag.graph import Gates, Graph, Link, Node, Place
-from spooler.dialects.condor.dag.standing import Phase, Standing
-from spooler.dialects.text import printable
+from nodeagent.protocol.text import printable
+from spooler.dagman.graph import DagLink, DagNode, Gates, Graph, SourceLine
+from spooler.dagman.node_state import NodeState, Phase
 
 MAX_LANES = 24  # A wider graph is only listed.
 _MARKS = {Phase.DONE: "●", Phase.FAILED: "✗", Phase.FUTILE: "·", Phase.WAITING: "○"}
@@ -16,29 +16,31 @@ Links = Sequence[tuple[list[int], list[int]]]
 Lanes = list[frozenset[int]]  # Each has the children that it has yet to reach; empty if it is free.
 
 
-def drawing_lines(standings: Sequence[Standing], links: Links) -> Iterator[str]:
-    order = _in_order(len(standings), links)
+def drawing_lines(node_states: Sequence[NodeState], links: Links) -> Iterator[str]:
+    order = _in_order(len(node_states), links)
     rows = [*_rows(order, links)]
     width = max((len(text) for _, text in rows), default=0)
     if width > 2 * MAX_LANES:
         rows, width = [(node, "*") for node in order], 1
-    names = max((len(standing.name) for standing in standings), default=0)
+    names = max((len(node_state.name) for node_state in node_states), default=0)
     for node, text in rows:
         if node is None:
             yield text
             continue
-        standing = standings[node]
-        notes = [f"job {standing.job}"] * bool(standing.job)
-        notes += [f"retry {standing.retry}"] * bool(standing.retry) + [standing.why]
-        label = f"{standing.name:{names}}  {standing.phase:7}  {', '.join(filter(None, notes))}"
-        text = text.replace("*", _MARKS.get(standing.phase, _ACTIVE))
+        node_state = node_states[node]
+        notes = [f"job {node_state.job}"] * bool(node_state.job)
+        notes += [f"retry {node_state.retry}"] * bool(node_state.retry) + [node_state.why]
+        label = f"{node_state.name:{names}}  {node_state.phase:7}  {', '.join(filter(None, notes))}"
+        text = text.replace("*", _MARKS.get(node_state.phase, _ACTIVE))
         yield f"{text:{width}}  {printable(label)}".rstrip()
 
 
 def _in_order(count: int, links: Links) -> list[int]:
     """Depth first, which keeps the lanes few."""
-    nowhere = Place("", 0)
-    gates = Gates(Graph([Node("", "")] * count, links=[Link(*link, nowhere) for link in links]))
+    nowhere = SourceLine("", 0)
+    gates = Gates(
+        Graph([DagNode("", "")] * count, links=[DagLink(*link, nowhere) for link in links])
+    )
     order, pending = [], gates.roots()[::-1]
     while pending:
         order.append(pending.pop())

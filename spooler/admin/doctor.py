@@ -11,10 +11,14 @@ import msgspec
 import typer
 
 from nodeagent.protocol.messages import Marker
+from nodeagent.protocol.text import printable
 from spooler.admin.diagnosis import Level, diagnose
 from spooler.admin.session import Json, ask, print_json
-from spooler.dialects.text import printable
-from spooler.model.requests import InspectNodes, NodeReport, Status, StatusQuery
+from spooler.admin.trial import try_nodes
+from spooler.home import Home
+from spooler.model.requests import ClusterStatus, InspectNodes, NodeReport, StatusQuery
+from spooler.store import recovery
+from spooler.store.errors import DiskFull, is_full
 
 PEOPLE = range(1000, 60_000)  # The uids that Linux distributions give to people.
 MOST_ACCOUNTS = 2000
@@ -22,8 +26,14 @@ NAMED_NODES = 8
 
 
 def doctor(json: Json = False) -> None:
-    """Check the nodes' clocks, uids, shared paths, versions and cgroups. Fails if one is wrong."""
-    status = ask(StatusQuery(), Status)
+    """Check the cluster, and say how to cure each problem.
+
+    It checks each node's agent, clock, uids, shared folders and disks, and tries a short job there.
+    It exits with 1 if it has found a problem. Only a manager may run it: root, the spooler's own
+    user, or one of `managers` in bpspool.toml.
+    """
+    _check_stopped_spooler(Home.find())
+    status = ask(StatusQuery(), ClusterStatus)
     people = [each for each in pwd.getpwall() if each.pw_uid in PEOPLE][:MOST_ACCOUNTS]
     if os.getuid() or not people:
         people = [each for each in pwd.getpwall() if each.pw_uid == os.getuid()] or people
@@ -32,6 +42,8 @@ def doctor(json: Json = False) -> None:
         uids = {person.pw_name: person.pw_uid for person in people}
         reports = ask(InspectNodes(uids, markers), dict[str, NodeReport])
     results = diagnose(status, reports, uids, markers)
+    results += try_nodes(status, results)
+    results.sort(key=lambda result: list(Level).index(result.level))
     healthy = all(result.level is not Level.PROBLEM for result in results)
     if json:
         print_json({"ok": healthy, "checks": msgspec.to_builtins(results)})
@@ -44,8 +56,19 @@ def doctor(json: Json = False) -> None:
     raise typer.Exit(0 if healthy else 1)
 
 
+def _check_stopped_spooler(home: Home) -> None:
+    """Names what keeps it from starting, since it would be waited for in vain."""
+    with suppress(PermissionError, FileNotFoundError):
+        if home.pid("spooler") is None:
+            recovery.check_present(home.store, home.agent)
+            if is_full(home.path):
+                raise DiskFull(home.path)
+            if not recovery.is_backup(home.store):
+                recovery.check_pages(home.store)
+
+
 def _lay_markers(
-    stack: ExitStack, status: Status, people: list[pwd.struct_passwd]
+    stack: ExitStack, status: ClusterStatus, people: list[pwd.struct_passwd]
 ) -> Iterator[Marker]:
     """One in each configured folder, and one in a home from each folder of homes."""
     homes = {os.path.dirname(each.pw_dir): each for each in people if os.path.isdir(each.pw_dir)}

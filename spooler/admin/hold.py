@@ -5,5 +5,8 @@ from spooler.api import Client
 
 
 def hold(jobs: WholeJobs, tree: Tree = False) -> None:
-    """Keep jobs from starting further tasks."""
+    """Keep jobs from starting further tasks.
+
+    What already runs goes on. `bpspool release` ends the hold.
+    """
     Client().hold(*jobs, tree=tree)

@@ -12,19 +12,30 @@ import typer
 
 from spooler.admin.session import Json, Tree, job_id, print_json, table
 from spooler.api import Client, Error, JobInfo
+from spooler.dialects.durations import format_duration
 
 RECENT = 1000
 MAX_INDENT = 40
 
 
 def jobs(
-    ids: Annotated[list[int] | None, typer.Argument(metavar="[JOB]...", parser=job_id)] = None,
+    ids: Annotated[
+        list[int] | None,
+        typer.Argument(
+            metavar="[JOB]...", parser=job_id, help="A job's number, or the id that qsub printed."
+        ),
+    ] = None,
     ended: Annotated[bool, typer.Option("--all", help=f"Add the last {RECENT} to end.")] = False,
-    user: Annotated[str | None, typer.Option(help="Whose jobs; '*' for everyone's.")] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="USER", help="Whose jobs; '*' for everyone's.")
+    ] = None,
     tree: Tree = False,
     json: Json = False,
 ) -> None:
-    """List your jobs, or the ones named."""
+    """List your jobs, or the ones named.
+
+    An array job has many tasks, and any other job has one. A slot is one CPU of a node.
+    """
     client = Client()
     if ids:
         found = [info for job in ids for info in (client.tree(job) if tree else [client.job(job)])]
@@ -60,7 +71,7 @@ def progress(info: JobInfo) -> str:
 
 def _elapsed(info: JobInfo) -> str:
     seconds = int((info.ended or time.time()) - info.started) if info.started else 0
-    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return format_duration(seconds, "{hours}")
 
 
 def _own_name() -> str:

@@ -10,8 +10,9 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
-from spooler.admin.session import SERVER, Json, ask, print_json
+from spooler.admin.session import SERVER, Json, ask, or_last, print_json
 from spooler.api import Client
+from spooler.evidence import output_path
 from spooler.model.refusal import Refusal
 from spooler.model.requests import Output, OutputsQuery
 
@@ -22,11 +23,18 @@ _TASK = re.compile(
 
 
 def logs(
-    job: Annotated[str, typer.Argument(metavar="JOB[.TASK]")],
+    job: Annotated[
+        str | None, typer.Argument(metavar="[JOB[.TASK]]", help="By default, your last job.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
     json: Json = False,
 ) -> None:
-    """Print a job's output, and its errors on standard error. For an array, name the task."""
+    """Print a job's output.
+
+    The job's errors go to standard error. For an array, name the task, as in 12.3. A `bpspool run`
+    has its output saved only with --detach.
+    """
+    job = str(or_last(None)) if job is None else job
     if not (named := _TASK.fullmatch(job)):
         raise Refusal(f"{job!r} is not a job; write its id, such as 12 or 12.3")
     task = named[2] or named[3]
@@ -62,8 +70,7 @@ _STREAMS = ("stdout", "stderr")
 
 class _Tail:
     def __init__(self, output: Output, stream: str, json: bool) -> None:
-        in_folder = output.name and os.path.isdir(output.path)
-        self.path = os.path.join(output.path, output.name) if in_folder else output.path
+        self.path = output_path(output)
         self._stream, self._json, self._offset = stream, json, 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 

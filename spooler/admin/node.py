@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import sys
 from typing import Annotated
 
@@ -9,8 +10,10 @@ import typer
 
 from nodeagent.protocol.invitation import Invitation
 from spooler.admin.session import ask, print_json
+from spooler.dialects.text import parse_size
+from spooler.model.description import Value, checked
 from spooler.model.refusal import Refusal
-from spooler.model.requests import DrainNodes, InviteNode, RemoveNodes
+from spooler.model.requests import DescribeNodes, DrainNodes, InviteNode, RemoveNodes
 from spooler.provision.host_names import expand
 
 node = typer.Typer(help="Add and remove compute nodes.", no_args_is_help=True)
@@ -25,14 +28,23 @@ AcceptNew = Annotated[
 @node.command()
 def add(
     hosts: Annotated[list[str], typer.Argument(metavar="[USER@]HOST...", help=_RANGES)],
-    slots: Annotated[int | None, typer.Option(min=0, max=10**5, help="Default: its CPUs.")] = None,
+    slots: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, max=10**5, help="The CPUs that each offers; by default all."
+        ),
+    ] = None,
     directory: Annotated[
-        str | None, typer.Option(metavar="DIR", help="On each host, it gets DIR/HOST.")
+        str | None, typer.Option(metavar="DIR", help="Keep bpspool's files in DIR/HOST there.")
     ] = None,
     accept_new: AcceptNew = False,
 ) -> None:
-    """Copy this build to hosts over SSH, start their agents, and wait until they have joined."""
-    from spooler.admin import rollout  # Paramiko takes long to load.
+    """Make machines that you can reach with ssh into nodes.
+
+    It copies bpspool to each host, starts an agent there, which runs the programs, and waits until
+    that has joined. A host needs Linux and python3, and ssh must ask for nothing.
+    """
+    from spooler.admin import rollout  # It takes long to load.
 
     if directory is not None and not (os.path.isabs(directory) and directory.isprintable()):
         raise Refusal(f"--directory {directory}: write an absolute path")
@@ -46,7 +58,11 @@ def upgrade(
     ] = None,
     accept_new: AcceptNew = False,
 ) -> None:
-    """Restart added nodes' agents with this build. Their jobs run on."""
+    """Send the installed bpspool to the nodes that were added.
+
+    It restarts their agents. Jobs run on, unless the changelog says that the agents' protocol has
+    changed.
+    """
     from spooler.admin import rollout
 
     rollout.upgrade(expand(hosts) if hosts else None, accept_new)
@@ -63,8 +79,38 @@ def invite(name: Annotated[str, typer.Argument(help="The node's host name.")]) -
 
 
 @node.command()
+def describe(
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="NODE... [ATTRIBUTE=VALUE...]", help="Such as lab1 Cpus=8 Os=sles."),
+    ],
+) -> None:
+    """Make machines known that have no agent.
+
+    `bpspool claim` can then choose them by the attributes that you give.
+    """
+    names = [word for word in words if "=" not in word]
+    if not names:
+        raise Refusal("no machine is named; write `bpspool node describe NODE ATTRIBUTE=VALUE`")
+    pairs = (word.partition("=") for word in words if "=" in word)
+    attributes = {name: _value(name, text) for name, _, text in pairs}
+    ask(DescribeNodes(expand(names), dict(checked(attributes))), type(None))
+
+
+def _value(name: str, text: str) -> Value:
+    if quoted := re.fullmatch(r'"(.*)"', text):
+        return quoted[1]
+    if re.fullmatch(r"-?(0|[1-9]\d{0,30})(\.\d{1,30})?", text, re.ASCII):
+        return float(text) if "." in text else int(text)
+    if name.lower() == "memory":
+        return parse_size(text) >> 20
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+@node.command()
 def drain(
-    nodes: Nodes, reason: Annotated[str, typer.Option(help="Shown by `bpspool status`.")] = ""
+    nodes: Nodes,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown by `bpspool status`.")] = "",
 ) -> None:
     """Give nodes no new work. What runs there runs on."""
     ask(DrainNodes(expand(nodes), reason or f"drained by {getpass.getuser()}"), type(None))
@@ -72,14 +118,19 @@ def drain(
 
 @node.command()
 def resume(nodes: Nodes) -> None:
-    """Put nodes back in service, whether a person or a failure took them out."""
+    """Put drained nodes back in service.
+
+    This works whether a person or a failure took them out.
+    """
     ask(DrainNodes(expand(nodes), ""), type(None))
 
 
 @node.command()
 def remove(
     nodes: Nodes,
-    force: Annotated[bool, typer.Option("--force", help="End the tasks that run there.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="End its tasks, and wait for that.")
+    ] = False,
 ) -> None:
     """Take nodes out of the cluster, and revoke their keys. Their agents then stop."""
     ask(RemoveNodes(expand(nodes), force), type(None))

@@ -8,18 +8,20 @@ from typing import Annotated
 
 import typer
 
-from spooler.admin.session import Json, ask, print_json, table, undo_python
-from spooler.dialects.text import parse_duration, printable
-from spooler.model.pilot import MOST_PILOTS, Terms
+from nodeagent.protocol.text import printable
+from spooler.admin.run_client import undo_python
+from spooler.admin.session import Json, ask, print_json, table
+from spooler.dialects.durations import parse_duration
+from spooler.model.pilot import MOST_PILOTS, PilotOptions
 from spooler.model.refusal import Refusal
 from spooler.model.requests import (
     AddPilots,
+    ClusterStatus,
     PilotsAdded,
     PilotsQuery,
     PilotStatus,
     RemovePilots,
     SourceStatus,
-    Status,
     StatusQuery,
 )
 from spooler.provision.sites import SCHEDULERS, find_access, scheduler_named
@@ -29,29 +31,55 @@ pilot = typer.Typer(help="Get nodes from a Slurm or Grid Engine cluster.", no_ar
 
 @pilot.command()
 def add(
-    scheduler: Annotated[str, typer.Argument(metavar="|".join(SCHEDULERS))],
+    scheduler: Annotated[
+        str, typer.Argument(metavar="|".join(SCHEDULERS), help="The site's scheduler.")
+    ],
     options: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- SITE OPTIONS]", help="For sbatch or qsub: one pilot's size."),
+        typer.Argument(
+            metavar="[-- SITE OPTIONS]",
+            help="For the site's sbatch or qsub; they describe one pilot.",
+        ),
     ] = None,
     max_pilots: Annotated[
-        int, typer.Option(min=1, max=MOST_PILOTS, metavar="N", help="Queued and running together.")
+        int,
+        typer.Option(
+            min=1,
+            max=MOST_PILOTS,
+            metavar="N",
+            help="The most at one time, queued and running together.",
+        ),
     ] = 4,
     idle: Annotated[
         str, typer.Option(metavar="TIME", help="A pilot leaves after this long without work.")
     ] = "5m",
-    name: Annotated[str, typer.Option(help="Default: the scheduler's.", show_default=False)] = "",
+    name: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="The source's name; by default the scheduler's.",
+            show_default=False,
+        ),
+    ] = "",
 ) -> None:
-    """Submit agents as the site's jobs whenever work waits, and let them go when idle."""
+    """Get nodes from the site's scheduler whenever work waits.
+
+    A pilot is a job of the site's that runs a bpspool agent, and so is a node for as long as it
+    lasts. This command makes a source, which submits pilots with the options that you give, and
+    lets idle ones go. For example:
+
+    \b
+      bpspool pilot add slurm -- -p batch -c 16 --mem 64G -t 4:00:00
+    """
     site, words = scheduler_named(scheduler), tuple(options or ())
     if os.environ.get("BPSPOOL_AGENT"):
         raise Refusal("a job's environment is not the site's; give this command outside a job")
     if not all(text.isprintable() for text in (name, *words)):
         raise Refusal("an option has a control character or bytes that are not UTF-8; remove them")
     site.options(words)
-    terms = Terms(scheduler, words, max_pilots, _idle_seconds(idle))
+    settings = PilotOptions(scheduler, words, max_pilots, _idle_seconds(idle))
     access = find_access(site, undo_python(), os.getcwdb())
-    added = ask(AddPilots(name, terms, access), PilotsAdded)
+    added = ask(AddPilots(name, settings, access), PilotsAdded)
     _say(f"bpspool: {added.name} gets pilots from {site.title} when work waits, up to {max_pilots}")
     if added.objection:
         _say(f"warning: {site.title} would reject one now: {added.objection}")
@@ -72,7 +100,10 @@ def _idle_seconds(text: str) -> float:
 
 @pilot.command("list")
 def show(json: Json = False) -> None:
-    """Show each source, its pilots, and what the site last said."""
+    """Show the pilots, and what the site last said.
+
+    They are grouped by source, which is what one `bpspool pilot add` has made.
+    """
     sources = ask(PilotsQuery(), list[SourceStatus])
     if json:
         print_json(sources)
@@ -100,14 +131,12 @@ def _row(each: PilotStatus) -> tuple[str, ...]:
 @pilot.command()
 def remove(
     name: Annotated[str, typer.Argument(help="As `bpspool pilot list` shows it.")],
-    force: Annotated[
-        bool, typer.Option("--force", help="Put the tasks that run there back in the queue.")
-    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="End the tasks that run there.")] = False,
 ) -> None:
     """End a source's pilots, and submit no more."""
     if leftovers := ask(RemovePilots(printable(name), force), list[str]):
         raise Refusal("; ".join(leftovers))
-    status = ask(StatusQuery(), Status)
+    status = ask(StatusQuery(), ClusterStatus)
     if not any(node.slots for node in status.nodes) and not ask(PilotsQuery(), list[SourceStatus]):
         _say("hint: jobs now wait for a new source, or for `bpspool down; bpspool up --slots N`")
 

@@ -5,5 +5,8 @@ from spooler.api import Client
 
 
 def release(jobs: WholeJobs, tree: Tree = False) -> None:
-    """Let held jobs start."""
+    """Let held jobs start.
+
+    This also clears a job's error state, so that it is tried again.
+    """
     Client().release(*jobs, tree=tree)

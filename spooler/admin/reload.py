@@ -2,12 +2,16 @@
 
 import sys
 
+from nodeagent.protocol.text import printable
 from spooler.admin.session import ask
-from spooler.dialects.text import printable
 from spooler.model.requests import Reload
 
 
 def reload() -> None:
-    """Apply changes to the configuration. If it has a fault, the old one stays in force."""
+    """Apply changes to the configuration.
+
+    It reads bpspool.toml and the files beside it. If one has a fault, the old configuration stays
+    in force.
+    """
     for line in ask(Reload(), list[str]):
         print(f"bpspool: {printable(line)}", file=sys.stderr)

@@ -8,7 +8,11 @@ from spooler.schedule.fair_share import ShareRow
 
 
 def share(json: Json = False) -> None:
-    """Show fair share: targets, decayed usage, and the slots in use."""
+    """Show each user's and group's fair share of the cluster.
+
+    Whoever has used least, for their factor, goes next. Usage is slots over time, and older usage
+    counts for less. A slot is one CPU of a node.
+    """
     rows = ask(SharesQuery(), list[ShareRow])
     if json:
         print_json(rows)

@@ -6,25 +6,33 @@ from typing import Annotated
 
 import typer
 
-from nodeagent.protocol.trace import Trace, read_trace
-from spooler.admin.session import JobId, ask
-from spooler.admin.trace_table import as_json, as_table, caveats, printable
+from nodeagent.protocol.text import printable
+from spooler.admin.session import JobOrLast, ask, or_last
+from spooler.admin.trace_table import as_json, as_table, caveats
 from spooler.admin.trace_timeline import as_timeline
-from spooler.model.refusal import Refusal
+from spooler.evidence import trace_at
 from spooler.model.requests import TracePlace, TraceQuery
+from spooler.store.errors import is_full
 
 
 def trace(
-    job: JobId,
+    job: JobOrLast = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON, with nothing cut.")] = False,
     html: Annotated[bool, typer.Option("--html", help="Print a timeline as a web page.")] = False,
 ) -> None:
-    """Show where each program of a job ran, why, and what it cost."""
+    """Show where each program of a job ran, and why.
+
+    A program has moved if it ran on another host than the script, and has otherwise stayed. WHY
+    names the rule or the obstacle that decided this. TIME includes any wait for a slot.
+    """
     if json and html:
         raise typer.BadParameter("give --json or --html, not both")
+    job = or_last(job)
     place = ask(TraceQuery(job), TracePlace)
-    found = _read(Path(place.path), place.master, job)
+    found = trace_at(place, job)
     notes = [*place.notes, *caveats(found)]
+    if is_full(folder := Path(place.path).parent):
+        notes.append(f"the disk of {folder} is full, so programs may be missing; free some space")
     if json:
         sys.stdout.buffer.write(as_json(job, place.name, found, notes))
     elif html:
@@ -32,16 +40,3 @@ def trace(
     else:
         sys.stdout.writelines(f"{line}\n" for line in as_table(found))
         sys.stdout.writelines(f"Note: {printable(note)}\n" for note in notes)
-
-
-def _read(path: Path, master: str, job: int) -> Trace:
-    try:
-        return read_trace(path, master)
-    except FileNotFoundError:
-        if path.parent.is_dir():
-            return Trace([], cut=False, damaged_lines=0)
-        raise Refusal(f"traces are kept on {master}; run this command there") from None
-    except PermissionError:
-        raise Refusal(f"only the owner of job {job} may read its trace") from None
-    except OSError as error:
-        raise Refusal(f"cannot read the trace of job {job}, {path}: {error.strerror}") from None

@@ -1,12 +1,15 @@
-"""Finds, in traces, the programs that are in the wrong place, and words the rule for each."""
+"""Finds, in traces, the programs that are misplaced or large, and words the rule for each."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from math import ceil
 
+from nodeagent.protocol.text import QUOTES, printable
 from nodeagent.protocol.trace import Program, Trace
-from spooler.admin.trace_table import duration, printable, size
+from spooler.admin.trace_table import duration, size
 
 # Worth moving: much CPU in all and enough in one run to pay for the move, or much memory.
 COSTLY_SECONDS = 10
@@ -17,16 +20,23 @@ TRIVIAL_RUNS = 20
 TRIVIAL_RUN_SECONDS = 0.01
 TRIVIAL_MEMORY = 64 << 20
 
+# Worth a need rule: a heavy program with this much memory, or that kept several cores busy.
+LARGE_MEMORY = 100 << 20
+THREADED_CORES, THREADED_SECONDS = 1.5, 1
+MARGIN = 1.1
+
+_INTERPRETERS = re.compile(r"/(python|pypy|perl|ruby|Rscript|node|julia|java|php|lua)[\d.]*$")
 _SHELLS = re.compile(r"/(ba|da|z|k|mk|t?c|fi)?sh$|for its interpreter, \w*sh$")
-_NOT_LITERAL = re.compile(r"[*{}\[\]$#\\]|\s$")
+_NOT_LITERAL = re.compile(rf"""[*{{}}\[\]$#\\,;|=]|\s(?=[~.]?/|$)|["'{QUOTES}]$""")
 
 
 @dataclass
-class _Tally:
+class _ProgramTotals:
     runs: int = 0
     cpu: float = 0
     most_cpu: float = 0
     memory: int = 0
+    cores: int = 0
     jobs: set[int] = field(default_factory=set)
 
     def is_costly(self) -> bool:
@@ -46,11 +56,14 @@ class _Tally:
 
 def advice(traces: Iterable[tuple[int, Trace]]) -> Iterator[str]:
     """Yields the lines of a rules file, with the evidence as comments."""
-    stayed: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
-    moved: defaultdict[str, _Tally] = defaultdict(_Tally)
+    stayed: defaultdict[tuple[str, str], _ProgramTotals] = defaultdict(_ProgramTotals)
+    moved: defaultdict[str, _ProgramTotals] = defaultdict(_ProgramTotals)
+    heavy: defaultdict[str, _ProgramTotals] = defaultdict(_ProgramTotals)
     for job, trace in traces:
         parents = {program.parent for program in trace.programs}
         for program in trace.programs:
+            if subject := _subject_of_need(program):
+                _add_needs(heavy[subject], job, program)
             kept_by_parent = program.moved and program.host == program.parent_host
             if program.cpu_seconds is None or kept_by_parent:
                 continue
@@ -70,6 +83,40 @@ def advice(traces: Iterable[tuple[int, Trace]]) -> Iterator[str]:
             yield f"# {printable(path)} moved, and used only {tally}."
             yield f"stay {_pattern(path)}"
 
+    for subject, tally in sorted(heavy.items(), key=lambda item: -item[1].memory):
+        amounts = [f"mem={ceil(tally.memory * MARGIN / 2**20)}M"] * (tally.memory >= LARGE_MEMORY)
+        if amounts := amounts + [f"cpus={tally.cores}"] * bool(tally.cores):
+            yield f"# {printable(subject)} used {tally}."
+            yield " ".join(("need", _pattern(subject), *amounts))
+
+
+def _subject_of_need(program: Program) -> str:
+    """What a need rule would name: the program, or an interpreter's script. Empty if none would."""
+    took_a_slot = program.moved or program.reason.startswith("its slot is on this host")
+    if not took_a_slot or program.cpu_seconds is None or program.reason.startswith("need rule"):
+        return ""
+    if not _INTERPRETERS.search(program.path):
+        return program.path
+    words = iter(program.argv[1:])
+    for word in words:
+        if re.fullmatch(r"-\w{0,2}[ceE]", word):  # Inline code has no name.
+            return ""
+        if not word.startswith("-"):
+            return os.path.basename(word)
+        if word in ("-W", "-X", "-I", "-cp"):
+            next(words, None)
+    return ""
+
+
+def _add_needs(tally: _ProgramTotals, job: int, program: Program) -> None:
+    cpu, seconds = program.cpu_seconds or 0, program.seconds or 0
+    tally.runs += 1
+    tally.jobs.add(job)
+    tally.cpu += cpu
+    tally.memory = max(tally.memory, program.peak_memory or 0)
+    if seconds >= THREADED_SECONDS and cpu >= THREADED_CORES * seconds:
+        tally.cores = max(tally.cores, round(cpu / seconds))
+
 
 def _cure(program: Program) -> str:
     if not program.reason.startswith("stay rule"):
@@ -80,8 +127,8 @@ def _cure(program: Program) -> str:
 
 
 def _pattern(path: str) -> str:
-    plain = "".join(each if each.isprintable() else "?" for each in path)
-    return _NOT_LITERAL.sub("?", re.sub(r"\\x[89a-f][0-9a-f]", "?", plain))
+    plain = re.sub(r"\\x[89a-f][0-9a-f]", "?", printable(path))
+    return _NOT_LITERAL.sub(lambda found: "?" * len(found[0].encode()), plain)
 
 
 def _count(number: int, noun: str) -> str:

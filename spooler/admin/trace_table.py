@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from nodeagent.protocol.text import printable
 from nodeagent.protocol.trace import MAX_BYTES, Program, Trace
+from spooler.admin.session import table
 
 COMMAND_WIDTH = 44
 _SIGNALS = {int(each): each.name.removeprefix("SIG") for each in signal.Signals}
@@ -31,13 +33,8 @@ def as_table(trace: Trace) -> Iterator[str]:
     rows = [_row(program, trace.programs[0].started) for program in trace.programs]
     several_attempts = len({program.attempt for program in trace.programs}) > 1
     titles = [title for title in rows[0] if title != "ATTEMPT" or several_attempts]
-    rows.insert(0, {title: title for title in titles})
-    widths = {title: max(len(row[title]) for row in rows) for title in titles}
-    for row in rows:
-        yield "  ".join(
-            (str.rjust if title in _RIGHT_ALIGNED else str.ljust)(row[title], widths[title])
-            for title in titles
-        ).rstrip()
+    cells = ([row[title] for title in titles] for row in rows)
+    yield from table(titles, cells, _RIGHT_ALIGNED).split("\n")
     yield ""
     yield summary(trace)
 
@@ -74,7 +71,12 @@ def caveats(trace: Trace) -> Iterator[str]:
 
 
 def command(program: Program, width: int) -> str:
-    line = printable(shlex.join(program.argv or [program.path])[: width + 1])
+    """What does not fit loses its folders before its arguments: the program's, then a script's."""
+    words = list(program.argv or [program.path])
+    for at, word in enumerate(words[:3]):
+        if len(shlex.join(words[:width])) > width and (at == 0 or word.startswith("/")):
+            words[at] = min(word, f".../{word.rstrip('/').rpartition('/')[2]}", key=len)
+    line = printable(shlex.join(words)[: width + 1], escaped=True)
     return line if len(line) <= width and not program.argv_cut else line[: width - 3] + "..."
 
 
@@ -99,10 +101,3 @@ def size(count: int | None) -> str:
     if count is None:
         return "-"
     return f"{count / (1 << 20):.1f}M" if count < 1 << 30 else f"{count / (1 << 30):.1f}G"
-
-
-def printable(text: str) -> str:
-    """Escapes all that could steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -2,13 +2,14 @@
 
 import heapq
 import html
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from nodeagent.protocol.text import printable
 from nodeagent.protocol.trace import Program, Trace
-from spooler.admin.trace_table import command, duration, outcome, printable, size, summary
+from spooler.admin.trace_table import command, duration, outcome, size, summary
+from spooler.web.lanes import Bar, lanes_of
 
 MAX_BARS = 20_000
 ROW_PIXELS = 20
@@ -106,36 +107,19 @@ class _Chart:
         yield "A pale bar has no known end.</p>"
         yield '<label>Zoom <input type="range" min="0" max="8" step="0.25" value="0"></label>'
         yield f'<main><section id="axis"><h2></h2><div data-seconds="{self.span}"></div></section>'
-        lanes = defaultdict(list)
-        for program in sorted(self.drawn, key=lambda program: program.started):
-            lanes[_lane(program)].append(program)
-        for lane in sorted(lanes, key=lambda lane: (not lanes[lane][0].moved, _naturally(lane))):
-            yield from self._draw_lane(lane, lanes[lane])
+        for lane in lanes_of(self.drawn, self.end):
+            height = lane.rows * ROW_PIXELS
+            yield f'<section><h2>{_escape(lane.name)}</h2><div style="height:{height}px">'
+            yield from map(self._draw_bar, lane.bars)
+            yield "</div></section>"
         yield f"</main><pre>Click a bar for its details.</pre><script>{_SCRIPT}</script>"
 
-    def _draw_lane(self, lane: str, programs: list[Program]) -> Iterator[str]:
-        rows = list(self._rows(programs))
-        height = (max(rows) + 1) * ROW_PIXELS
-        yield f'<section><h2>{_escape(lane)}</h2><div style="height:{height}px">'
-        yield from map(self._draw_bar, programs, rows)
-        yield "</div></section>"
-
-    def _rows(self, programs: list[Program]) -> Iterator[int]:
-        """Programs that overlap in a lane lie one under another, each in the first free row."""
-        taken: list[tuple[float, int]] = []
-        free: list[int] = []
-        for program in programs:
-            while taken and taken[0][0] <= program.started + 1e-6:
-                heapq.heappush(free, heapq.heappop(taken)[1])
-            row = heapq.heappop(free) if free else len(taken)
-            heapq.heappush(taken, (program.started + self._seconds(program), row))
-            yield row
-
-    def _draw_bar(self, program: Program, row: int) -> str:
+    def _draw_bar(self, bar: Bar) -> str:
+        program, row = bar.program, bar.row
         colour = self.colours.get(_name(program), OTHER_MOVED) if program.moved else STAYED
         kind = "failed" if program.status else "open" if program.seconds is None else ""
-        left = 100 * (program.started - self.origin) / self.span
-        width = 100 * self._seconds(program) / self.span
+        left = 100 * (bar.start - self.origin) / self.span
+        width = 100 * bar.seconds / self.span
         details = (
             command(program, 400),
             f"on {program.host}: {program.reason}",
@@ -155,17 +139,6 @@ class _Chart:
 
 def _name(program: Program) -> str:
     return PurePosixPath(program.path).name
-
-
-def _lane(program: Program) -> str:
-    if not program.moved:
-        return f"{program.host} (stayed)"
-    return program.host if program.slot is None else f"{program.host} slot {program.slot}"
-
-
-def _naturally(text: str) -> str:
-    """Puts node2 before node10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(12), text)
 
 
 def _escape(text: str) -> str:

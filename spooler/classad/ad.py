@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 
 from spooler.classad.functions import write_value
 from spooler.classad.parser import read_tree
-from spooler.classad.tree import Tree, write_tree
+from spooler.classad.syntax_tree import SyntaxTree, write_tree
 from spooler.classad.values import UNDEFINED, Scalar, Special, wrap
 
 
 class Expression:
     """Immutable; two are equal when they print the same."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: SyntaxTree) -> None:
         self.tree = tree
         self.code: Callable[..., Any] | None = None  # Compiled when first evaluated.
 

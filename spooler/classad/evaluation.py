@@ -9,8 +9,8 @@ from spooler.classad.ad import Ad, Expression, Value, parse
 from spooler.classad.budget import MAX_DEPTH, Budget, Exhausted, weigh
 from spooler.classad.functions import FUNCTIONS, as_text, write_value
 from spooler.classad.operators import BINARY, UNARY, truth
+from spooler.classad.syntax_tree import Form, SyntaxTree
 from spooler.classad.tokens import ClassAdError
-from spooler.classad.tree import Form, Tree
 from spooler.classad.values import ERROR, UNDEFINED, Special
 
 Code: TypeAlias = "Callable[[Ad, Ad, Evaluation], Any]"
@@ -81,7 +81,7 @@ def _compile_once(expression: Expression) -> Code:
     return expression.code
 
 
-def _compile(tree: Tree) -> Code:
+def _compile(tree: SyntaxTree) -> Code:
     return _COMPILERS[tree.form](tree)
 
 
@@ -89,7 +89,7 @@ def _constant(value: Value) -> Code:
     return lambda my, target, run: value
 
 
-def _name(tree: Tree) -> Code:
+def _name(tree: SyntaxTree) -> Code:
     name = tree.names[0].lower()
     if name in OWN_SCOPES:
         return lambda my, target, run: my if name == "self" else my.outermost()
@@ -109,7 +109,7 @@ def _name(tree: Tree) -> Code:
     return look_up
 
 
-def _select(tree: Tree) -> Code:
+def _select(tree: SyntaxTree) -> Code:
     name, holder = tree.names[0].lower(), _compile(tree.parts[0])
     scope = tree.parts[0].names[0].lower() if tree.parts[0].form == "name" else ""
     if scope in OTHER_SCOPES:
@@ -119,7 +119,7 @@ def _select(tree: Tree) -> Code:
     return lambda my, target, run: run.select(holder(my, target, run), name, my, target)
 
 
-def _index(tree: Tree) -> Code:
+def _index(tree: SyntaxTree) -> Code:
     whole, part = map(_compile, tree.parts)
 
     def index(my: Ad, target: Ad, run: Evaluation) -> Any:
@@ -135,12 +135,12 @@ def _index(tree: Tree) -> Code:
     return index
 
 
-def _unary(tree: Tree) -> Code:
+def _unary(tree: SyntaxTree) -> Code:
     apply, operand = UNARY[tree.names[0]], _compile(tree.parts[0])
     return lambda my, target, run: apply(operand(my, target, run))
 
 
-def _chain(tree: Tree) -> Code:
+def _chain(tree: SyntaxTree) -> Code:
     operands = list(map(_compile, tree.parts))
     if tree.names[0] in ("&&", "||"):
         return _logic(operands, deciding=tree.names[0] == "||")
@@ -181,7 +181,7 @@ def _logic(operands: list[Code], deciding: bool) -> Code:
     return decide
 
 
-def _choice(tree: Tree) -> Code:
+def _choice(tree: SyntaxTree) -> Code:
     condition, chosen, otherwise = map(_compile, tree.parts)
 
     def choose(my: Ad, target: Ad, run: Evaluation) -> Any:
@@ -193,7 +193,7 @@ def _choice(tree: Tree) -> Code:
     return choose
 
 
-def _list(tree: Tree) -> Code:
+def _list(tree: SyntaxTree) -> Code:
     if all(part.form == "literal" for part in tree.parts):
         return _constant(tuple(part.value for part in tree.parts))
     items = list(map(_compile, tree.parts))
@@ -208,12 +208,12 @@ def _list(tree: Tree) -> Code:
     return build
 
 
-def _record(tree: Tree) -> Code:
+def _record(tree: SyntaxTree) -> Code:
     attributes = dict(zip(tree.names, map(Expression, tree.parts), strict=True))
     return lambda my, target, run: Ad(attributes, enclosing=my)
 
 
-def _call(tree: Tree) -> Code:
+def _call(tree: SyntaxTree) -> Code:
     name = tree.names[0].lower()
     if compiler := _LAZY_FUNCTIONS.get((name, len(tree.parts))):
         return compiler(tree)
@@ -224,7 +224,7 @@ def _call(tree: Tree) -> Code:
     return lambda my, target, run: function.call(run, [part(my, target, run) for part in arguments])
 
 
-def _eval(tree: Tree) -> Code:
+def _eval(tree: SyntaxTree) -> Code:
     source = _compile(tree.parts[0])
 
     def parse_and_run(my: Ad, target: Ad, run: Evaluation) -> Any:
@@ -241,7 +241,7 @@ def _eval(tree: Tree) -> Code:
     return parse_and_run
 
 
-def _unparse(tree: Tree) -> Code:
+def _unparse(tree: SyntaxTree) -> Code:
     if tree.parts[0].form != "name":
         return _constant(ERROR)
     name = tree.parts[0].names[0]
@@ -254,7 +254,7 @@ def _unparse(tree: Tree) -> Code:
     return write
 
 
-def _in_each(tree: Tree) -> Code:
+def _in_each(tree: SyntaxTree) -> Code:
     question, holders = Expression(tree.parts[0]), _compile(tree.parts[1])
     counting = tree.names[0].lower() == "countmatches"
 
@@ -274,15 +274,15 @@ def _in_each(tree: Tree) -> Code:
     return ask_each
 
 
-def _time(tree: Tree) -> Code:
+def _time(tree: SyntaxTree) -> Code:
     return lambda my, target, run: int(run.now)
 
 
-def _present_time(tree: Tree) -> Code:
+def _present_time(tree: SyntaxTree) -> Code:
     return lambda my, target, run: FUNCTIONS["formattime"].call(run, [run.now])
 
 
-_COMPILERS: dict[Form, Callable[[Tree], Code]] = {
+_COMPILERS: dict[Form, Callable[[SyntaxTree], Code]] = {
     "literal": lambda tree: _constant(tree.value),
     "name": _name,
     "group": lambda tree: _compile(tree.parts[0]),
@@ -295,7 +295,7 @@ _COMPILERS: dict[Form, Callable[[Tree], Code]] = {
     "select": _select,
     "index": _index,
 }
-_LAZY_FUNCTIONS: dict[tuple[str, int], Callable[[Tree], Code]] = {
+_LAZY_FUNCTIONS: dict[tuple[str, int], Callable[[SyntaxTree], Code]] = {
     ("ifthenelse", 3): _choice,
     ("eval", 1): _eval,
     ("unparse", 1): _unparse,

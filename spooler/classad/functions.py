@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from spooler.classad import numbers, patterns, strings
 from spooler.classad.budget import Budget, weigh
 from spooler.classad.operators import BINARY
+from spooler.classad.syntax_tree import write_list, write_record
 from spooler.classad.tokens import SYNONYMS
-from spooler.classad.tree import write_list, write_record
 from spooler.classad.values import ERROR, UNDEFINED, Special, write_scalar
 
 _KINDS = {"s": str, "i": int, "l": tuple}

@@ -3,7 +3,7 @@
 from spooler.classad.ad import Ad, Expression, Value
 from spooler.classad.evaluation import OTHER_SCOPES, OWN_SCOPES
 from spooler.classad.functions import write_value
-from spooler.classad.tree import Tree, write_list, write_record, write_tree
+from spooler.classad.syntax_tree import SyntaxTree, write_list, write_record, write_tree
 
 _SCOPES = {*OWN_SCOPES, *OTHER_SCOPES}
 
@@ -24,15 +24,19 @@ def references(expression: Expression) -> frozenset[str]:
     return names - {"", *_SCOPES}
 
 
-def _reference(tree: Tree) -> str:
+def _reference(tree: SyntaxTree) -> str:
     match tree:
-        case Tree("name", _, (name,)):
+        case SyntaxTree("name", _, (name,)):
             return name
-        case Tree("select", (Tree("name", _, (scope,)),), (name,)) if scope.lower() in _SCOPES:
+        case SyntaxTree("select", (SyntaxTree("name", _, (scope,)),), (name,)) if (
+            scope.lower() in _SCOPES
+        ):
             return name
-        case Tree("index", (Tree("name", _, (scope,)), key)) if scope.lower() in _SCOPES:
+        case SyntaxTree("index", (SyntaxTree("name", _, (scope,)), key)) if (
+            scope.lower() in _SCOPES
+        ):
             return key.value if isinstance(key.value, str) else ""
-        case Tree("call", (), (function,)) if function.lower() in ("time", "formattime"):
+        case SyntaxTree("call", (), (function,)) if function.lower() in ("time", "formattime"):
             return "currenttime"
     return ""
 

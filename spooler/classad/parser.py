@@ -5,8 +5,8 @@ does, and could not say what to write in place of a mistake.
 """
 
 from spooler.classad.patterns import unsupported_construct
+from spooler.classad.syntax_tree import Form, SyntaxTree
 from spooler.classad.tokens import ClassAdError, Token, tokenize
-from spooler.classad.tree import Form, Tree
 from spooler.classad.values import wrap
 
 MAX_NESTING = 100
@@ -19,7 +19,7 @@ _TAKE_A_REGEXP = {
 }
 
 
-def read_tree(text: str, literal_backslash: bool) -> Tree:
+def read_tree(text: str, literal_backslash: bool) -> SyntaxTree:
     parser = _Parser(list(tokenize(text, literal_backslash)))
     tree = parser.expression()
     parser.expect("end", "an operator")
@@ -59,11 +59,11 @@ class _Parser:
             raise ClassAdError(problem, self.next.column)
         return depth
 
-    def branch(self, form: Form, *parts: Tree, names: tuple[str, ...] = ()) -> Tree:
+    def branch(self, form: Form, *parts: SyntaxTree, names: tuple[str, ...] = ()) -> SyntaxTree:
         depth = self.check_nesting(1 + max((part.depth for part in parts), default=0))
-        return Tree(form, parts, names, depth=depth)
+        return SyntaxTree(form, parts, names, depth=depth)
 
-    def expression(self) -> Tree:
+    def expression(self) -> SyntaxTree:
         self.nesting = self.check_nesting(self.nesting + 1)
         tree = self.binary(0)
         if self.accept("?"):
@@ -73,7 +73,7 @@ class _Parser:
         self.nesting -= 1
         return tree
 
-    def binary(self, weakest: int) -> Tree:
+    def binary(self, weakest: int) -> SyntaxTree:
         tree = self.unary()
         while (level := _PRECEDENCE.get(self.next.kind, -1)) >= weakest:
             parts, operators = [tree], []
@@ -85,7 +85,7 @@ class _Parser:
             tree = self.branch("chain", *parts, names=tuple(operators))
         return tree
 
-    def unary(self) -> Tree:
+    def unary(self) -> SyntaxTree:
         signs = []
         while self.next.kind in ("-", "+", "!", "~"):
             signs.append(self.ahead.pop().kind)
@@ -101,7 +101,7 @@ class _Parser:
             tree = self.branch("unary", tree, names=(sign,))
         return tree
 
-    def suffixed(self, tree: Tree) -> Tree:
+    def suffixed(self, tree: SyntaxTree) -> SyntaxTree:
         while True:
             if self.accept("."):
                 tree = self.branch("select", tree, names=(self.name(),))
@@ -111,7 +111,7 @@ class _Parser:
             else:
                 return tree
 
-    def primary(self, negative: bool) -> Tree:
+    def primary(self, negative: bool) -> SyntaxTree:
         if self.next.kind == "literal":
             return self.literal(negative)
         if self.accept("("):
@@ -123,9 +123,9 @@ class _Parser:
         if self.accept("["):
             return self.record()
         name = str(self.expect("name", "a value").value)
-        return self.call(name) if self.accept("(") else Tree("name", names=(name,))
+        return self.call(name) if self.accept("(") else SyntaxTree("name", names=(name,))
 
-    def literal(self, negative: bool) -> Tree:
+    def literal(self, negative: bool) -> SyntaxTree:
         value = self.ahead.pop().value
         while type(value) is str and self.next.kind == "literal" and type(self.next.value) is str:
             value += str(self.ahead.pop().value)
@@ -133,12 +133,12 @@ class _Parser:
             value = wrap(-value if negative else value)
         elif type(value) is float and negative:
             value = -value
-        return Tree("literal", value=value)
+        return SyntaxTree("literal", value=value)
 
     def name(self) -> str:
         return str(self.expect("name", "an attribute's name").value)
 
-    def call(self, function: str) -> Tree:
+    def call(self, function: str) -> SyntaxTree:
         column = self.next.column
         arguments = self.items(")")
         # Left to evaluation, a pattern that HTCondor takes would be an error with no reason.
@@ -149,7 +149,7 @@ class _Parser:
                 raise ClassAdError(problem, column)
         return self.branch("call", *arguments, names=(function,))
 
-    def items(self, closer: str) -> list[Tree]:
+    def items(self, closer: str) -> list[SyntaxTree]:
         if self.accept(closer):
             return []
         items = [self.expression()]
@@ -158,7 +158,7 @@ class _Parser:
         self.expect(closer)
         return items
 
-    def record(self) -> Tree:
+    def record(self) -> SyntaxTree:
         names, parts = [], []
         while not self.accept("]"):
             names.append(self.name())

@@ -3,6 +3,8 @@
 from nodeagent.protocol.attempt import Ending
 from spooler.core import steps
 from spooler.core.effects import Effects, SaveAttempt
+from spooler.core.nodes import named
+from spooler.core.outcome import node_changed
 from spooler.core.state import State
 from spooler.model import events
 from spooler.model.attempt import Attempt, Stage
@@ -17,6 +19,12 @@ def on_renew(state: State, event: events.RenewClaim) -> Effects:
 
 def on_release(state: State, event: events.ReleaseClaim) -> Effects:
     yield from steps.ended(state, _granted(state, event.job), Ending())
+
+
+def on_describe(state: State, event: events.Describe) -> Effects:
+    node = named(state, event.node)
+    node.description = event.description
+    yield from node_changed(state, node)
 
 
 def _granted(state: State, job: int) -> Attempt:

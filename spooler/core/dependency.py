@@ -1,11 +1,13 @@
 """Which tasks wait for other jobs, and which of them will wait in vain."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from spooler.core.state import State
-from spooler.model.events import Past
+from spooler.core.task_states import upstream
+from spooler.model.events import DependencyHistory
 from spooler.model.job import Condition, Dependency, Job, JobSpec
 from spooler.model.refusal import Cycle, NoSuchJob, Refusal
 from spooler.model.task_set import NO_TASKS, TaskSet
@@ -13,30 +15,14 @@ from spooler.model.task_set import NO_TASKS, TaskSet
 MAX_DEPENDENCIES = 100_000
 
 
-def blocked(state: State, job: Job) -> TaskSet:
-    """The waiting tasks that dependencies hold back."""
-    tasks = job.doomed & job.waiting if job.doomed else NO_TASKS
-    for dependency in job.unmet:
-        if not dependency.each_task:
-            return job.waiting
-        if other := state.jobs.get(dependency.job):
-            starts = dependency.condition is Condition.STARTED
-            tasks |= job.waiting.overlapping(other.waiting if starts else state.unfinished(other))
-    return tasks
+class Verdict(NamedTuple):
+    """With neither field, the dependency is met."""
+
+    still_open: Dependency | None = None  # What remains to be waited for.
+    never: str = ""  # Why it can no longer be met.
 
 
-def never_met(state: State, job: Job) -> str:
-    """Why some of its tasks can never start as things stand, also through other jobs; or ""."""
-    if job.doomed & job.waiting:
-        return job.doom
-    for dependency in _upstream(state, job.unmet, set()):
-        other = state.jobs.get(dependency.job)
-        if other and other.doomed & other.waiting:
-            return f"it waits for job {other.id}, which never starts: {other.doom}"
-    return ""
-
-
-def check(state: State, job: Job, spec: JobSpec, past: dict[int, Past]) -> None:
+def check(state: State, job: Job, spec: JobSpec, histories: dict[int, DependencyHistory]) -> None:
     """Refuses dependencies that make no sense for a job, which may be new."""
     if len(spec.dependencies) > MAX_DEPENDENCIES:
         raise Refusal(f"a job waits for {MAX_DEPENDENCIES:,} others at most; use an array")
@@ -46,35 +32,38 @@ def check(state: State, job: Job, spec: JobSpec, past: dict[int, Past]) -> None:
     for dependency in spec.dependencies:
         if dependency.each_task and (spec.array is None or dependency.tree):
             raise Refusal("a task-by-task dependency joins two arrays; make both jobs arrays")
-        known = dependency.job in state.jobs or dependency.job in past
+        if dependency.each_task and spec.any_dependency:
+            raise Refusal("a task-by-task dependency cannot be one of several choices; drop those")
+        known = dependency.job in state.jobs or dependency.job in histories
         if not known and dependency.condition is not Condition.ENDED:
             raise NoSuchJob(dependency.job)  # It has certainly ended, but nobody remembers how.
-        for link in _upstream(state, [dependency], seen) if awaited else [dependency]:
+        for link in upstream(state, [dependency], seen) if awaited else [dependency]:
             itself = link.job == job.id and job.id in state.jobs
             if itself or (link.tree and link.job in job.ancestors):
                 raise Cycle(job.id, dependency.job)
 
 
-def bind(state: State, job: Job, past: dict[int, Past]) -> None:
+def bind(state: State, job: Job, histories: dict[int, DependencyHistory]) -> None:
     """Works out afresh which of the job's dependencies are still open."""
     unbind(state, job)
-    job.doomed, job.doom = NO_TASKS, ""
-    unmet = []
+    job.stuck, job.stuck_reason = NO_TASKS, ""
+    verdicts = []
     for dependency in dict.fromkeys(job.spec.dependencies):
-        known = past.get(dependency.job, Past(started=False))
+        known = histories.get(dependency.job, DependencyHistory(started=False))
         if dependency.each_task:
-            _doom_counterparts_so_far(state, job, dependency, known)
+            _mark_counterparts_so_far(state, job, dependency, known)
         failed = known.tree_failed if dependency.tree else bool(known.failed)
-        if still_open := _judge(state, job, dependency, known.started, failed):
-            unmet.append(still_open)
-    job.unmet = tuple(unmet)
+        if dependency.task is not None:
+            failed = dependency.task in known.failed
+        verdicts.append(_judge(state, dependency, known.started, failed))
+    _conclude(job, verdicts, [])
     index(state, job)
 
 
 def index(state: State, job: Job) -> None:
     for dependency in job.unmet:
         state.dependents[dependency.job].add(job.id)
-        if dependency.each_task:
+        if dependency.each_task or dependency.task is not None:
             state.followed.add(dependency.job)
 
 
@@ -85,7 +74,7 @@ def unbind(state: State, job: Job) -> None:
 
 
 def on_progress(state: State, other: Job, ended: TaskSet, failed: bool) -> Iterator[Job]:
-    """Takes note that a job has started tasks, or ended some. Yields the jobs that it concerns."""
+    """A job has started tasks, or ended some. Yields the jobs that this concerns."""
     first_start, first_failure = other.started == state.now, failed and other.failed == len(ended)
     if not (first_start or first_failure or other.ended or other.id in state.followed):
         return  # A large array may have thousands of dependants.
@@ -93,62 +82,78 @@ def on_progress(state: State, other: Job, ended: TaskSet, failed: bool) -> Itera
         for job in [state.jobs[each] for each in sorted(state.dependents.get(root, ()))]:
             before = job.unmet
             mine = [d for d in before if d.job == root and (d.tree or root == other.id)]
-            kept = []
+            verdicts = []
             for dependency in mine:
                 if dependency.each_task:
-                    _doom_counterparts(job, dependency, ended, failed)
+                    _mark_counterparts(job, dependency, ended, failed)
                 started = root != other.id or other.started > 0
-                if still_open := _judge(state, job, dependency, started, other.failed > 0):
-                    kept.append(still_open)
-            if kept != mine:
-                job.unmet = (*(d for d in before if d.job != root or d not in mine), *kept)
-                if not any(dependency.job == root for dependency in job.unmet):
-                    _unlink(state, job, root)
-            if kept != mine or any(dependency.each_task for dependency in mine):
+                has_failed = other.failed > 0
+                if dependency.task is not None:
+                    has_failed = failed and dependency.task in ended
+                verdicts.append(_judge(state, dependency, started, has_failed))
+            changed = [verdict.still_open for verdict in verdicts] != mine
+            if changed:
+                _conclude(job, verdicts, [d for d in before if d.job != root or d not in mine])
+                for done in {d.job for d in before} - {d.job for d in job.unmet}:
+                    _unlink(state, job, done)
+            if changed or any(dependency.each_task for dependency in mine):
                 yield job
 
 
-def _judge(
-    state: State, job: Job, dependency: Dependency, started: bool, failed: bool
-) -> Dependency | None:
-    """What remains to be waited for. Dooms the job if the dependency can no longer be met."""
-    other = dependency.job
-    live = other in state.jobs or (dependency.tree and other in state.descendants)
+def _judge(state: State, dependency: Dependency, started: bool, failed: bool) -> Verdict:
+    other, task = state.jobs.get(dependency.job), dependency.task
+    live = other is not None or (dependency.tree and dependency.job in state.descendants)
+    name = f"job {dependency.job}"
+    if task is not None:
+        name += f".{task}"
+        waits = other is not None and task in other.waiting
+        live = waits or task in state.running.get(dependency.job, ())
+        started = started and not waits
     if dependency.each_task:
-        return dependency if live else None
+        return Verdict(dependency if live else None)
     match dependency.condition:
         case Condition.STARTED if started:
-            return None
+            return Verdict()
         case Condition.STARTED if not live:
-            _doom(job, job.waiting, f"job {other} was to start first, but was cancelled")
+            return Verdict(never=f"{name} was to start first, but was cancelled")
         case Condition.SUCCEEDED if failed:
-            _doom(job, job.waiting, f"job {other} was to succeed first, but failed")
-            return None
+            return Verdict(never=f"{name} was to succeed first, but failed")
         case Condition.FAILED if failed:
             dependency = replace(dependency, condition=Condition.ENDED)
         case Condition.FAILED if not live:
-            _doom(job, job.waiting, f"job {other} was to fail first, but succeeded")
-    return dependency if live else None
+            return Verdict(never=f"{name} was to fail first, but succeeded")
+    return Verdict(dependency if live else None)
 
 
-def _doom_counterparts_so_far(state: State, job: Job, dependency: Dependency, past: Past) -> None:
+def _conclude(job: Job, verdicts: list[Verdict], unjudged: list[Dependency]) -> None:
+    job.unmet = (*unjudged, *(each.still_open for each in verdicts if each.still_open))
+    never = [each.never for each in verdicts if each.never]
+    if job.spec.any_dependency and Verdict() in verdicts:
+        job.unmet = ()
+    elif never and not (job.spec.any_dependency and job.unmet):
+        _mark_stuck(job, job.waiting, never[-1])
+
+
+def _mark_counterparts_so_far(
+    state: State, job: Job, dependency: Dependency, history: DependencyHistory
+) -> None:
     other = state.jobs.get(dependency.job)
     ended = other.spec.tasks - state.unfinished(other) if other else job.spec.tasks
-    _doom_counterparts(job, dependency, past.failed, failed=True)
-    _doom_counterparts(job, dependency, ended - ended.overlapping(past.failed), failed=False)
+    _mark_counterparts(job, dependency, history.failed, failed=True)
+    _mark_counterparts(job, dependency, ended - ended.overlapping(history.failed), failed=False)
 
 
-def _doom_counterparts(job: Job, dependency: Dependency, ended: TaskSet, failed: bool) -> None:
+def _mark_counterparts(job: Job, dependency: Dependency, ended: TaskSet, failed: bool) -> None:
     if dependency.condition is (Condition.SUCCEEDED if failed else Condition.FAILED):
         outcome = "succeed first, but failed" if failed else "fail first, but succeeded"
         why = f"the same task of job {dependency.job} was to {outcome}"
-        _doom(job, job.waiting.overlapping(ended), why)
+        _mark_stuck(job, job.waiting.overlapping(ended), why)
 
 
-def _doom(job: Job, tasks: TaskSet, why: str) -> None:
+def _mark_stuck(job: Job, tasks: TaskSet, why: str) -> None:
     if tasks:
-        job.doomed |= tasks
-        job.doom = why
+        job.stuck |= tasks
+        job.stuck_reason = why
 
 
 def _unlink(state: State, job: Job, other: int) -> None:
@@ -156,16 +161,3 @@ def _unlink(state: State, job: Job, other: int) -> None:
     if not state.dependents[other]:
         del state.dependents[other]
         state.followed.discard(other)
-
-
-def _upstream(state: State, start: Iterable[Dependency], seen: set[int]) -> Iterator[Dependency]:
-    """These dependencies, and all that the jobs they name have in turn."""
-    frontier = list(start)
-    while frontier:
-        dependency = frontier.pop()
-        yield dependency
-        tree = state.descendants.get(dependency.job, ()) if dependency.tree else ()
-        for member in (dependency.job, *tree):
-            if member in state.jobs and member not in seen:
-                seen.add(member)
-                frontier.extend(state.jobs[member].unmet)

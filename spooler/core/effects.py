@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from nodeagent.protocol.attempt import AttemptId
+from nodeagent.protocol.attempt import AttemptId, User
 from nodeagent.protocol.messages import Message
 from spooler.model.attempt import Attempt, Record
-from spooler.model.job import Job, Occasion
+from spooler.model.job import Job, MailWhen
 from spooler.model.node import Node
-from spooler.model.note import Note
 from spooler.model.site import Definition
+from spooler.model.user_log import UserLogEvent
 
 
 class SaveJob(Struct, frozen=True):
@@ -31,7 +31,7 @@ class DropAttempt(Struct, frozen=True):
     attempt: AttemptId
 
 
-class Account(Struct, frozen=True):
+class SaveRecord(Struct, frozen=True):
     record: Record
 
 
@@ -56,10 +56,10 @@ class Send(Struct, frozen=True):
     message: Message
 
 
-class SaveNote(Struct, frozen=True):
+class SaveLogEvent(Struct, frozen=True):
     """Once it is on disk, it goes to its owner's log."""
 
-    note: Note
+    event: UserLogEvent
 
 
 class StartStep(Struct, frozen=True):
@@ -67,6 +67,14 @@ class StartStep(Struct, frozen=True):
 
     attempt: AttemptId
     step: int
+
+
+class ExpireScratch(Struct, frozen=True):
+    """Sends the master a Forget that names the attempt's scratch directory, for a lost host."""
+
+    attempt: AttemptId
+    owner: User
+    seconds: float
 
 
 class Greet(Struct, frozen=True):
@@ -78,7 +86,7 @@ class Greet(Struct, frozen=True):
 class Mail(Struct, frozen=True):
     job: Job
     task: int
-    occasion: Occasion
+    mail_when: MailWhen
     record: Record | None = None
 
 
@@ -91,11 +99,11 @@ Write = (
     | RetireJob
     | SaveAttempt
     | DropAttempt
-    | Account
+    | SaveRecord
     | SaveNode
     | DropNode
     | SaveDefinition
-    | SaveNote
+    | SaveLogEvent
 )
-Act = Send | StartStep | Greet | Mail | Log
+Act = Send | StartStep | ExpireScratch | Greet | Mail | Log
 Effects = Iterator[Write | Act]

@@ -133,7 +133,7 @@ def _rest(state: State, node: Node, streak: Streak) -> Effects:
     seconds = min(FIRST_REST << streak.rests, LONGEST_REST)
     streak.rested_at, node.rests_until = state.now, state.now + seconds
     node.drained = f"{_charge(streak)}; it gets another within {seconds} s"
-    state.next_roll_call = min(state.next_roll_call, node.rests_until)
+    state.next_node_check = min(state.next_node_check, node.rests_until)
     yield from node_changed(state, node)
 
 

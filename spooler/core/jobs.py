@@ -2,17 +2,17 @@
 
 from msgspec.structs import replace
 
-from spooler.core import conduct, dependency, loss, records, signals, tasks
-from spooler.core.effects import Account, Effects, SaveAttempt, SaveJob
-from spooler.core.notes import note
+from spooler.core import dependency, job_rules, outcome, records, signals, tasks, time_limits
+from spooler.core.effects import Effects, SaveAttempt, SaveJob, SaveRecord
+from spooler.core.records import log_event
 from spooler.core.state import State
 from spooler.model import events
-from spooler.model.attempt import Failure, Fate
-from spooler.model.conduct import HoldReason
+from spooler.model.attempt import Disposition, Failure
 from spooler.model.job import Hold, Job
-from spooler.model.note import Happening
+from spooler.model.job_rules import HoldReason
 from spooler.model.refusal import NoSuchJob, Refusal
 from spooler.model.task_set import NO_TASKS, TaskSet
+from spooler.model.user_log import LogEventKind
 
 MAX_DEPTH = 1000
 
@@ -21,7 +21,8 @@ def on_submit(state: State, event: events.Submit) -> Effects:
     spec, limit = event.spec, state.site.jobs_per_user
     if state.jobs_of[event.owner.uid] >= limit:
         raise Refusal(f"{event.owner.name} has {limit:,} jobs, the limit; use an array, or wait")
-    job = Job(state.last_job + 1, event.owner, event.group, state.now, spec, waiting=spec.tasks)
+    number = state.last_job + 1 + (len(spec.tasks) if spec.tasks_have_ids else 0)
+    job = Job(number, event.owner, event.group, state.now, spec, waiting=spec.tasks)
     if parent := state.jobs.get(event.parent):
         if parent.bars_children:
             raise Refusal(f"job {parent.id} is being cancelled with its tree; it submits no more")
@@ -33,12 +34,13 @@ def on_submit(state: State, event: events.Submit) -> Effects:
         job.holds[Hold.USER] = held
     if spec.held:
         why = "submitted on hold at user's request"
-        job.hold_reasons = (HoldReason(held, state.now, why, conduct.AT_SUBMISSION),)
-    dependency.check(state, job, spec, event.past)
-    dependency.bind(state, job, event.past)
+        code = state.conventions_of(job).submission_hold_code
+        job.hold_reasons = (HoldReason(held, state.now, why, code),)
+    dependency.check(state, job, spec, event.histories)
+    dependency.bind(state, job, event.histories)
     state.last_job = job.id
     tasks.enter(state, job)
-    yield from note(state, job, spec.tasks, Happening.SUBMITTED)
+    yield from log_event(state, job, spec.tasks, LogEventKind.SUBMITTED)
     if spec.immediate:
         state.immediate.add(job.id)
     yield from tasks.changed(state, job)
@@ -60,50 +62,51 @@ def on_alter(state: State, event: events.Alter) -> Effects:
     job = _job(state, event.job)
     if event.spec.array != job.spec.array:
         raise Refusal(f"the tasks of job {job.id} cannot change; delete some, or submit it again")
-    rebinds = event.spec.dependencies != job.spec.dependencies
+    old = job.spec.dependencies, job.spec.any_dependency
+    rebinds = (event.spec.dependencies, event.spec.any_dependency) != old
     if rebinds:
-        dependency.check(state, job, event.spec, event.past)
+        dependency.check(state, job, event.spec, event.histories)
     tasks.forget_name(state, job)
     job.spec = event.spec
     state.named[job.owner.uid, job.spec.name].add(job.id)
     if rebinds:
-        dependency.bind(state, job, event.past)
+        dependency.bind(state, job, event.histories)
     tasks.set_alarm(state, job.id, job.spec.not_before)
-    tasks.tell(state, job, f"altered by {event.by}")
+    for attempt in state.attempts_of(job):
+        time_limits.watch(state, job, attempt)
+    tasks.add_to_timeline(state, job, f"altered by {event.by}")
     yield from tasks.changed(state, job)
 
 
 def on_cancel(state: State, event: events.Cancel) -> Effects:
     job, why = _job(state, event.job), event.reason or f"cancelled by {event.by}"
     running = state.attempts_of(job, event.tasks)
-    _tell(state, job, event, "cancelled")
+    _record_request(state, job, event, "cancelled")
     yield SaveJob(job)
     yield from cancel_waiting(state, job, _chosen(job.waiting, event), why)
     for attempt in running:
         grace = 0 if event.force else signals.notice(state, attempt)
-        yield from signals.end(state, attempt, Failure.CANCELLED, why, Fate.END, grace)
-        if event.force and state.attempt(attempt.id):
-            yield from loss.abandon(state, attempt)
+        yield from signals.end(state, attempt, Failure.CANCELLED, why, Disposition.END, grace)
 
 
-def cancel_waiting(state: State, job: Job, doomed: TaskSet, why: str) -> Effects:
-    if not doomed:
+def cancel_waiting(state: State, job: Job, cancelled: TaskSet, why: str) -> Effects:
+    if not cancelled:
         return
-    job.waiting -= doomed
-    job.errors = {task: error for task, error in job.errors.items() if task not in doomed}
-    job.interrupted = frozenset(task for task in job.interrupted if task not in doomed)
-    job.attempts_made = {task: n for task, n in job.attempts_made.items() if task not in doomed}
-    record = records.of_cancelled(job, doomed, why, state.now)
-    yield Account(record)
-    yield from note(state, job, doomed, Happening.ACCOUNTED, record=record)
-    yield from tasks.progressed(state, job, doomed, failed=True)
+    job.waiting -= cancelled
+    job.errors = {task: error for task, error in job.errors.items() if task not in cancelled}
+    job.interrupted = frozenset(task for task in job.interrupted if task not in cancelled)
+    job.attempts_made = {task: n for task, n in job.attempts_made.items() if task not in cancelled}
+    record = records.of_cancelled(job, cancelled, why, state.now)
+    yield SaveRecord(record)
+    yield from log_event(state, job, cancelled, LogEventKind.ACCOUNTED, record=record)
+    yield from tasks.progressed(state, job, cancelled, failed=True)
 
 
 def on_set_hold(state: State, event: events.SetHold) -> Effects:
     job = _job(state, event.job)
     if held := _chosen(state.unfinished(job), event):
         job.holds[event.hold] = job.holds.get(event.hold, NO_TASKS) | held
-    _tell(state, job, event, "held")
+    _record_request(state, job, event, "held")
     yield from tasks.changed(state, job)
 
 
@@ -113,11 +116,13 @@ def on_stop(state: State, event: events.Stop) -> Effects:
         return
     for attempt in state.attempts_of(job, held):
         if not attempt.failure:
-            yield from note(state, job, held.one(attempt.id.task), Happening.STOPPED, attempt.grant)
+            yield from log_event(
+                state, job, held.one(attempt.id.task), LogEventKind.STOPPED, attempt.grant
+            )
         why, grace = event.reason.text, signals.notice(state, attempt)
-        yield from signals.end(state, attempt, Failure.HELD, why, Fate.RUN_AGAIN, grace)
+        yield from signals.end(state, attempt, Failure.HELD, why, Disposition.RUN_AGAIN, grace)
     if job.id in state.jobs:  # A claim has ended by now.
-        yield from conduct.hold_for(state, job, replace(event.reason, tasks=held, time=state.now))
+        yield from job_rules.hold_for(state, job, replace(event.reason, tasks=held, time=state.now))
         yield from on_set_hold(state, events.SetHold(job.id, event.tasks, event.by))
 
 
@@ -127,11 +132,15 @@ def on_release_hold(state: State, event: events.ReleaseHold) -> Effects:
     if rest := held - _chosen(held, event):
         job.holds[event.hold] = rest
     freed = held - rest
+    if freed and event.hold is Hold.SYSTEM:
+        job.fault = ""
+        if job.spec.job_rules and job.spec.job_rules.periodic:
+            state.periodic.add(job.id)
     if event.reason:
         freed |= _chosen(TaskSet.of(job.errors, job.waiting.step), event)
         job.errors = {task: error for task, error in job.errors.items() if task not in freed}
     yield from _freed(state, job, freed, event.reason or f"released by {event.by}")
-    _tell(state, job, event, "released")
+    _record_request(state, job, event, "released")
     yield from tasks.changed(state, job)
 
 
@@ -139,7 +148,7 @@ def on_suspend(state: State, event: events.Suspend) -> Effects:
     job = _job(state, event.job)
     for attempt in state.attempts_of(job, event.tasks):
         yield from signals.suspend(state, attempt)
-    _tell(state, job, event, "suspended")
+    _record_request(state, job, event, "suspended")
     yield from tasks.changed(state, job)
 
 
@@ -147,14 +156,17 @@ def on_resume(state: State, event: events.Resume) -> Effects:
     job = _job(state, event.job)
     for attempt in state.attempts_of(job, event.tasks):
         yield from signals.resume(state, attempt)
-    _tell(state, job, event, "resumed")
+    _record_request(state, job, event, "resumed")
     yield from tasks.changed(state, job)
 
 
 def on_requeue(state: State, event: events.Requeue) -> Effects:
-    why = f"requeued by {event.by}"
-    for attempt in state.attempts_of(_job(state, event.job), event.tasks):
-        yield from signals.end(state, attempt, Failure.REQUEUED, why, Fate.RUN_AGAIN)
+    job, why = _job(state, event.job), f"requeued by {event.by}"
+    for attempt in state.attempts_of(job, event.tasks):
+        grace = job.spec.kill_wait
+        if attempt.failure is Failure.TIMEOUT and grace:  # Its script may ask this on its TERM.
+            outcome.fail(attempt, Failure.REQUEUED, why, Disposition.RUN_AGAIN)
+        yield from signals.end(state, attempt, Failure.REQUEUED, why, Disposition.RUN_AGAIN, grace)
 
 
 def on_clear_error(state: State, event: events.ClearError) -> Effects:
@@ -162,13 +174,13 @@ def on_clear_error(state: State, event: events.ClearError) -> Effects:
     chosen = _chosen(TaskSet.of(job.errors, job.waiting.step), event)
     job.errors = {task: error for task, error in job.errors.items() if task not in chosen}
     yield from _freed(state, job, chosen, f"error cleared by {event.by}")
-    _tell(state, job, event, "error cleared")
+    _record_request(state, job, event, "error cleared")
     yield from tasks.changed(state, job)
 
 
 def _freed(state: State, job: Job, freed: TaskSet, why: str) -> Effects:
-    conduct.forget_reasons(job, freed)
-    yield from note(state, job, freed, Happening.RELEASED, text=why)
+    job_rules.forget_reasons(job, freed)
+    yield from log_event(state, job, freed, LogEventKind.RELEASED, text=why)
 
 
 def on_publish(state: State, event: events.Publish) -> Effects:
@@ -187,6 +199,6 @@ def _chosen(among: TaskSet, event: events.TaskEvent) -> TaskSet:
     return among if event.tasks is None else among.overlapping(event.tasks)
 
 
-def _tell(state: State, job: Job, event: events.TaskEvent, what: str) -> None:
+def _record_request(state: State, job: Job, event: events.TaskEvent, what: str) -> None:
     some = f" (tasks {str(event.tasks)[:60]})" if event.tasks and job.spec.array else ""
-    tasks.tell(state, job, f"{what} by {event.by}{some}")
+    tasks.add_to_timeline(state, job, f"{what} by {event.by}{some}")

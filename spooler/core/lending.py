@@ -25,5 +25,6 @@ def _set(state: State, which: AttemptId, lender: Lender) -> None:
     lent, lends = state.lenders.pop(which, None) is not None, lender != Lender()
     if lends:
         state.lenders[which] = lender
+    state.demands_due.add(which)
     if lent != lends:
         state.scheduler.lend(state.jobs[which.job], state.running[which.job][which.task], lends)

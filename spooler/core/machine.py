@@ -1,12 +1,13 @@
-"""The core's two doors: `restore` builds a state from the store, and `handle` moves it on."""
+"""The core's entry points: `restore` builds a state from the store, and `handle` moves it on."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from spooler.core import (
     claims,
     dependency,
+    job_steps,
     jobs,
     lending,
     nodes,
@@ -15,21 +16,29 @@ from spooler.core import (
     site,
     steps,
     tasks,
+    time_limits,
+    upgrade,
 )
 from spooler.core.dispatch import dispatch
 from spooler.core.effects import Act, Effects, Write
 from spooler.core.state import State
 from spooler.model import events
 from spooler.model.attempt import Stage
+from spooler.model.conventions import Conventions
 from spooler.model.site import Site
 from spooler.model.snapshot import Snapshot
 from spooler.schedule.scheduler import Scheduler
 
 
-def restore(configured: Site, snapshot: Snapshot, now: float) -> State:
-    state = State(configured, configured, Scheduler(configured), now, snapshot.last_job)
-    state.definitions = snapshot.definitions
+def restore(
+    configured: Site, snapshot: Snapshot, now: float, conventions: Mapping[str, Conventions]
+) -> State:
+    state = State(
+        configured, configured, Scheduler(configured), conventions, now, snapshot.last_job
+    )
+    state.definitions, state.generation = snapshot.definitions, snapshot.generation
     site.overlay(state)
+    state.scheduler.restore_usage(snapshot.usage)
     for node in snapshot.nodes:
         node.connected, node.heard = False, now  # Each gets a whole lease to come back.
         state.nodes[node.name] = node
@@ -45,20 +54,21 @@ def restore(configured: Site, snapshot: Snapshot, now: float) -> State:
             heapq.heappush(state.alarms, (attempt.signal_at, attempt.id.job))
     for job in snapshot.jobs:
         tasks.offer(state, job)
+    job_steps.await_confirmation(state)
     return state
 
 
 def handle(state: State, event: events.Event, now: float) -> list[Write | Act]:
     """Raises a Refusal, with the state unchanged, for a request that cannot be granted."""
     if now < state.now - 1:  # The clock was set back.
-        state.next_roll_call = state.next_review = 0
+        state.next_node_check = state.next_review = state.next_time_limit = 0
     state.now = now
     return list(_HANDLERS[type(event)](state, event))
 
 
 def on_tick(state: State, event: events.Tick) -> Effects:
-    if state.now >= state.next_roll_call:
-        yield from nodes.roll_call(state)
+    if event.clock_jumped or state.now >= state.next_node_check:
+        yield from nodes.check_nodes(state, event.clock_jumped)
     if state.tickets_due:
         yield from nodes.send_tickets(state)
     while state.alarms and state.alarms[0][0] <= state.now:
@@ -67,9 +77,11 @@ def on_tick(state: State, event: events.Tick) -> Effects:
             for attempt in state.attempts_of(job):
                 yield from signals.on_alarm(state, attempt)
     yield from periodic.review(state)
-    while state.stuck:
-        if job := state.jobs.get(state.stuck.pop()):
-            yield from jobs.cancel_waiting(state, job, job.doomed & job.waiting, job.doom)
+    yield from time_limits.review(state)
+    yield from job_steps.end_unconfirmed(state)
+    while state.to_cancel:
+        if job := state.jobs.get(state.to_cancel.pop()):
+            yield from jobs.cancel_waiting(state, job, job.stuck & job.waiting, job.stuck_reason)
     yield from dispatch(state)
     while state.immediate:
         if (job := state.jobs.get(state.immediate.pop())) and not job.started:
@@ -91,16 +103,25 @@ _HANDLERS: dict[type[events.Event], Callable[[State, Any], Effects]] = {
     events.Suspend: jobs.on_suspend,
     events.Resume: jobs.on_resume,
     events.Requeue: jobs.on_requeue,
+    events.SendSignal: job_steps.on_send_signal,
+    events.StartJobStep: job_steps.on_start,
+    events.ConfirmJobStep: job_steps.on_confirm,
+    events.EndJobStep: job_steps.on_end,
     events.Publish: jobs.on_publish,
     events.ClearError: jobs.on_clear_error,
     events.Configure: site.on_configure,
+    events.SetPilotStatus: site.on_set_pilot_status,
     events.Define: site.on_define,
     events.Invite: nodes.on_invite,
+    events.Describe: claims.on_describe,
+    events.ClearNode: nodes.on_clear_node,
     events.RemoveNode: nodes.on_remove_node,
     events.SetEnd: nodes.on_set_end,
     events.Drain: nodes.on_drain,
     events.SetAccess: nodes.on_set_access,
     events.SwitchQueue: nodes.on_switch_queue,
+    events.EndOldTasks: upgrade.on_end_old_tasks,
+    events.OldAgentIdle: upgrade.on_old_agent_idle,
     events.Heard: nodes.on_heard,
     events.Tick: on_tick,
 }

@@ -1,17 +1,18 @@
 """Nodes joining, falling silent and returning, and what that does to the attempts on them."""
 
-from signal import SIGCONT
+from signal import SIGCONT, SIGKILL
 
 from msgspec.structs import replace
 
 from nodeagent.protocol import messages
+from nodeagent.protocol.attempt import AttemptId
 from nodeagent.protocol.messages import Heartbeat, Hello
-from spooler.core import health, loss, signals, steps
+from spooler.core import elastic, health, loss, node_checks, signals, steps
 from spooler.core.effects import DropNode, Effects, Greet, Log, SaveNode, Send
-from spooler.core.outcome import node_changed
+from spooler.core.outcome import is_unstarted, node_changed
 from spooler.core.state import State
 from spooler.model import events
-from spooler.model.attempt import Attempt, Stage
+from spooler.model.attempt import Attempt, Disposition, Failure, Stage
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 
@@ -28,8 +29,11 @@ def on_heard(state: State, event: events.Heard) -> Effects:
     if isinstance(event.message, Hello):
         yield from _on_hello(state, node, event.message)
         return
-    if isinstance(event.message, messages.Departed) and node.pilot:
-        yield from _give_up(state, node, f"its pilot, {node.name}, was ended")
+    if isinstance(event.message, messages.Departed) and (node.pilot or node.connected):
+        why = f"its pilot, {node.name}, was ended" if node.pilot else f"{node.name} was shut down"
+        if not node.pilot:  # The master goes down next, and no script must wait for the node.
+            yield from _end_attempts(state, node, why)
+        yield from give_up(state, node, why)
         return
     if not node.connected:
         yield Send(node.name, messages.WhoAreYou())
@@ -40,11 +44,23 @@ def on_heard(state: State, event: events.Heard) -> Effects:
             yield from _on_heartbeat(state, node, event.message)
         case messages.StepEnded():
             yield from steps.on_step_ended(state, node.name, event.message)
+        case messages.LeftRunning():
+            yield from steps.on_left_running(state, node.name, event.message)
+        case messages.Demand():
+            yield from elastic.on_demand(state, node.name, event.message)
         case messages.Swept():
             yield from steps.on_swept(state, node.name, event.message)
+        case messages.ScriptEnded():
+            yield from node_checks.on_script_ended(state, node, event.message)
+        case messages.CannotStart():
+            yield from node_checks.on_cannot_start(state, node.name, event.message)
+        case messages.OverSoftLimit():
+            yield from signals.on_soft_limit(state, node.name, event.message.attempt)
         case messages.OutOfMemory():
             yield from loss.on_out_of_memory(state, node.name, event.message)
-        case messages.Forfeited():
+        case messages.ProgramLost():
+            yield from loss.on_program_lost(state, node.name, event.message)
+        case messages.KilledForLease():
             yield from loss.on_forfeited(state, node.name, event.message)
 
 
@@ -66,19 +82,44 @@ def _on_hello(state: State, node: Node, hello: Hello) -> Effects:
     node.spared = is_spared(state, node)
     yield from node_changed(state, node)
     yield Log(f"{node.name} is connected")
+    held = {holding.attempt: holding.step for holding in hello.holdings}
+    # The Welcome renews the lease, and paused steps then go on. So this must come before it.
+    yield from _kill_given_up(state, node, held)
     yield Greet(node.name)
     state.tickets_due |= is_master or not had_ticket
+    if state.generation:
+        yield from _drop_outdated(state, node, held)
     if is_master:
         yield from _on_master_hello(state, hub_moved=before is None or before.hub != hello.hub)
     elif before and before.epoch != hello.epoch:
         yield from loss.on_node_lost(state, node.name, f"{node.name} was restarted")
 
-    held = {holding.attempt: holding.step for holding in hello.holdings}
-    for which in held:
-        if state.attempt(which) is None:
-            yield Send(node.name, messages.Forget(which))
     for attempt in state.attempts_on(node.name):
         yield from _reconcile(state, node, hello, attempt, held.get(attempt.id))
+    yield from node_checks.on_hello(state, node, not before or before.epoch != hello.epoch)
+
+
+def _kill_given_up(state: State, node: Node, held: dict[AttemptId, int | None]) -> Effects:
+    for which, step in held.items():
+        attempt = state.attempt(which)
+        if attempt is None:
+            yield Send(node.name, messages.Forget(which))
+        elif step is None or node.name not in attempt.lost:
+            continue
+        elif attempt.sweeping or step < attempt.step:  # The rest of it is still being cleaned up.
+            yield Send(node.name, messages.Signal(which, step, SIGKILL))
+
+
+def _drop_outdated(state: State, node: Node, held: dict[AttemptId, int | None]) -> Effects:
+    """An attempt from a restored backup goes on only if it still is where the backup left it."""
+    is_master = node.name == state.site.master  # Its agent holds every attempt.
+    everywhere = (attempt for running in state.running.values() for attempt in running.values())
+    for attempt in list(everywhere) if is_master else state.attempts_on(node.name):
+        if attempt.id.generation == state.generation or attempt.current.stage is Stage.CLAIM:
+            continue
+        gone = attempt.id not in held and (is_master or attempt.current.host == node.name)
+        if gone or (held.get(attempt.id) or 0) > attempt.step:
+            yield from steps.lose_to_restore(state, attempt)
 
 
 def is_spared(state: State, node: Node) -> bool:
@@ -88,6 +129,7 @@ def is_spared(state: State, node: Node) -> bool:
 
 
 def _on_master_hello(state: State, hub_moved: bool) -> Effects:
+    elastic.on_master_hello(state)
     for node in state.nodes.values():
         if hub_moved and node.connected and node.name != state.site.master:
             yield Greet(node.name)
@@ -101,9 +143,9 @@ def _reconcile(
     state: State, node: Node, hello: Hello, attempt: Attempt, step: int | None
 ) -> Effects:
     """Says again whatever the node may have missed about an attempt."""
-    if node.name in attempt.sweeping:
+    if node.name in attempt.sweeping and not attempt.in_epilog:
         yield Send(node.name, messages.Sweep(attempt.id, attempt.step))
-    if attempt.sweeping or attempt.current.stage is Stage.CLAIM:
+    if attempt.sweeping or attempt.awaits_prologs or attempt.current.stage is Stage.CLAIM:
         return
     cleans_up = attempt.current.stage.cleans_up
     if attempt.current.host != node.name or step == attempt.step:
@@ -116,16 +158,17 @@ def _reconcile(
         yield from steps.lose(state, attempt, f"{node.name} was restarted")
 
 
-def roll_call(state: State) -> Effects:
+def check_nodes(state: State, clock_jumped: bool) -> Effects:
     """Gives no work to silent nodes, and gives up those whose lease has run out."""
     lease = state.site.lease
-    if state.now > state.next_roll_call + lease / 2:
+    if clock_jumped or state.now > state.next_node_check + lease / 2:
         # We were away, or the clock jumped; the nodes are not to blame.
         state.hub_heard.clear()
         for node in state.nodes.values():
             node.heard = state.now
         state.tickets_due = True
-    due = [state.now + lease / 4]
+    yield from node_checks.check_health(state)
+    due = [state.now + lease / 4, state.next_health_check]
     for node in state.nodes.values():
         if 0 < node.rests_until <= state.now:
             yield from health.end_rest(state, node)
@@ -133,12 +176,12 @@ def roll_call(state: State) -> Effects:
             yield from _check_on(state, node)
         due += [node.heard + lease / 2, node.heard + patience(state, node)]
         due += [_lost_at(state, node), node.rests_until]
-    state.next_roll_call = min(time for time in due if time > state.now)
+    state.next_node_check = min(time for time in due if time > state.now)
 
 
 def _check_on(state: State, node: Node) -> Effects:
     if state.now >= _lost_at(state, node):
-        yield from _give_up(state, node, f"{node.name} was lost")
+        yield from give_up(state, node, f"{node.name} was lost")
     elif node.connected and state.now >= node.heard + state.site.lease / 2:
         node.connected = False
         yield from node_changed(state, node)
@@ -155,7 +198,7 @@ def _may_link(state: State, node: Node) -> bool:
     return node.up and state.now < node.heard + patience(state, node)
 
 
-def _give_up(state: State, node: Node, why: str) -> Effects:
+def give_up(state: State, node: Node, why: str) -> Effects:
     node.up = node.connected = False
     yield from node_changed(state, node)
     yield Log(why)
@@ -175,17 +218,36 @@ def on_invite(state: State, event: events.Invite) -> Effects:
     yield SaveNode(event.node)
 
 
+def on_clear_node(state: State, event: events.ClearNode) -> Effects:
+    node = removable(state, event.node)
+    if not node.drained or node.rests_until or node.unhealthy:
+        yield from on_drain(state, events.Drain(node.name, "it is being removed"))
+    yield from _end_attempts(state, node, f"{node.name} was removed")
+
+
+def _end_attempts(state: State, node: Node, why: str) -> Effects:
+    for attempt in state.attempts_on(node.name):
+        if not (attempt.failure or attempt.sweeping or attempt.current.stage.cleans_up):
+            disposition = (
+                Disposition.RUN_AGAIN
+                if attempt.rerunnable or is_unstarted(attempt)
+                else Disposition.END
+            )
+            yield from signals.end(state, attempt, Failure.NODE_LOST, why, disposition)
+
+
+def may_run_tasks(state: State, node: Node) -> bool:
+    return node.up and bool(state.hosted.get(node.name))
+
+
 def on_remove_node(state: State, event: events.RemoveNode) -> Effects:
-    node = named(state, event.node)
-    if node.name == state.site.master:
-        raise Refusal(f"{node.name} is the master; to keep work off it, use `bpspool up --slots 0`")
-    if node.up and not node.connected and state.hosted.get(node.name) and not event.ended:
-        wait = _lost_at(state, node) - state.now
-        raise Refusal(f"{node.name} is silent, and may still run tasks; try again in {wait:.0f} s")
+    node = removable(state, event.node)
+    if may_run_tasks(state, node) and not event.ended:
+        raise Refusal(f"{node.name} may still run tasks; wait for them, or end them with --force")
     for attempt in state.attempts_on(node.name):
         yield Send(node.name, messages.Forget(attempt.id))
     if node.up or not event.ended:
-        yield from _give_up(state, node, event.ended or f"{node.name} was removed")
+        yield from give_up(state, node, event.ended or f"{node.name} was removed")
     del state.nodes[node.name]
     state.streaks.pop(node.name, None)
     state.last_busy.pop(node.name, None)
@@ -202,7 +264,7 @@ def on_set_end(state: State, event: events.SetEnd) -> Effects:
 
 def on_drain(state: State, event: events.Drain) -> Effects:
     node = named(state, event.node)
-    node.drained, node.rests_until = event.reason, 0
+    node.drained, node.rests_until, node.unhealthy = event.reason, 0, False
     state.streaks.pop(node.name, None)
     yield from node_changed(state, node)
 
@@ -231,3 +293,9 @@ def named(state: State, name: str) -> Node:
     if name not in state.nodes:
         raise Refusal(f"there is no node {name!r}; `bpspool status` lists them")
     return state.nodes[name]
+
+
+def removable(state: State, name: str) -> Node:
+    if name == state.site.master:
+        raise Refusal(f"{name} is the master; to keep work off it, use `bpspool up --slots 0`")
+    return named(state, name)

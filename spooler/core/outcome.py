@@ -5,7 +5,7 @@ from math import ceil
 from nodeagent.protocol.attempt import Ending, Fault
 from spooler.core.effects import Effects, Log, SaveJob, SaveNode
 from spooler.core.state import State
-from spooler.model.attempt import Attempt, Failure, Fate, Stage
+from spooler.model.attempt import Attempt, Disposition, Failure, Stage
 from spooler.model.job import Job
 from spooler.model.node import Node
 
@@ -14,29 +14,30 @@ SCRIPT_REQUEUES, SCRIPT_OBJECTS = 99, 100
 ATTEMPTS_IN_A_ROW = 10
 
 _FAULTS = {
-    Fault.DIRECTORY: (Failure.DIRECTORY, Fate.AWAIT_REPAIR),
-    Fault.INPUT: (Failure.INPUT, Fate.AWAIT_REPAIR),
-    Fault.OUTPUT: (Failure.OUTPUT, Fate.AWAIT_REPAIR),
-    Fault.PROGRAM: (Failure.PROGRAM, Fate.END),
-    Fault.TIMEOUT: (Failure.TIMEOUT, Fate.END),
-    Fault.MEMORY: (Failure.MEMORY, Fate.END),
-    Fault.DETACHED: (Failure.CANCELLED, Fate.END),
+    Fault.DIRECTORY: (Failure.DIRECTORY, Disposition.AWAIT_REPAIR),
+    Fault.INPUT: (Failure.INPUT, Disposition.AWAIT_REPAIR),
+    Fault.OUTPUT: (Failure.OUTPUT, Disposition.AWAIT_REPAIR),
+    Fault.PROGRAM: (Failure.PROGRAM, Disposition.END),
+    Fault.TIMEOUT: (Failure.TIMEOUT, Disposition.END),
+    Fault.MEMORY: (Failure.MEMORY, Disposition.END),
+    Fault.DETACHED: (Failure.CANCELLED, Disposition.END),
 }
 _NEVER_RAN = (Fault.DIRECTORY, Fault.INPUT, Fault.OUTPUT, Fault.HOST)
 
 
 def judge(state: State, attempt: Attempt, ending: Ending) -> Effects:
-    """Sets the attempt's failure and fate. The first failure stands."""
+    """Sets the attempt's failure and disposition. The first failure stands."""
     job, stage = state.jobs[attempt.id.job], attempt.current.stage
     if stage is Stage.JOB and ending.fault not in _NEVER_RAN and not is_unstarted(attempt):
         attempt.ending = ending
+    blame_lost_program(state, attempt, ending)
     if attempt.failure:
         return
-    retry = Fate.RUN_AGAIN if attempt.id.number % ATTEMPTS_IN_A_ROW else Fate.AWAIT_REPAIR
+    attempt.errno, retry = ending.errno, _retry(attempt)
     if ending.fault is Fault.LOST:
         again = (attempt.rerunnable or is_unstarted(attempt)) and not stage.cleans_up
-        fate = retry if _host_stayed_up(state, attempt) else Fate.RUN_AGAIN
-        fail(attempt, Failure.NODE_LOST, ending.detail, fate if again else Fate.END)
+        disposition = retry if _host_stayed_up(state, attempt) else Disposition.RUN_AGAIN
+        fail(attempt, Failure.NODE_LOST, ending.detail, disposition if again else Disposition.END)
     elif ending.fault is Fault.HOST and not (stage.cleans_up or stage is Stage.DELIVER):
         fail(attempt, Failure.HOST, f"on {attempt.current.host}: {ending.detail}", retry)
     elif stage is Stage.JOB:
@@ -45,6 +46,29 @@ def judge(state: State, attempt: Attempt, ending: Ending) -> Effects:
         _judge_transfer(attempt, ending)
     elif ending != Ending():
         yield from _judge_script(state, job, attempt, ending)
+
+
+def blame_lost_program(state: State, attempt: Attempt, ending: Ending | None = None) -> None:
+    """For an attempt whose step has ended. A fault of the step's own says more, and comes first."""
+    lost = attempt.lost_program
+    if not lost or attempt.failure or (ending and ending.fault):
+        return
+    if attempt.ending == Ending():  # Some tools look at the status alone.
+        attempt.ending = Ending(status=1)
+    if lost.fault is not Fault.LOST:
+        fail(attempt, Failure.OUTPUT, lost.detail, Disposition.END)
+    elif (attempt.rerunnable or is_unstarted(attempt)) and not attempt.current.stage.cleans_up:
+        fail(attempt, Failure.NODE_LOST, lost.detail, _retry(attempt))
+    else:
+        fail(attempt, Failure.NODE_LOST, lost.detail, Disposition.END)
+
+
+def _retry(attempt: Attempt) -> Disposition:
+    return (
+        Disposition.RUN_AGAIN
+        if attempt.id.ordinal % ATTEMPTS_IN_A_ROW
+        else Disposition.AWAIT_REPAIR
+    )
 
 
 def _host_stayed_up(state: State, attempt: Attempt) -> bool:
@@ -60,65 +84,65 @@ def is_unstarted(attempt: Attempt) -> bool:
     )
 
 
-def settle_fate(job: Job, attempt: Attempt) -> None:
+def settle_disposition(job: Job, attempt: Attempt) -> None:
     """Some tasks must not run again, whatever became of their attempt."""
-    if attempt.fate is Fate.END:
+    if attempt.disposition is Disposition.END:
         return
     lost_its_pilot = (
         attempt.on_pilot and attempt.rerunnable and attempt.failure is Failure.NODE_LOST
     )
     if attempt.cancelled:
-        fail(attempt, Failure.CANCELLED, attempt.cancelled, Fate.END)
-    elif lost_its_pilot and not attempt.id.number % ATTEMPTS_IN_A_ROW:
-        why = f"{attempt.detail}; after {attempt.id.number} attempts, it may need longer pilots"
-        fail(
-            attempt, Failure.NODE_LOST, why, Fate.END if job.spec.attached_to else Fate.AWAIT_REPAIR
-        )
-    elif job.spec.attached_to and not lost_its_pilot:  # Its client starts it only once.
-        attempt.fate = Fate.END
-    elif attempt.lost and attempt.peak_programs and not attempt.rerunnable:
-        why = f"{', '.join(sorted(attempt.lost))} was lost, and may still be running it"
-        fail(attempt, Failure.NODE_LOST, why, Fate.END)
+        fail(attempt, Failure.CANCELLED, attempt.cancelled, Disposition.END)
+    elif job.spec.attached_to and not attempt.awaits_prologs:  # Its client starts it only once.
+        attempt.disposition = Disposition.END
+    elif lost_its_pilot and not attempt.id.ordinal % ATTEMPTS_IN_A_ROW:
+        why = f"{attempt.detail}; after {attempt.id.ordinal} attempts, it may need longer pilots"
+        fail(attempt, Failure.NODE_LOST, why, Disposition.AWAIT_REPAIR)
+    if job.spec.ends_on_error and attempt.disposition is Disposition.AWAIT_REPAIR:
+        attempt.disposition = Disposition.END
 
 
-def fail(attempt: Attempt, failure: Failure, detail: str, fate: Fate) -> None:
-    attempt.failure, attempt.detail, attempt.fate = failure, detail, fate
+def fail(attempt: Attempt, failure: Failure, detail: str, disposition: Disposition) -> None:
+    attempt.failure, attempt.detail, attempt.disposition = failure, detail, disposition
 
 
-def out_of_memory(job: Job, attempt: Attempt, node: str, peak: int) -> None:
+def out_of_memory(
+    state: State, attempt: Attempt, node: str, peak: int, host_was_full: bool
+) -> None:
     if attempt.failure not in (None, Failure.MEMORY, Failure.NODE_LOST):
         return
-    megabytes = peak / 2**20
+    if host_was_full:
+        cause = f"all of {node} ran out of memory, and its kernel killed a process of this job"
+        cure = "the job passed no limit, so run it again, or state its memory to have it set aside"
+        fail(attempt, Failure.MEMORY, f"{cause}; {cure}", Disposition.END)
+        return
+    job, megabytes = state.jobs[attempt.id.job], peak / 2**20
     if share := next((share for share in attempt.grant.shares if share.node == node), None):
         a_slot = ceil(2 * megabytes / max(len(share.slots), 1))
-        cure = f"ask for more, such as {_memory_request(job, attempt, a_slot)}"
+        request = state.conventions_of(job).memory_request(job, attempt, a_slot)
+        cure = f"ask for more, such as {request}"
     else:
         cure = "what stays there has a cap, so run it on its node, with BPSPOOL_PLACEMENT=node"
     detail = f"it ran out of memory on {node}, at a peak of {megabytes:.0f} MB; {cure}"
-    fail(attempt, Failure.MEMORY, detail, Fate.END)
-
-
-def _memory_request(job: Job, attempt: Attempt, a_slot: int) -> str:
-    """In the words of the job's dialect."""
-    match job.spec.dialect:
-        case "pbs":
-            return f"-l mem={a_slot * attempt.grant.slots}mb"
-        case "condor":
-            return f"request_memory = {a_slot * (job.spec.needs_of(attempt.id.task).per_node or 1)}"
-    return f"-l h_vmem={a_slot}M"
+    fail(attempt, Failure.MEMORY, detail, Disposition.END)
 
 
 def _judge_job(job: Job, attempt: Attempt, ending: Ending) -> None:
     status = None if ending.signal else ending.status
     if ending.fault:
-        failure, fate = _FAULTS[ending.fault]
-        fail(attempt, failure, ending.detail, fate)
+        failure, disposition = _FAULTS[ending.fault]
+        fail(attempt, failure, ending.detail, disposition)
     elif attempt.lost and status != 0:
-        fail(attempt, Failure.NODE_LOST, f"{', '.join(sorted(attempt.lost))} was lost", Fate.END)
+        fail(
+            attempt,
+            Failure.NODE_LOST,
+            f"{', '.join(sorted(attempt.lost))} was lost",
+            Disposition.END,
+        )
     elif status is not None and status == job.spec.requeue_status:
-        fail(attempt, Failure.REQUEUED, f"exit_status of job = {status}", Fate.RUN_AGAIN)
+        fail(attempt, Failure.REQUEUED, f"exit_status of job = {status}", Disposition.RUN_AGAIN)
     elif status is not None and status == job.spec.error_status:
-        fail(attempt, Failure.ERROR, f"exit_status of job = {status}", Fate.AWAIT_REPAIR)
+        fail(attempt, Failure.ERROR, f"exit_status of job = {status}", Disposition.AWAIT_REPAIR)
 
 
 def _judge_transfer(attempt: Attempt, ending: Ending) -> None:
@@ -126,7 +150,7 @@ def _judge_transfer(attempt: Attempt, ending: Ending) -> None:
     failure = Failure.INPUT if attempt.current.stage is Stage.FETCH else Failure.OUTPUT
     said = attempt.exports.decode(errors="replace").strip().rpartition("\n")[2][:1000]
     detail = f"Transfer {failure} files failure: {ending.detail or said}"
-    fail(attempt, failure, detail, Fate.AWAIT_REPAIR)
+    fail(attempt, failure, detail, Disposition.AWAIT_REPAIR)
     attempt.exports = b""
 
 
@@ -135,16 +159,18 @@ def _judge_script(state: State, job: Job, attempt: Attempt, ending: Ending) -> E
     status = 128 + ending.signal if ending.signal else ending.status
     detail = f"{stage}: {ending.detail}" if ending.fault else f"exit_status of {stage} = {status}"
     if ending.fault in (Fault.DIRECTORY, Fault.INPUT, Fault.OUTPUT):  # The job's own paths.
-        fate = Fate.END if stage.cleans_up else Fate.AWAIT_REPAIR
-        fail(attempt, _FAULTS[ending.fault][0], ending.detail, fate)
+        disposition = Disposition.END if stage.cleans_up else Disposition.AWAIT_REPAIR
+        fail(attempt, _FAULTS[ending.fault][0], ending.detail, disposition)
+    elif ending.fault is Fault.PROGRAM and status == SCRIPT_OBJECTS:  # An UnsafeValue.
+        fail(attempt, Failure.PROGRAM, detail, Disposition.END)
     elif status == SCRIPT_REQUEUES:
-        fail(attempt, Failure.REQUEUED, detail, Fate.RUN_AGAIN)
+        fail(attempt, Failure.REQUEUED, detail, Disposition.RUN_AGAIN)
     elif status == SCRIPT_OBJECTS:
-        fail(attempt, Failure.ERROR, detail, Fate.AWAIT_REPAIR)
+        fail(attempt, Failure.ERROR, detail, Disposition.AWAIT_REPAIR)
     else:
         node = _node_to_close(state, job, attempt)
-        fate = Fate.RUN_AGAIN if node else Fate.AWAIT_REPAIR
-        fail(attempt, Failure(stage), detail, Fate.END if stage.cleans_up else fate)
+        disposition = Disposition.RUN_AGAIN if node else Disposition.AWAIT_REPAIR
+        fail(attempt, Failure(stage), detail, Disposition.END if stage.cleans_up else disposition)
         if node:
             job.closed_a_queue = True
             yield SaveJob(job)

@@ -1,30 +1,36 @@
 """Ending, suspending and resuming a running attempt, with a warning first where one is due."""
 
-from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2
+from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU
 
-from nodeagent.protocol.attempt import Ending
+from nodeagent.protocol.attempt import AttemptId, Ending
 from nodeagent.protocol.messages import Signal
 from spooler.core import outcome, steps, tasks
 from spooler.core.effects import Effects, Mail, SaveAttempt, Send
 from spooler.core.state import State
-from spooler.model.attempt import Attempt, Failure, Fate, Stage
-from spooler.model.job import JobSpec, Occasion
+from spooler.model.attempt import Attempt, Disposition, Failure, Stage
+from spooler.model.job import JobSpec, MailWhen
 
 
 def notice(state: State, attempt: Attempt) -> float:
     """The seconds of warning that the job has asked for."""
-    if conduct := state.jobs[attempt.id.job].spec.conduct:
-        return conduct.grace
+    spec = state.jobs[attempt.id.job].spec
+    if spec.job_rules:
+        return spec.job_rules.grace
     queue = state.site.queues.get(attempt.grant.queue)
-    return queue.notify_time if queue and state.jobs[attempt.id.job].spec.notify else 0
+    return queue.notify_time if queue and spec.notify else spec.kill_wait
 
 
 def end(
-    state: State, attempt: Attempt, failure: Failure, why: str, fate: Fate, grace: float = 0
+    state: State,
+    attempt: Attempt,
+    failure: Failure,
+    why: str,
+    disposition: Disposition,
+    grace: float = 0,
 ) -> Effects:
     """Kills the step after `grace` seconds. Clean-up still runs, and is never cut short."""
     if attempt.current.stage is Stage.CLAIM:
-        outcome.fail(attempt, failure, why, Fate.END)
+        outcome.fail(attempt, failure, why, Disposition.END)
         yield from steps.ended(state, attempt, Ending())
         return
     if failure is Failure.CANCELLED:
@@ -34,7 +40,7 @@ def end(
         return
     dying = attempt.failure is not None
     if not dying or failure is Failure.CANCELLED:
-        outcome.fail(attempt, failure, why, fate)
+        outcome.fail(attempt, failure, why, disposition)
     if not grace or attempt.current.stage is not Stage.JOB:
         attempt.signal_at = 0
         yield _to_step(attempt, SIGKILL)
@@ -48,18 +54,20 @@ def suspend(state: State, attempt: Attempt) -> Effects:
     if attempt.suspended or attempt.failure or not _can_be_signalled(attempt):
         return
     attempt.suspended = attempt.was_suspended = True
+    state.demands_due.add(attempt.id)
     job = state.jobs[attempt.id.job]
     if job.spec.notify and attempt.current.stage is Stage.JOB and (grace := notice(state, attempt)):
         yield from _warn(state, attempt, SIGUSR1, grace)
     yield from enforce(attempt)
     yield SaveAttempt(attempt)
-    if Occasion.SUSPEND in job.spec.mail_on:
-        yield Mail(job, attempt.id.task, Occasion.SUSPEND)
+    if MailWhen.SUSPEND in job.spec.mail_on:
+        yield Mail(job, attempt.id.task, MailWhen.SUSPEND)
 
 
 def resume(state: State, attempt: Attempt) -> Effects:
     if attempt.suspended:
         attempt.suspended, attempt.signal_at = False, 0
+        state.demands_due.add(attempt.id)
         yield from _everywhere(attempt, SIGCONT)
         yield SaveAttempt(attempt)
 
@@ -68,7 +76,7 @@ def on_alarm(state: State, attempt: Attempt) -> Effects:
     if not 0 < attempt.signal_at <= state.now:
         return
     if attempt.current.stage is Stage.CLAIM:
-        yield from end(state, attempt, Failure.TIMEOUT, "its lease ran out", Fate.END)
+        yield from end(state, attempt, Failure.TIMEOUT, "its lease ran out", Disposition.END)
     else:
         attempt.signal_at = 0
         yield from enforce(attempt)
@@ -91,9 +99,9 @@ def _can_be_signalled(attempt: Attempt) -> bool:
 
 
 def _warning(spec: JobSpec, failure: Failure) -> int:
-    if spec.conduct:
+    if spec.job_rules:
         cancelled = failure is Failure.CANCELLED
-        return spec.conduct.cancel_signal if cancelled else spec.conduct.hold_signal
+        return spec.job_rules.cancel_signal if cancelled else spec.job_rules.hold_signal
     return SIGUSR2 if spec.notify else SIGTERM
 
 
@@ -101,6 +109,12 @@ def _warn(state: State, attempt: Attempt, signal: int, grace: float) -> Effects:
     attempt.signal_at = state.now + grace
     tasks.set_alarm(state, attempt.id.job, attempt.signal_at)
     yield _to_step(attempt, signal)
+
+
+def on_soft_limit(state: State, node: str, which: AttemptId) -> Effects:
+    attempt = state.attempt(which)
+    if attempt and which in state.hosted.get(node, ()) and attempt.current.stage is Stage.JOB:
+        yield _to_step(attempt, SIGXCPU)
 
 
 def _to_step(attempt: Attempt, signal: int) -> Send:

@@ -2,31 +2,70 @@
 
 from signal import SIGKILL, SIGSTOP, SIGTERM
 
-from nodeagent.protocol.attempt import Ending, Fault, Permit
-from nodeagent.protocol.messages import Admit, Forget, Signal, StepEnded, Sweep, Swept
-from spooler.core import conduct, health, outcome, records, tasks
-from spooler.core.effects import Account, DropAttempt, Effects, Mail, SaveAttempt, Send, StartStep
-from spooler.core.notes import note
+from nodeagent.protocol.attempt import Elastic, Ending, Fault, Permit, Share
+from nodeagent.protocol.messages import Admit, Forget, LeftRunning, Signal, StepEnded, Sweep, Swept
+from spooler.core import elastic, health, job_rules, node_scripts, outcome, records, scratch, tasks
+from spooler.core.effects import (
+    DropAttempt,
+    Effects,
+    Mail,
+    SaveAttempt,
+    SaveJob,
+    SaveRecord,
+    Send,
+    StartStep,
+)
+from spooler.core.records import log_event
 from spooler.core.state import State
-from spooler.model.attempt import Attempt, Failure, Fate, Stage, StepEnd
-from spooler.model.job import Job, Occasion
-from spooler.model.note import Happening
+from spooler.model.attempt import (
+    Attempt,
+    Disposition,
+    Failure,
+    KeptScratch,
+    Leftovers,
+    Stage,
+    Step,
+    StepEnd,
+)
+from spooler.model.job import Job, MailWhen, Placement
+from spooler.model.user_log import LogEventKind
 
 # A site that ends a pilot may hit its jobs before its agent. So the Sweep after a failure there is
 # held for this long, and if the pilot goes meanwhile, it takes the blame.
-DOUBT_AFTER_KILL, DOUBT_AFTER_STATUS = 1, 0.2
+DELAY_AFTER_KILL, DELAY_AFTER_STATUS = 1, 0.2
 
 
 def enter(state: State, job: Job, attempt: Attempt) -> None:
     state.running.setdefault(job.id, {})[attempt.id.task] = attempt
     for host in _hosts(attempt):
         state.hosted[host].add(attempt.id)
+    if Step(Stage.JOB, state.site.master) in attempt.steps:
+        state.scripts.add(attempt.id)
+    if attempt.preparing:
+        state.preparing.add(attempt.id)
     state.scheduler.occupy(job, attempt)
+    if attempt.elastic:
+        elastic.enter(state, job, attempt)
 
 
 def permit(state: State, attempt: Attempt) -> Permit:
-    owner = state.jobs[attempt.id.job].owner
-    return Permit(attempt.id, owner, attempt.grant.shares, attempt.rerunnable)
+    job = state.jobs[attempt.id.job]
+    shares, terms = attempt.grant.shares, None
+    if attempt.elastic and not attempt.elastic.closed:
+        shares = tuple(Share(node, ()) for node in attempt.elastic.visited)
+        terms = Elastic(attempt.elastic.slots, elastic.default_need(job))
+    outermost = job  # A `bpspool run` inside a job has the files of that job.
+    while outermost.spec.attached_to and outermost.parent in state.jobs:
+        outermost = state.jobs[outermost.parent]
+    hosts = job.spec.attached_to, "" if outermost.parent else outermost.spec.attached_to
+    client_host, files_host = ("" if host == state.site.master else host for host in hosts)
+    return Permit(
+        *(attempt.id, job.owner, shares, attempt.rerunnable),
+        client_host=client_host,
+        files_host=files_host,
+        elastic=terms,
+        memory_warning=job.spec.needs_of(attempt.id.task).memory_warning,
+    )
 
 
 def begin(state: State, attempt: Attempt) -> Effects:
@@ -49,6 +88,17 @@ def begin(state: State, attempt: Attempt) -> Effects:
     yield SaveAttempt(attempt)
 
 
+def after_prologs(state: State, attempt: Attempt) -> Effects:
+    """Those of all its nodes have passed, or the attempt has failed meanwhile."""
+    if attempt.failure:
+        yield from _conclude(state, attempt)
+        return
+    attempt.awaits_prologs = False
+    state.demands_due.update([attempt.id] if attempt.elastic else ())
+    yield SaveJob(state.jobs[attempt.id.job])  # The client of an attached job watches it.
+    yield from begin(state, attempt)
+
+
 def renew(state: State, claim: Attempt) -> None:
     claim.signal_at = state.now + state.jobs[claim.id.job].spec.lease
     if claim.grant.run_time:
@@ -64,15 +114,42 @@ def on_step_ended(state: State, node: str, report: StepEnded) -> Effects:
         attempt.usage += report.usage
         attempt.peak_programs = max(attempt.peak_programs, report.peak_programs)
         attempt.exports += report.exports + b"\n" if report.exports else b""
+        if attempt.current.stage is Stage.JOB:
+            attempt.killed = _true_names(attempt, report.killed)
+        if report.kept:
+            attempt.kept = KeptScratch(report.kept, node)
         if report.ending.fault is Fault.LOST and _has_rebooted(state, attempt):
             yield from lose(state, attempt, f"{node} was restarted")
         else:
             yield from ended(state, attempt, report.ending)
 
 
+def on_left_running(state: State, node: str, report: LeftRunning) -> Effects:
+    attempt = state.attempt(report.attempt)
+    if not attempt or attempt.leftovers or attempt.sweeping:
+        return
+    if (attempt.step, attempt.current.host) == (report.step, node):
+        attempt.leftovers = Leftovers(
+            _true_names(attempt, report.programs), report.ending, state.now
+        )
+        yield SaveAttempt(attempt)
+        yield SaveJob(state.jobs[attempt.id.job])  # That client watches the job.
+
+
+def _true_names(attempt: Attempt, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Where the whole script has moved, its warden sees only the script's own ghost."""
+    has_moved = attempt.placement is Placement.NODE and attempt.host != attempt.current.host
+    return (f"programs on {attempt.host}",) if names and has_moved else names
+
+
 def on_swept(state: State, node: str, report: Swept) -> Effects:
     attempt = state.attempt(report.attempt)
-    if attempt and attempt.step == report.step and node in attempt.sweeping:
+    if (
+        attempt
+        and attempt.step == report.step
+        and node in attempt.sweeping
+        and not attempt.in_epilog
+    ):
         attempt.moved_usage[node] = report.usage
         attempt.lost -= {node}
         yield from swept(state, attempt, node)
@@ -81,9 +158,23 @@ def on_swept(state: State, node: str, report: Swept) -> Effects:
 def lose(state: State, attempt: Attempt, why: str = "") -> Effects:
     """Nobody will ever report the current step."""
     host = attempt.current.host
-    if attempt.current.stage is Stage.JOB and attempt.epoch and not _is_up(state, host):
+    if attempt.epoch and not attempt.kept:
+        attempt.kept = KeptScratch(b"", host, unreported=attempt.id)
+    if attempt.epoch and not _is_up(state, host):
         attempt.lost |= {host}
     yield from ended(state, attempt, Ending(fault=Fault.LOST, detail=why or f"{host} was lost"))
+
+
+def lose_to_restore(state: State, attempt: Attempt) -> Effects:
+    """It went on after the backup was taken. Its agents would not run its steps a second time."""
+    if not attempt.failure and (attempt.ending is None or state.jobs[attempt.id.job].spec.staged):
+        again = attempt.rerunnable or outcome.is_unstarted(attempt)
+        why = "the spooler was restored from a backup, which does not say how this run ended"
+        outcome.fail(
+            attempt, Failure.NODE_LOST, why, Disposition.RUN_AGAIN if again else Disposition.END
+        )
+    attempt.peak_programs = attempt.peak_programs or 1  # Programs may have moved unreported.
+    yield from _conclude(state, attempt)
 
 
 def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
@@ -100,8 +191,10 @@ def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
     if ending.fault is Fault.LOST:
         attempt.peak_programs = attempt.peak_programs or 1  # Programs may have moved unreported.
     sweeps = attempt.current.stage is Stage.JOB or _next_step(attempt) is None
-    doubt = _doubt(attempt, ending)
-    if sweeps and (attempt.peak_programs or doubt):
+    if sweeps:
+        elastic.close(state, attempt)
+    sweep_delay = _sweep_delay(attempt, ending)
+    if sweeps and (attempt.peak_programs or sweep_delay):
         hosts = set(attempt.grant.nodes)
         if ending.fault is Fault.LOST:
             hosts.add(attempt.current.host)  # Its Run may have crossed the Hello that lacked it.
@@ -109,17 +202,17 @@ def ended(state: State, attempt: Attempt, ending: Ending) -> Effects:
     if attempt.sweeping:
         yield SaveAttempt(attempt)
         for node in sorted(attempt.sweeping):
-            yield Send(node, Sweep(attempt.id, attempt.step, doubt))
+            yield Send(node, Sweep(attempt.id, attempt.step, sweep_delay))
     else:
         yield from _advance(state, attempt)
 
 
-def _doubt(attempt: Attempt, ending: Ending) -> float:
+def _sweep_delay(attempt: Attempt, ending: Ending) -> float:
     ran_there = attempt.peak_programs or attempt.current.host in attempt.grant.nodes
     if not (attempt.on_pilot and ran_there) or attempt.failure or ending == Ending():
         return 0
     killed = (ending.signal or ending.status - 128) in (SIGTERM, SIGKILL)
-    return DOUBT_AFTER_KILL if killed else DOUBT_AFTER_STATUS
+    return DELAY_AFTER_KILL if killed else DELAY_AFTER_STATUS
 
 
 def swept(state: State, attempt: Attempt, node: str) -> Effects:
@@ -137,6 +230,8 @@ def _has_rebooted(state: State, attempt: Attempt) -> bool:
 
 def _next_step(attempt: Attempt) -> int | None:
     """After a failure only clean-up is left, and only for what was reached."""
+    if attempt.awaits_prologs or attempt.in_epilog:
+        return None
     for index in range(attempt.step + 1, len(attempt.steps)):
         stage = attempt.steps[index].stage
         unreached = stage is Stage.PE_STOP and attempt.current.stage is Stage.PROLOG
@@ -156,33 +251,42 @@ def _advance(state: State, attempt: Attempt) -> Effects:
 
 def _conclude(state: State, attempt: Attempt) -> Effects:
     job, task = state.jobs[attempt.id.job], attempt.id.task
-    reason = conduct.judge(state, job, attempt)
-    outcome.settle_fate(job, attempt)
-    record = records.of_attempt(job, attempt, state.now)
+    elastic.close(state, attempt)
+    yield from node_scripts.send_epilogs(state, attempt)
+    if attempt.sweeping:
+        return
+    reason = job_rules.judge(state, job, attempt)
+    outcome.settle_disposition(job, attempt)
+    record = scratch.with_kept(state, job, attempt, records.of_attempt(job, attempt, state.now))
     _leave(state, job, attempt)
     yield DropAttempt(attempt.id)
-    yield Account(record)
-    yield from note(state, job, record.tasks, Happening.ACCOUNTED, attempt.grant, record=record)
+    yield SaveRecord(record)
+    yield from log_event(
+        state, job, record.tasks, LogEventKind.ACCOUNTED, attempt.grant, record=record
+    )
     touched = _hosts(attempt) if attempt.peak_programs else {step.host for step in attempt.steps}
     for host in sorted(touched | {state.site.master}):
-        yield Send(host, Forget(attempt.id))
+        yield from scratch.forget(state, job, attempt, record, host)
     yield from health.watch_node(state, job, attempt, record)
 
-    if attempt.fate is Fate.END:
+    if attempt.disposition is Disposition.END:
         yield from tasks.progressed(state, job, record.tasks, failed=not record.succeeded)
     else:
         job.waiting |= record.tasks
-        job.attempts_made[task] = attempt.id.number
+        job.attempts_made[task] = attempt.id.ordinal
         if attempt.failure in (Failure.NODE_LOST, Failure.PREEMPTED, Failure.HOST):
             job.interrupted |= {task}
-        if attempt.fate is Fate.AWAIT_REPAIR:
+        if attempt.disposition is Disposition.AWAIT_REPAIR:
             job.errors[task] = attempt.detail
             if reason:
-                yield from conduct.hold_for(state, job, reason)
+                yield from job_rules.hold_for(state, job, reason)
+        job_rules.note_run(state, job, attempt, record)
         yield from tasks.progressed(state, job)
-    occasions = (Occasion.ABORT, Occasion.END) if attempt.failure else (Occasion.END,)
-    if wanted := [occasion for occasion in occasions if occasion in job.spec.mail_on]:
-        yield Mail(job, task, wanted[0], record)
+    if job.spec.mail_on and (job.ended or not job.spec.mail_once):
+        failed = job.failed if job.spec.mail_once else not record.succeeded
+        matching = {MailWhen.ABORT: attempt.failure, MailWhen.FAIL: failed, MailWhen.END: True}
+        if wanted := [when for when in matching if matching[when] and when in job.spec.mail_on]:
+            yield Mail(job, task, wanted[0], record)
 
 
 def _leave(state: State, job: Job, attempt: Attempt) -> None:
@@ -193,7 +297,11 @@ def _leave(state: State, job: Job, attempt: Attempt) -> None:
         state.hosted[host].remove(attempt.id)
         if attempt.on_pilot and host in state.nodes:
             state.last_busy[host] = state.now
+    state.scripts.discard(attempt.id)
+    state.preparing.discard(attempt.id)
     state.lenders.pop(attempt.id, None)
+    if attempt.elastic:
+        elastic.leave(state, attempt)
     state.scheduler.release(job, attempt, state.now)
 
 

@@ -2,13 +2,16 @@
 
 import heapq
 
-from spooler.core import conduct, dependency, lending, parts
+from msgspec.structs import replace
+
+from spooler.core import dependency, job_rules, lending
 from spooler.core.effects import Effects, RetireJob, SaveJob
 from spooler.core.state import State
+from spooler.core.task_states import blocked
 from spooler.model.job import Job
 from spooler.model.task_set import NO_TASKS, TaskSet
 
-STORY_LINES = 30
+TIMELINE_LINES = 30
 PART_SECONDS = 10  # Between looks for a part that has become possible.
 
 
@@ -17,12 +20,12 @@ def enter(state: State, job: Job) -> None:
     state.named[job.owner.uid, job.spec.name].add(job.id)
     state.jobs_of[job.owner.uid] += 1
     state.owned.setdefault((job.owner.name, job.group), {})[job.id] = job
-    if job.doomed:
-        state.doomed.add(job.id)
+    if job.stuck:
+        state.stuck.add(job.id)
     for ancestor in job.ancestors:
         state.descendants[ancestor].add(job.id)
     set_alarm(state, job.id, job.spec.not_before)
-    if job.spec.conduct and job.spec.conduct.periodic:
+    if job.spec.job_rules and job.spec.job_rules.periodic and not job.fault:
         state.periodic.add(job.id)
 
 
@@ -32,7 +35,7 @@ def set_alarm(state: State, job: int, time: float) -> None:
 
 
 def ready(state: State, job: Job) -> TaskSet:
-    """The tasks that wait for nothing but a grant."""
+    """The tasks that are just WAITING. Every start asks, so it leaves out the other states."""
     if job.spec.not_before > state.now:
         return NO_TASKS
     tasks = job.waiting
@@ -40,8 +43,8 @@ def ready(state: State, job: Job) -> TaskSet:
         tasks -= held
     if tasks and job.errors:
         tasks -= TaskSet.of(job.errors, tasks.step)
-    if tasks and (job.unmet or job.doomed):
-        tasks -= dependency.blocked(state, job)
+    if tasks and (job.unmet or job.stuck):
+        tasks -= blocked(state, job)
     return tasks
 
 
@@ -60,7 +63,9 @@ def startable(state: State, job: Job) -> int:
 
 
 def offer(state: State, job: Job) -> None:
-    if job.spec.parts and (tasks := ready(state, job)) and not parts.choose(state, job, tasks):
+    if job.fault:  # It is held, and the scheduler may be what fails on it.
+        return
+    if job.spec.parts and (tasks := ready(state, job)) and not _choose_part(state, job, tasks):
         alarm = (state.now // PART_SECONDS + 1) * PART_SECONDS, job.id
         if alarm not in state.alarms:
             heapq.heappush(state.alarms, alarm)
@@ -69,15 +74,15 @@ def offer(state: State, job: Job) -> None:
 
 def changed(state: State, job: Job) -> Effects:
     offer(state, job)
-    if job.doomed:
-        state.doomed.add(job.id)
+    if job.stuck:
+        state.stuck.add(job.id)
         if job.spec.cancel_if_stuck:
-            state.stuck.add(job.id)
+            state.to_cancel.add(job.id)
     yield SaveJob(job)
 
 
-def tell(state: State, job: Job, text: str) -> None:
-    job.story = (*job.story[1 - STORY_LINES :], (state.now, text))
+def add_to_timeline(state: State, job: Job, text: str) -> None:
+    job.timeline = (*job.timeline[1 - TIMELINE_LINES :], (state.now, text))
 
 
 def progressed(state: State, job: Job, ended: TaskSet = NO_TASKS, failed: bool = False) -> Effects:
@@ -88,7 +93,9 @@ def progressed(state: State, job: Job, ended: TaskSet = NO_TASKS, failed: bool =
         job.holds = {hold: rest for hold, held in job.holds.items() if (rest := held - ended)}
     if ended and job.exits:
         job.exits = {task: count for task, count in job.exits.items() if task not in ended}
-    conduct.forget_reasons(job, ended)
+    if ended and job.last_runs:
+        job.last_runs = {task: run for task, run in job.last_runs.items() if task not in ended}
+    job_rules.forget_reasons(job, ended)
     if job.waiting or job.id in state.running:
         yield from changed(state, job)
     else:
@@ -111,7 +118,7 @@ def _retire(state: State, job: Job) -> Effects:
     forget_name(state, job)
     state.jobs_of[job.owner.uid] -= 1
     del state.owned[job.owner.name, job.group][job.id]
-    state.doomed.discard(job.id)
+    state.stuck.discard(job.id)
     for ancestor in job.ancestors:
         state.descendants[ancestor].remove(job.id)
         if not state.descendants[ancestor]:
@@ -119,3 +126,16 @@ def _retire(state: State, job: Job) -> Effects:
             lending.on_childless(state, ancestor)
     del state.jobs[job.id]
     yield RetireJob(job)
+
+
+def _choose_part(state: State, job: Job, ready: TaskSet) -> bool:
+    """Gives the job the needs of the first ready part that could run, and says if there is one.
+
+    An array whose tasks ask for different things goes before the scheduler one part at a time.
+    """
+    for part in job.spec.parts:
+        if part.tasks & ready and state.scheduler.could_ever_run(job.owner, job.group, part.needs):
+            job.spec = replace(job.spec, needs=part.needs, priority=part.priority)
+            job.part = part.tasks
+            return True
+    return False

@@ -5,7 +5,7 @@ from collections import Counter
 
 from spooler.daemon.engine import children_of
 from spooler.daemon.live_call import LiveCall
-from spooler.model.attempt import Failure, Fate, Record
+from spooler.model.attempt import Disposition, Failure, Record
 from spooler.model.job import Job
 from spooler.model.requests import NO_STATUS, Child, Family, FollowChildren
 
@@ -47,11 +47,11 @@ def _child(call: LiveCall, job: Job) -> Child:
 
 
 def _statuses(call: LiveCall, job: Job) -> dict[int, int]:
-    if not job.failed and not (job.spec.conduct and job.spec.conduct.success_status):
+    if not job.failed and not (job.spec.job_rules and job.spec.job_rules.success_status):
         return {0: len(job.spec.tasks)}
     statuses: Counter[int] = Counter()
     for _, record in call.history.records(job.id, limit=len(job.spec.tasks) + 10_000):
-        if record.fate is Fate.END:
+        if record.disposition is Disposition.END:
             statuses[_status(record)] += len(record.tasks)
     return statuses or {NO_STATUS: 1}
 

@@ -2,30 +2,35 @@
 
 import asyncio
 import logging
+import os
 import socket
+import sqlite3
 import struct
 import time
 from collections import Counter
 from contextlib import suppress
 
 from nodeagent.protocol import messages
-from spooler.daemon.conversation import Conversation, Line
+from nodeagent.protocol.text import printable
+from spooler.daemon.call_header import CallHeader, Peer, read_header
+from spooler.daemon.conversation import ClientTransport, Conversation
 from spooler.daemon.live_call import LiveCall
-from spooler.daemon.opening import Opening, Peer, read_opening
 from spooler.daemon.queries import answer
 from spooler.daemon.spooler import Spooler
-from spooler.daemon.turns import Turns
+from spooler.daemon.throttle import Throttle
+from spooler.daemon.vouching import caller_on
 from spooler.dialects.registry import COMMANDS
-from spooler.dialects.text import printable
 from spooler.frames import HEADER, MAX_PAYLOAD, NUMBER, Kind, frame
 from spooler.home import socket_address
 from spooler.model.refusal import Refusal
+from spooler.model.requests import EndPilots, InspectNodes, StatusQuery
 
 CONNECTIONS_PER_USER = 8000
 CALLS_PER_SECOND = 2000  # For each user; further calls wait their turn.
 BURST = 200
 BYTES_PER_USER = 16 * MAX_PAYLOAD  # Received by all the calls that the user has open.
 _CREDENTIALS = struct.Struct("iII")
+_FOR_A_FAILING_STORE = (StatusQuery, InspectNodes, EndPilots)  # For status, doctor and down.
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +41,12 @@ class Clients:
         self.connections: Counter[int] = Counter()  # By uid, like the next two.
         self.received: Counter[int] = Counter()
         self._next_turn: dict[int, float] = {}
-        self._forwarded: dict[str, dict[int, Client]] = {}
-        self.turns = Turns()
-        spooler.on_forwarded, spooler.on_revoked = self._on_forwarded, self._hang_up
+        self._forwarded: dict[str, dict[int, ClientSession]] = {}
+        self.throttle = Throttle()
 
     async def listen(self) -> None:
         path = self.spooler.home.socket
-        fresh = path.with_suffix(".new")  # The name never leads nowhere, so clients keep waiting.
+        fresh = path.with_suffix(".new")  # A socket is always there, so clients keep waiting.
         fresh.unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)
         with socket_address(fresh) as address:
@@ -58,16 +62,19 @@ class Clients:
         self._next_turn[uid] = turn + 1 / CALLS_PER_SECOND
         return turn - now
 
-    def _on_forwarded(self, node: str, message: messages.FromAgent) -> None:
+    def hear(self, node: str, message: messages.FromAgent) -> None:
+        """Of a client that the node's agent forwards."""
         clients = self._forwarded.setdefault(node, {})
         match message:
-            case messages.Hello():  # Its agent has hung up on them, and they will call again.
-                self._hang_up(node)
             case messages.ClientOpened(number, uid, gid) if number not in clients:
                 line = ForwardedLine(self.spooler, node, number, clients)
-                clients[number] = client = Client(self, line, Peer(uid, gid, node))
-                if not self._vouches_for(node, uid, gid):
-                    client.refuse(f"you have no job on {node}; give this command on the master")
+                try:
+                    peer, objection = caller_on(self.spooler, node, uid, gid), ""
+                except Refusal as refusal:
+                    peer, objection = Peer(uid, gid, node), str(refusal)
+                clients[number] = client = ClientSession(self, line, peer)
+                if objection:
+                    client.refuse(objection)
                 else:
                     client.admit()
             case messages.ClientData(number, data) if number in clients:
@@ -77,21 +84,15 @@ class Clients:
             case messages.ClientClosed(number) if number in clients:
                 clients.pop(number).on_closed()
 
-    def _hang_up(self, node: str) -> None:
+    def hang_up(self, node: str) -> None:
         for client in self._forwarded.pop(node, {}).values():
             client.on_closed(will_repeat=True)
 
-    def _vouches_for(self, node: str, uid: int, gid: int) -> bool:
-        """A node speaks only for the users whose jobs it holds."""
-        state = self.spooler.state
-        owners = (state.jobs[attempt.job].owner for attempt in state.hosted.get(node, ()))
-        return any(owner.uid == uid and gid in (owner.gid, *owner.groups) for owner in owners)
 
-
-class Client:
+class ClientSession:
     """One connection, which carries one call."""
 
-    def __init__(self, clients: Clients, line: Line, peer: Peer) -> None:
+    def __init__(self, clients: Clients, line: ClientTransport, peer: Peer) -> None:
         self._clients, self._line, self._peer = clients, line, peer
         self._talk = Conversation(line, clients.spooler.engine)
         self._buffer = bytearray()
@@ -132,13 +133,13 @@ class Client:
             self._call.will_repeat = will_repeat
         if self._task:
             self._task.cancel()
-        # Or the call and all that it has read would wait for the cycle collector.
+        # Break the cycle, so that the call's memory is freed at once.
         self._call = None
 
     def refuse(self, why: str) -> None:
         self._refused = True
         self._buffer.clear()
-        self._line.write(frame(Kind.ASIDE, f"bpspool: {why}\n".encode()))
+        self._line.write(frame(Kind.NOTICE, f"bpspool: {why}\n".encode()))
         self._line.write(frame(Kind.EXIT, NUMBER.pack(2)))
         self._line.close()
 
@@ -151,38 +152,47 @@ class Client:
     async def _serve_in_turn(self, kind: int, payload: bytes) -> None:
         if (delay := self._clients.delay(self._peer.uid)) > 0:
             await asyncio.sleep(delay)
-        await self._clients.turns.pace(self._peer.uid, self._serve(kind, payload))
+        await self._clients.throttle.pace(self._peer.uid, self._serve(kind, payload))
 
     async def _serve(self, kind: int, payload: bytes) -> None:
         try:
-            opening = read_opening(kind, payload)
+            header = read_header(kind, payload)
         except Refusal as refusal:
             self.refuse(printable(str(refusal)))
             return
-        self._call = call = LiveCall(self._clients.spooler, self._talk, self._peer, opening)
+        spooler = self._clients.spooler
+        self._talk.waits_for_commit = not isinstance(header.request, _FOR_A_FAILING_STORE)
+        try:
+            self._call = call = LiveCall(spooler, self._talk, self._peer, header)
+        except sqlite3.DatabaseError as error:
+            self.refuse(printable(str(spooler.engine.store.failed(error))))
+            return
         if call.earlier_answer:
             self._talk.unsent += call.earlier_answer
         else:
-            call.finish(await _carry_out(call, opening))
+            call.finish(await self._carry_out(call, header))
         self._talk.end()
 
-
-async def _carry_out(call: LiveCall, opening: Opening) -> int:
-    try:
-        if opening.request:
-            await answer(call, opening.request)
-            return 0
-        if command := COMMANDS[call.dialect].get(call.command):
-            return await command(call)
-        raise Refusal("bpspool has no such command; `bpspool link DIR` makes those that it has")
-    except Refusal as refusal:
-        call.err(f"{printable(call.command)}: {printable(str(refusal))}\n")
-        return 1
-    except Exception as error:
-        log.exception("%s failed", printable(call.command))
-        fault = printable(f"{call.command}: a fault in the spooler ({error!r:.200})")
-        call.err(f"{fault}; its log has the details\n")
-        return 70
+    async def _carry_out(self, call: LiveCall, header: CallHeader) -> int:
+        try:
+            if call.refusal:
+                raise Refusal(call.refusal)
+            if header.request:
+                await answer(call, header.request)
+                return 0
+            if command := COMMANDS[call.dialect].get(call.command):
+                return await command(call)
+            raise Refusal("bpspool has no such command; `bpspool link DIR` makes those that it has")
+        except Refusal as refusal:
+            complaint, status = str(refusal), 1
+        except sqlite3.DatabaseError as error:
+            complaint, status = str(call.spooler.engine.store.failed(error)), os.EX_IOERR
+        except Exception as error:
+            log.exception("%s failed", printable(call.command))
+            complaint = f"a fault in the spooler ({error!r:.200}); its log has the details"
+            status = os.EX_SOFTWARE
+        call.err(printable(f"{call.command}: {complaint}") + "\n")
+        return status
 
 
 class LocalLine(asyncio.Protocol):
@@ -197,7 +207,7 @@ class LocalLine(asyncio.Protocol):
         credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         _, uid, gid = _CREDENTIALS.unpack(credentials)
         peer = Peer(uid, gid, self._clients.spooler.identity.master)
-        self._client = Client(self._clients, self, peer)
+        self._client = ClientSession(self._clients, self, peer)
         self._client.admit()
 
     def data_received(self, data: bytes) -> None:
@@ -226,7 +236,9 @@ class LocalLine(asyncio.Protocol):
 
 
 class ForwardedLine:
-    def __init__(self, spooler: Spooler, node: str, number: int, among: dict[int, Client]) -> None:
+    def __init__(
+        self, spooler: Spooler, node: str, number: int, among: dict[int, ClientSession]
+    ) -> None:
         self._port, self._node, self._number, self._among = spooler.port, node, number, among
 
     def write(self, data: bytes) -> None:

@@ -1,40 +1,55 @@
 """Reads bpspool.toml and the rules and definitions that lie beside it."""
 
-import codecs
-import difflib
 import grp
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from nodeagent.protocol.attempt import Bytes, Rule
-from nodeagent.protocol.messages import Caps
+from nodeagent.protocol.messages import Caps, ScriptKind
 from nodeagent.protocol.rule_file import RuleError, parse_rules
-from spooler.dialects.gridengine import definitions
-from spooler.dialects.text import parse_duration, parse_size
+from nodeagent.protocol.text import NotText, decode, is_utf8, look_alike
+from spooler import validation
+from spooler.core import node_scripts
+from spooler.daemon.definition_files import read_definitions
+from spooler.dialects.durations import parse_duration
+from spooler.dialects.gridengine.resources import BUILT_IN
+from spooler.dialects.text import parse_size
 from spooler.home import SHIPPED_CONF
 from spooler.model.job import Placement
 from spooler.model.policy import Policy
 from spooler.model.refusal import Refusal
+from spooler.model.resources import GLOBAL, Consumption, ExecutionHost, Requests, Resource
 from spooler.model.script_line import ScriptLine
-from spooler.model.site import PbsSettings, Queue, Site
+from spooler.model.site import (
+    LOGIN_SHELLS,
+    SECTIONS,
+    Definition,
+    NodeScripts,
+    ParallelEnvironment,
+    PbsSettings,
+    Queue,
+    ShellStartMode,
+    Site,
+    SlurmSettings,
+)
 from spooler.schedule.ads import check_policy
 
 MAX_FILE = 1 << 20
 
-T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Positive = Annotated[float, Meta(gt=0, le=1e10)]
-Address = Annotated[str, Meta(pattern=r"^(\[[0-9A-Fa-f:]+\]|[\w.-]+):[0-9]{1,5}$")]
-Folder = Annotated[str, Meta(pattern="^/")]
+_ADDRESS = r"^(\[[0-9A-Fa-f:]+\]|[\w.-]+):[0-9]{1,5}$"
+Address = Annotated[str, Meta(pattern=_ADDRESS, description='"HOST:PORT"')]
+Folder = Annotated[str, Meta(pattern="^/", description="a full path in quotes, from /")]
 
 _QUEUE_NAME = re.compile(r"\w[\w.-]*")
 # Settings that may be written as "1:30:00" or "4G", in whichever table they stand.
@@ -42,6 +57,8 @@ _UNITS: dict[str, Callable[[str], float]] = {
     **dict.fromkeys(("lease", "script_timeout", "run_time", "warning_time"), parse_duration),
     **dict.fromkeys(("notify_time", "half_life", "grace"), parse_duration),
     **dict.fromkeys(("memory_limit", "job_memory", "total_memory", "cache"), parse_size),
+    "memory": parse_size,
+    "health_interval": parse_duration,
 }
 
 
@@ -57,7 +74,10 @@ class QueueTable(Struct, forbid_unknown_fields=True):
     prolog: str = ""
     epilog: str = ""
     rerunnable: bool = False
+    elastic: bool = False
     notify_time: Seconds = 60
+    shell: Folder = "/bin/sh"
+    shell_start_mode: ShellStartMode = ShellStartMode.UNIX
 
 
 class MasterTable(Struct, forbid_unknown_fields=True):
@@ -86,15 +106,22 @@ class Settings(Struct, forbid_unknown_fields=True):
     local: tuple[Folder, ...] = ()
     cache: Annotated[int, Meta(ge=0)] = 4 << 30
     managers: tuple[str, ...] = ()
+    login_hosts: tuple[str, ...] = ("*",)
+    trusted_hosts: tuple[str, ...] = ()
     script_timeout: Positive = 600
+    tmpdir_days: Seconds = 10
     history_days: Seconds = 90
     history_jobs: Count = 5_000_000
     jobs_per_user: Count = 250_000
     mailer: str = "mail"
     master: MasterTable = msgspec.field(default_factory=MasterTable)
     queues: dict[str, QueueTable] = {}
+    login_shells: tuple[str, ...] = LOGIN_SHELLS
+    requests: Requests = Requests()
+    nodes: NodeScripts = NodeScripts()
     policy: Policy = Policy()
     pbs: PbsSettings = PbsSettings()
+    slurm: SlurmSettings = SlurmSettings()
 
     def __post_init__(self) -> None:
         if self.scratch and any(Path(self.scratch).is_relative_to(tree) for tree in self.local):
@@ -136,18 +163,47 @@ def read_settings(path: Path) -> Settings:
         content = file.read(MAX_FILE + 1)
     if len(content) > MAX_FILE:
         raise Refusal(f"{path} is over {MAX_FILE >> 20} MB; name nodes by patterns")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
-        return msgspec.convert(_in_units(tomllib.loads(text)), Settings)
-    except UnicodeDecodeError:
-        raise Refusal(f"{path}: not UTF-8 text; save the file as UTF-8") from None
+        settings: Settings = validation.convert(_in_units(_parse(decode(content))), Settings)
+    except (NotText, Refusal) as error:
+        raise Refusal(f"{path}: {error}") from None
+    except RecursionError:
+        raise Refusal(f"{path}: its lists or tables nest deeper than any setting's") from None
+    return settings
+
+
+def _parse(text: str) -> dict[str, Any]:
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        if not is_utf8(line):
+            raise Refusal(f"line {number} is not UTF-8; save the file as UTF-8")
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1 if place else -1]
-        raise Refusal(f"{path}: {error}: {line[:80]!r} is not TOML; write KEY = VALUE") from None
-    except (msgspec.ValidationError, ValueError, Refusal, RecursionError) as error:
-        raise Refusal(f"{path}: {_with_cure(str(error))}") from None
+        number = int(place[1]) if place else len(text.rstrip().split("\n"))
+        line = lines[number - 1]
+        raise Refusal(f"line {number}, {line[:80]!r}, {_toml_fault(line, str(error))}") from None
+    except ValueError:  # Python reads no integer of over 4,300 digits.
+        raise Refusal("a number has over 4,300 digits; correct it") from None
+
+
+def _toml_fault(line: str, report: str) -> str:
+    """The cause and the cure, from the line and tomllib's report on it."""
+    bare = re.sub(r""""(?:[^"\\]|\\.)*"|'[^']*'|#.*""", "", line)
+    if found := look_alike(bare):
+        return f"has {found}"
+    if re.search(r"overwrite|twice|Duplicate|redefine|mutate", report):
+        return "sets a key or a table that is set above; keep one of them"
+    if re.search("[\"']", bare):
+        return "has a quote that is never closed; add its partner"
+    if "Unescaped" in report:
+        return "has a backslash inside double quotes; double it, or use single quotes"
+    if "Unclosed" in report or bare.count("[") > bare.count("]"):
+        return "has or follows a list that is not closed; put commas between items, and ] after"
+    if "=" in bare:
+        return 'has no valid value; write a number, true, false, or text in quotes, such as "4G"'
+    return "is not a setting; write KEY = VALUE, or [TABLE]"
 
 
 def _in_units(table: dict[str, Any]) -> dict[str, Any]:
@@ -164,41 +220,76 @@ def _in_units(table: dict[str, Any]) -> dict[str, Any]:
     return table
 
 
-def _with_cure(complaint: str) -> str:
-    complaint = complaint.replace("`$.", "`")
-    if unknown := re.search(r"unknown field `([^`]*)`", complaint):
-        tables = (Settings, QueueTable, MasterTable, Policy, PbsSettings)
-        keys = [key for table in tables for key in table.__struct_fields__]
-        for close in difflib.get_close_matches(unknown[1].lower(), keys, 1):
-            return f"{complaint}; did you mean `{close}`?"
-    return f"{complaint}; {SHIPPED_CONF / 'bpspool.toml'} shows every setting"
-
-
 def _site(settings: Settings, path: Path, master: str) -> Site:
-    folders = (SHIPPED_CONF / "pe", path.with_name("pe"))
-    environments = {
-        each.name: each
-        for folder in folders
-        for each in _read(folder, definitions.read_environment)
-    }
-    tables = {"all.q": QueueTable(), **settings.queues}
-    queues = {
-        name: _queue(name, table, tuple(environments), path) for name, table in tables.items()
-    }
-    queues |= {each.name: each for each in _read(path.with_name("queues"), definitions.read_queue)}
+    sections: dict[str, Any] = {section: {} for section in SECTIONS.values()}
+    sources = {}
+    for definition, source in _definitions(settings, path):
+        section = SECTIONS[type(definition)]
+        sections[section][definition.name] = definition
+        if source:
+            sources[section, definition.name] = str(source)
+    options = path.with_name("sge_request")
     return Site(
         master=master,
-        queues=queues,
-        environments=environments,
+        **sections,
+        sources=sources,
+        requests=settings.requests,
+        node_scripts=_node_scripts(settings.nodes, path),
+        login_shells=settings.login_shells,
+        request_file=(str(options), options.read_bytes() if options.exists() else b""),
         policy=settings.policy,
         pbs=settings.pbs,
+        slurm=settings.slurm,
         managers=settings.managers,
         placement=settings.placement or Placement.AUTO,
         lease=settings.lease,
         script_timeout=settings.script_timeout,
+        keep_tmpdir=settings.tmpdir_days * 86_400,
         master_scripts=settings.master.scripts,
         jobs_per_user=settings.jobs_per_user,
     )
+
+
+def _definitions(settings: Settings, path: Path) -> list[tuple[Definition, Path | None]]:
+    """Each with the admin's file that has it, if any. A later one replaces an earlier one."""
+    found: list[tuple[Definition, Path | None]]
+    found = [(each, None) for each, _ in read_definitions(SHIPPED_CONF)]
+    filed = list(read_definitions(path.parent))
+    names = (each.name for each, _ in (*found, *filed) if isinstance(each, ParallelEnvironment))
+    environments = tuple(dict.fromkeys(names))
+    found.append((Queue("all.q", environments=environments), None))
+    tables = [_queue(name, table, environments, path) for name, table in settings.queues.items()]
+    counted = settings.policy.consumables
+    rows = [Resource(n, n, consumption=Consumption.TASK) for n in counted if n not in BUILT_IN]
+    found += [(each, path) for each in tables]
+    found += [(each, path) for each in rows]
+    return [*found, *filed, *_site_totals(counted, filed, path)]
+
+
+def _node_scripts(scripts: NodeScripts, path: Path) -> NodeScripts:
+    for kind in (each for each in ScriptKind if getattr(scripts, each)):
+        try:
+            line = ScriptLine.parse(getattr(scripts, kind))
+            if line.user:
+                raise Refusal(f"it runs as each agent's own user; drop {line.user}@")
+            known = ["host"] if kind is ScriptKind.HEALTH_CHECK else list(node_scripts.VARIABLES)
+            for name in sorted(line.variables.difference(known)):
+                raise Refusal(f"${name} is not known there; use ${', $'.join(known)}")
+        except Refusal as error:
+            raise Refusal(f"{path}: nodes.{kind}: {error}") from None
+    return scripts
+
+
+def _site_totals(
+    counted: dict[str, int], filed: list[tuple[Definition, Path]], path: Path
+) -> list[tuple[Definition, Path]]:
+    """[policy.consumables] adds to the values of the host `global`."""
+    hosts = ((each, file) for each, file in filed if isinstance(each, ExecutionHost))
+    host, file = next((e for e in hosts if e[0].name == GLOBAL), (ExecutionHost(GLOBAL), path))
+    for name in counted.keys() & dict(host.values):
+        raise Refusal(f"{path}: the consumable {name} is set in {file} too; keep one of them")
+    values = (*host.values, *((name, str(total)) for name, total in counted.items()))
+    return [(replace(host, values=values), file)] if counted else []
 
 
 def _queue(name: str, table: QueueTable, environments: tuple[str, ...], path: Path) -> Queue:
@@ -211,12 +302,6 @@ def _queue(name: str, table: QueueTable, environments: tuple[str, ...], path: Pa
             raise Refusal(f"{path}: queue {name}: {error}") from None
     offered = environments if table.environments is None else table.environments
     return Queue(name, **{**msgspec.structs.asdict(table), "environments": offered})
-
-
-def _read(folder: Path, reader: Callable[[bytes, str], T]) -> Iterator[T]:
-    for file in sorted(folder.glob("[!.]*[!~]")) + sorted(folder.glob("[!.~]")):
-        if file.is_file():
-            yield reader(file.read_bytes(), str(file))
 
 
 def with_groups(site: Site, groups: set[str]) -> Site:

@@ -11,7 +11,7 @@ from spooler.frames import NUMBER, Kind, frame
 PIECE = 1 << 20
 
 
-class Line(Protocol):
+class ClientTransport(Protocol):
     """A client's connection, direct or through a node's agent."""
 
     def write(self, data: bytes) -> None: ...
@@ -23,10 +23,13 @@ class Line(Protocol):
 
 
 class Conversation:
-    def __init__(self, line: Line, engine: Engine) -> None:
+    def __init__(self, line: ClientTransport, engine: Engine) -> None:
         self.unsent = bytearray()
         self.on_interrupt: Callable[[int], None] = lambda signal: None
+        self.waits_for_commit = True  # Not so for news of the store's own failure.
+        self.hurries = False  # Its frames do not wait even for a store that works.
         self._line = line
+        self._has_explained = False
         self._engine = engine
         self._answers: list[bytes] = []
         self._expected = 0
@@ -42,7 +45,7 @@ class Conversation:
     def send(self) -> None:
         data, self.unsent = bytes(self.unsent), bytearray()
         if data:
-            self._engine.after_commit(lambda: self._line.write(data))
+            self._when_true(lambda: self._line.write(data))
 
     async def flush(self) -> None:
         self.send()
@@ -76,7 +79,21 @@ class Conversation:
 
     def end(self) -> None:
         self.send()
-        self._engine.after_commit(self._line.close)
+        self._when_true(self._line.close)
+
+    def _explain_delay(self) -> None:
+        if not self.waits_for_commit:
+            self._line.close()  # It calls again, and is answered at once.
+        elif not self._has_explained:
+            self._has_explained = True
+            hint = f"hint: waiting, since {self._engine.store.trouble}\n"
+            self._line.write(frame(Kind.NOTICE, os.fsencode(hint)))
+
+    def _when_true(self, action: Callable[[], None]) -> None:
+        if not self.hurries and (self.waits_for_commit or not self._engine.store.trouble):
+            self._engine.after_commit(action, self._explain_delay)
+        else:
+            action()
 
 
 def understand(answer: bytes, path: bytes | None) -> tuple[int, bytes]:

@@ -8,10 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from nodeagent.protocol.attempt import AttemptId, Launch
-from spooler.daemon import admission
+from spooler.daemon import admission, held_programs
 from spooler.daemon.children import follow_children
 from spooler.daemon.explanation import explain
 from spooler.daemon.live_call import LiveCall
+from spooler.daemon.process_query import running_records
 from spooler.daemon.summaries import summary
 from spooler.dialects.registry import DIALECTS, QSUB_DIALECTS
 from spooler.dialects.suitability import why_never
@@ -92,8 +93,8 @@ async def follow(call: LiveCall, request: requests.Follow) -> None:
         return root in call.state.jobs or (request.tree and root in call.state.descendants)
 
     if request.jobs is None:
-        past = reversed([*call.history.jobs(None, MAX_ENDED, since=request.since)])
-        first = [*past, *call.state.jobs.values()]
+        histories = reversed([*call.history.jobs(None, MAX_ENDED, since=request.since)])
+        first = [*histories, *call.state.jobs.values()]
     else:
         first = _named(call, request.jobs, request.tree)
     awaited = list(roots)
@@ -118,11 +119,21 @@ async def publish(call: LiveCall, request: requests.PublishCounts) -> None:
 
 
 async def why(call: LiveCall, request: requests.WhyQuery) -> None:
-    call.reply(explain(call.state, call.history, call.find(request.job)))
+    job = call.find(request.job)
+    trusted = call.may_control(job)
+    found = explain(call.state, call.history, job, call.spooler.launching, trusted)
+    if trusted:
+        found.reasons.extend(await held_programs.reasons(call, job))
+    call.reply(found)
 
 
 async def accounts(call: LiveCall, request: requests.UsageQuery) -> None:
-    for job in _named(call, [request.job], request.tree):
+    """An attempt that ends meanwhile comes twice, and the later record is the true one."""
+    jobs = _named(call, [request.job], request.tree)
+    running = await running_records(call, jobs)
+    for start in range(0, len(running), SLICE):
+        call.reply(running[start : start + SLICE])
+    for job in jobs:
         position = 0
         while records := call.history.records(job.id, position, SLICE):
             position = records[-1][0]
@@ -136,7 +147,7 @@ async def outputs(call: LiveCall, request: requests.OutputsQuery) -> None:
     task = job.spec.tasks.first if request.task is None else request.task
     if task not in job.spec.tasks:
         raise Refusal(f"job {job.id} has no task {task}; it has {job.spec.array or 'no tasks'}")
-    if job.spec.attached_to or job.spec.lease:
+    if job.spec.lease or (job.spec.attached_to and not _has_detached(call, job)):
         raise Refusal(f"job {job.id} has no output files: it printed where it was started")
     while request.once and job.id in call.state.jobs:
         job = call.state.jobs[job.id]
@@ -147,11 +158,15 @@ async def outputs(call: LiveCall, request: requests.OutputsQuery) -> None:
     call.reply(_outputs(launch))
 
 
+def _has_detached(call: LiveCall, job: Job) -> bool:
+    return job.spec.dialect == "native" and call.payload(job).stdout != os.fsencode(os.devnull)
+
+
 def _attempt(call: LiveCall, job: Job, task: int) -> Attempt:
     """Enough of the task's last attempt, or of one to come, to name its output files."""
     running = call.state.running.get(job.id, {}).get(task)
-    past = (r.grant for _, r in reversed(call.history.records(job.id)) if task in r.tasks)
-    grant = running.grant if running else next(past, None) or Grant("", ())
+    histories = (r.grant for _, r in reversed(call.history.records(job.id)) if task in r.tasks)
+    grant = running.grant if running else next(histories, None) or Grant("", ())
     steps = (Step(Stage.JOB, call.state.site.master),)
     return Attempt(AttemptId(job.id, task, 1), grant, Placement.MASTER, False, 0, steps)
 
@@ -183,7 +198,7 @@ async def _tell(call: LiveCall, jobs: list[Job]) -> None:
         await call.flush()
 
 
-ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]] = {
+ANSWERS: dict[type[requests.BaseRequest], Callable[[LiveCall, Any], Awaitable[None]]] = {
     requests.SubmitJobs: submit,
     requests.ActOnJobs: act,
     requests.JobsQuery: list_jobs,
@@ -191,6 +206,7 @@ ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]
     requests.PublishCounts: publish,
     requests.FollowChildren: follow_children,
     requests.WhyQuery: why,
+    requests.RetryPrograms: held_programs.retry,
     requests.UsageQuery: accounts,
     requests.OutputsQuery: outputs,
 }

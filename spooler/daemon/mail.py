@@ -2,21 +2,31 @@
 
 import asyncio
 import logging
+import re
 from asyncio.subprocess import DEVNULL, PIPE
 
+from nodeagent.protocol.text import printable
 from spooler.core.effects import Mail
-from spooler.model.job import Occasion
+from spooler.model.job import MailWhen
+from spooler.model.script_line import is_plain
 
 BACKLOG = 1000
 PATIENCE_SECONDS = 60
 _VERBS = {
-    Occasion.BEGIN: "Started",
-    Occasion.END: "Complete",
-    Occasion.ABORT: "Aborted",
-    Occasion.SUSPEND: "Suspended",
+    MailWhen.BEGIN: "Started",
+    MailWhen.END: "Complete",
+    MailWhen.ABORT: "Aborted",
+    MailWhen.FAIL: "Failed",
+    MailWhen.SUSPEND: "Suspended",
 }
+_OWNER = re.compile(r"\$(USER|LOGNAME)\b|\$\{(USER|LOGNAME)\}")
 
 log = logging.getLogger(__name__)
+
+
+def address_of(written: str, owner: str) -> str:
+    """Sites hand out templates with `$USER@site` in a directive, where no shell expands it."""
+    return _OWNER.sub(lambda _: owner, written)
 
 
 class Outbox:
@@ -40,16 +50,21 @@ class Outbox:
 
     async def _send(self, mail: Mail) -> None:
         job = mail.job
-        subject = f"Job {job.label(mail.task)} ({job.spec.name}) {_VERBS[mail.occasion]}"
-        lines = [subject, f" User        = {job.owner.name}"]
+        label, verb = job.label(mail.task), _VERBS[mail.mail_when]
+        heading = f"Job {label} ({job.spec.name}) {verb}"
+        # The subject is on the mailer's command line, where a wrapper may hand it to a shell.
+        subject = heading if is_plain("job_name", job.spec.name) else f"Job {label} {verb}"
+        lines = [heading, f" User        = {job.owner.name}"]
         if record := mail.record:
             lines += [f" Exit Status = {record.status}", f" {record.detail}"]
-        for address in job.spec.mail_to or (job.owner.name,):
+        for written in job.spec.mail_to or (job.owner.name,):
+            address = address_of(written, job.owner.name)
             process = await asyncio.create_subprocess_exec(
                 self.mailer, "-s", subject, address, stdin=PIPE, stdout=DEVNULL
             )
             try:
-                letter = "\n".join(lines).encode() + b"\n"
+                # A user's text must not start a line: mailx runs one that starts with "~!".
+                letter = "\n".join(map(printable, lines)).encode() + b"\n"
                 await asyncio.wait_for(process.communicate(letter), PATIENCE_SECONDS)
             except TimeoutError:
                 process.kill()

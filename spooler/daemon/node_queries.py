@@ -1,16 +1,19 @@
 """Answers the managers' requests that concern nodes."""
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from nodeagent.protocol import messages
-from spooler.core.nodes import named
+from nodeagent.protocol.text import printable
+from spooler.core.nodes import may_run_tasks, named, removable
 from spooler.daemon.live_call import LiveCall
 from spooler.daemon.process_query import processes
-from spooler.dialects.text import printable
 from spooler.model import events, requests
 from spooler.model.refusal import Refusal
 
@@ -28,16 +31,23 @@ async def drain(call: LiveCall, request: requests.DrainNodes) -> None:
 
 async def remove(call: LiveCall, request: requests.RemoveNodes) -> None:
     call.require_manager()
-    nodes = [named(call.state, name) for name in dict.fromkeys(request.nodes)]
-    nodes.sort(key=lambda node: node.number)  # The master is refused before any other has gone.
+    state = call.state
+    nodes = [removable(state, name) for name in dict.fromkeys(request.nodes)]
     for node in () if request.force else nodes:
-        if node.name != call.state.site.master and (busy := call.state.hosted.get(node.name)):
+        if busy := state.hosted.get(node.name):
             raise Refusal(
                 f"{node.name} runs {len(busy)} tasks; drain it and wait, or end them with --force"
             )
-    for node in nodes:
-        call.apply(events.RemoveNode(node.name))
-        call.spooler.revoke(node)
+    # A node stays until it has said that its tasks are dead, or until its lease has run out.
+    while nodes := [node for node in nodes if state.nodes.get(node.name) is node]:
+        for node in nodes:
+            call.apply(events.ClearNode(node.name))
+            if not may_run_tasks(state, node):
+                call.apply(events.RemoveNode(node.name))
+                call.spooler.membership.revoke(node)
+        left = (node.name for node in nodes if node.name in state.nodes)
+        if jobs := {which.job for name in left for which in state.hosted[name]}:
+            await call.changed(*jobs)
     call.reply(None)
 
 
@@ -45,6 +55,9 @@ async def inspect(call: LiveCall, request: requests.InspectNodes) -> None:
     call.require_manager()
     spooler = call.spooler
     order = messages.Inspect(time.time_ns(), request.uids, request.markers)
+    configured = spooler.configuration.settings.scratch
+    homes = (printable(os.fsdecode(call.home)), *(marker.folder for marker in request.markers))
+    scratch = (configured,) if configured else homes  # Where attempts get their directories.
     asked = {name for name, node in call.state.nodes.items() if node.connected}
     reports: dict[str, requests.NodeReport] = {}
     complete, sent = asyncio.Event(), time.time()
@@ -58,7 +71,9 @@ async def inspect(call: LiveCall, request: requests.InspectNodes) -> None:
     spooler.inspections[order.number] = note
     try:
         for name in asked:
-            spooler.port.send(name, order)
+            hello = call.state.nodes[name].hello
+            folders = (hello.directory, *scratch) if hello else scratch
+            spooler.port.send(name, replace(order, folders=tuple(dict.fromkeys(folders))))
         with suppress(TimeoutError):
             await asyncio.wait_for(complete.wait(), INSPECTION_SECONDS if asked else 0)
     finally:
@@ -66,7 +81,7 @@ async def inspect(call: LiveCall, request: requests.InspectNodes) -> None:
     call.reply(reports)
 
 
-ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]] = {
+ANSWERS: dict[type[requests.BaseRequest], Callable[[LiveCall, Any], Awaitable[None]]] = {
     requests.DrainNodes: drain,
     requests.RemoveNodes: remove,
     requests.InspectNodes: inspect,

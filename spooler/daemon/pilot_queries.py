@@ -11,7 +11,7 @@ from typing import Any
 from spooler.daemon.live_call import LiveCall
 from spooler.daemon.pilot_source import PilotSource
 from spooler.model import requests
-from spooler.model.pilot import Pilot, Source
+from spooler.model.pilot import Pilot, SourceRecord
 from spooler.model.refusal import NotPermitted, Refusal
 from spooler.provision import pilot_rules
 from spooler.provision.sites import scheduler_named
@@ -22,55 +22,52 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,30}")
 
 async def add(call: LiveCall, request: requests.AddPilots) -> None:
     call.require_manager()
-    pilots, terms = call.spooler.pilots, request.terms
+    pilots, settings = call.spooler.pilots, request.settings
     if call.user.uid != os.getuid():
         raise NotPermitted("pilots run as the spooler's own user; give this command as that user")
-    scheduler_named(terms.scheduler).options(terms.options)
+    scheduler_named(settings.scheduler).options(settings.options)
     name = request.name or _name_for(call, request)
     if not _NAME.fullmatch(name):
         raise Refusal(f"{name!r} cannot name a source; use a letter, then letters, digits and _")
-    if tended := pilots.sources.get(name):
-        if tended.source.removed or not _is_same(tended.source, request):
+    if live := pilots.sources.get(name):
+        if live.source.removed or not _is_same(live.source, request):
             raise Refusal(f"there is a source {name} already; run `bpspool pilot remove {name}`")
-        tended.source.terms, tended.source.access = terms, request.access
-        tended.source.failures, tended.source.complaint = 0, ""
+        live.source.settings, live.source.access = settings, request.access
+        live.source.failures, live.source.complaint = 0, ""
         pilots.publish()
     elif len(pilots.sources) >= MOST_SOURCES:
         raise Refusal(f"there are {MOST_SOURCES} sources of pilots already; remove one first")
     else:
-        tended = pilots.add(Source(name, terms, request.access))
+        live = pilots.add(SourceRecord(name, settings, request.access))
     stranded = pilots.on_loopback and not pilots.is_open
-    tended.source.objection = await tended.trial()
-    call.reply(requests.PilotsAdded(name, tended.source.objection, stranded))
+    live.source.objection = await live.trial()
+    call.reply(requests.PilotsAdded(name, live.source.objection, stranded))
 
 
 def _name_for(call: LiveCall, request: requests.AddPilots) -> str:
     """The same options again mean the same source."""
-    sources, scheduler = call.spooler.pilots.sources, request.terms.scheduler
-    for name, tended in sources.items():
-        if _is_same(tended.source, request) and not tended.source.removed:
+    sources, scheduler = call.spooler.pilots.sources, request.settings.scheduler
+    for name, live in sources.items():
+        if _is_same(live.source, request) and not live.source.removed:
             return name
     names = (f"{scheduler}{number if number > 1 else ''}" for number in count(1))
     return next(name for name in names if name not in sources)
 
 
-def _is_same(source: Source, request: requests.AddPilots) -> bool:
-    ours, theirs = source.terms, request.terms
+def _is_same(source: SourceRecord, request: requests.AddPilots) -> bool:
+    ours, theirs = source.settings, request.settings
     return (ours.scheduler, ours.options) == (theirs.scheduler, theirs.options)
 
 
 async def remove(call: LiveCall, request: requests.RemovePilots) -> None:
     call.require_manager()
     pilots = call.spooler.pilots
-    if (tended := pilots.sources.get(request.name)) is None:
+    if (live := pilots.sources.get(request.name)) is None:
         raise Refusal(f"there is no source {request.name!r}; `bpspool pilot list` names them")
-    busy = sum(len(call.state.hosted.get(pilot.node, ())) for pilot in tended.source.pilots)
+    busy = sum(len(call.state.hosted.get(pilot.node, ())) for pilot in live.source.pilots)
     if busy and not request.force:
-        raise Refusal(
-            f"tasks run on the pilots of {request.name}; wait, or put them back in the queue "
-            "with --force"
-        )
-    call.reply(await pilots.remove(tended))
+        raise Refusal(f"tasks run on the pilots of {request.name}; wait, or end them with --force")
+    call.reply(await pilots.remove(live))
 
 
 async def end(call: LiveCall, request: requests.EndPilots) -> None:
@@ -79,20 +76,20 @@ async def end(call: LiveCall, request: requests.EndPilots) -> None:
 
 
 async def listing(call: LiveCall, request: requests.PilotsQuery) -> None:
-    call.reply([_source_status(call, tended) for tended in call.spooler.pilots.sources.values()])
+    call.reply([_source_status(call, live) for live in call.spooler.pilots.sources.values()])
 
 
-def _source_status(call: LiveCall, tended: PilotSource) -> requests.SourceStatus:
-    source, terms = tended.source, tended.source.terms
+def _source_status(call: LiveCall, live: PilotSource) -> requests.SourceStatus:
+    source, settings = live.source, live.source.settings
     return requests.SourceStatus(
         name=source.name,
-        scheduler=terms.scheduler,
-        options=terms.options,
-        max_pilots=terms.most,
-        idle=terms.idle,
+        scheduler=settings.scheduler,
+        options=settings.options,
+        max_pilots=settings.most,
+        idle=settings.idle,
         failures=source.failures,
         retry_in=max(0, pilot_rules.retry_time(source) - time.time()),
-        message=source.complaint or tended.trouble or source.objection,
+        message=source.complaint or live.trouble or source.objection,
         pilots=[_pilot_status(call, pilot) for pilot in source.pilots],
     )
 
@@ -111,7 +108,7 @@ def _pilot_status(call: LiveCall, pilot: Pilot) -> requests.PilotStatus:
     )
 
 
-ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]] = {
+ANSWERS: dict[type[requests.BaseRequest], Callable[[LiveCall, Any], Awaitable[None]]] = {
     requests.AddPilots: add,
     requests.RemovePilots: remove,
     requests.EndPilots: end,

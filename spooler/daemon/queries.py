@@ -7,12 +7,16 @@ from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
 
-from nodeagent.protocol.layout import TRACES
+from nodeagent.protocol import wire
 from spooler.daemon import job_queries, node_queries, pilot_queries
+from spooler.daemon.faults import FaultRecord
 from spooler.daemon.live_call import LiveCall
-from spooler.model import requests
+from spooler.daemon.trace_query import trace
+from spooler.daemon.upgrade import refusal
+from spooler.model import description, events, requests
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
+from spooler.store.identity import is_key_pair
 
 VERSION = version("bpspool")
 _NODE_NAME = re.compile(r"(?!\d+$)[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -29,7 +33,7 @@ async def status(call: LiveCall, request: requests.StatusQuery) -> None:
     settings = spooler.configuration.settings
     nodes = sorted(state.nodes.values(), key=lambda node: node.number)
     call.reply(
-        requests.Status(
+        requests.ClusterStatus(
             pid=os.getpid(),
             version=VERSION,
             master=state.site.master,
@@ -38,11 +42,18 @@ async def status(call: LiveCall, request: requests.StatusQuery) -> None:
             nodes=[_node_status(call, node) for node in nodes],
             jobs=len(state.jobs),
             running=sum(map(len, state.running.values())),
-            trouble=spooler.engine.store.trouble,
+            trouble=spooler.engine.store.obstacle(),
+            faults=tuple(_fault_status(call, fault) for fault in spooler.engine.faults.known),
             shared=tuple(filter(None, (settings.scratch, *settings.shared))),
             login_node=call.spooler.pilots.on_login_node,
+            protocol=wire.VERSION,
         )
     )
+
+
+def _fault_status(call: LiveCall, fault: FaultRecord) -> requests.FaultStatus:
+    held = any(job.fault for job in map(call.state.jobs.get, fault.jobs) if job)
+    return requests.FaultStatus(fault.time, fault.text, held or time.time() < fault.paused_until)
 
 
 def _no_view(call: LiveCall, node: Node) -> str:
@@ -52,8 +63,21 @@ def _no_view(call: LiveCall, node: Node) -> str:
     return next((hello.no_view for hello in hellos if hello and hello.no_view), "")
 
 
+def _damaged_key(node: Node) -> str:
+    if is_key_pair(node.public_key, node.secret_key):
+        return ""
+    return f"its key in the store is damaged; `bpspool node remove {node.name}`, then add it"
+
+
+def _gpus_used(call: LiveCall, node: Node) -> int:
+    shares = (share for each in call.state.attempts_on(node.name) for share in each.grant.shares)
+    return sum(len(share.gpus) for share in shares if share.node == node.name)
+
+
 def _node_status(call: LiveCall, node: Node) -> requests.NodeStatus:
     errors = (f"{queue}: {error}" for queue, error in node.errors.items())
+    key = "" if node.connected else _damaged_key(node)
+    refused = refusal(call.spooler.port, node)
     return requests.NodeStatus(
         name=node.name,
         number=node.number,
@@ -62,8 +86,8 @@ def _node_status(call: LiveCall, node: Node) -> requests.NodeStatus:
         slots_used=call.state.scheduler.slots_used(node.name),
         load=node.heartbeat.load,
         memory_used=node.heartbeat.memory_used,
-        reason="; ".join(filter(None, (node.drained, *errors))),
-        machine=node.hello.machine if node.hello else None,
+        reason="; ".join(filter(None, (refused, key, node.drained, *errors))),
+        machine=node.machine,
         version=node.hello.version if node.hello else "",
         joined=call.spooler.greeted.get(node.name, 0) if node.connected else 0,
         uid=node.hello.uid if node.hello else 0,
@@ -71,6 +95,9 @@ def _node_status(call: LiveCall, node: Node) -> requests.NodeStatus:
         enforcement=node.hello.enforcement if node.hello else "",
         no_view=_no_view(call, node),
         pilot=node.pilot,
+        refused=refused,
+        attributes=None if node.description is None else dict(node.description),
+        gpus_used=_gpus_used(call, node),
     )
 
 
@@ -81,24 +108,30 @@ async def invite(call: LiveCall, request: requests.InviteNode) -> None:
         call.spooler.master_joined.clear()  # Its agent is about to be started.
     elif request.name == master:
         raise Refusal(f"{master} is the master; to compute on it, use `bpspool up --slots N`")
-    elif not _NODE_NAME.fullmatch(request.name) or request.name in ("master", "all", "allup"):
+    elif not _can_name_node(request.name):
         raise Refusal(f"{request.name!r} cannot name a node; use its host name")
-    call.reply(call.spooler.invite(request.name or master))
+    elif (known := call.state.nodes.get(request.name)) and (damage := _damaged_key(known)):
+        raise Refusal(f"{known.name}: {damage}")
+    call.reply(call.spooler.membership.invite(request.name or master))
 
 
-async def trace(call: LiveCall, request: requests.TraceQuery) -> None:
-    master, folder = call.state.site.master, call.spooler.home.agent / TRACES
-    if call.host != master:
-        raise Refusal(f"traces are kept on the master; give this command on {master}")
-    if request.job is None:
-        call.reply(requests.TracePlace(str(folder), "", master))
-        return
-    job = call.find(request.job)
-    call.require_control(job)
-    notes = [attempt.note for attempt in call.state.attempts_of(job)]
-    notes += [record.note for _, record in call.history.records(job.id, limit=1000)]
-    said = tuple(dict.fromkeys(filter(None, notes)))
-    call.reply(requests.TracePlace(str(folder / str(job.id)), job.spec.name, master, said))
+async def describe(call: LiveCall, request: requests.DescribeNodes) -> None:
+    call.require_manager()
+    described = description.checked(request.attributes)
+    for name in request.nodes:
+        known = call.state.nodes.get(name)
+        if name == call.state.site.master or (known and known.pilot):
+            raise Refusal(f"{name} is the master or a pilot; give it attributes in bpspool.toml")
+        if not _can_name_node(name):
+            raise Refusal(f"{name!r} cannot name a node; use its host name")
+    for name in request.nodes:
+        call.spooler.membership.invite(name)
+        call.apply(events.Describe(name, described))
+    call.reply(None)
+
+
+def _can_name_node(name: str) -> bool:
+    return bool(_NODE_NAME.fullmatch(name)) and name not in ("master", "all", "allup")
 
 
 async def shares(call: LiveCall, request: requests.SharesQuery) -> None:
@@ -110,9 +143,10 @@ async def reload(call: LiveCall, request: requests.Reload) -> None:
     call.reply(call.spooler.reload())
 
 
-_ANSWERS: dict[type[requests.Request], Callable[[LiveCall, Any], Awaitable[None]]] = {
+_ANSWERS: dict[type[requests.BaseRequest], Callable[[LiveCall, Any], Awaitable[None]]] = {
     requests.StatusQuery: status,
     requests.InviteNode: invite,
+    requests.DescribeNodes: describe,
     requests.TraceQuery: trace,
     requests.SharesQuery: shares,
     requests.Reload: reload,

@@ -1,11 +1,21 @@
 """A job in one line's worth of facts."""
 
-from spooler.core import dependency
+from collections.abc import Collection
+
 from spooler.core.state import State
-from spooler.model.attempt import Attempt, Failure, Record
+from spooler.core.task_states import states
+from spooler.model.attempt import Failure, Record
 from spooler.model.job import Job
 from spooler.model.summary import JobInfo, JobState
+from spooler.model.task_state import TaskState
 from spooler.store.history import StoredHistory
+
+# A job's state is the first of these that all of its tasks have.
+_OBSTACLES = {
+    TaskState.STUCK: JobState.STUCK,
+    TaskState.HELD: JobState.HELD,
+    TaskState.BLOCKED: JobState.BLOCKED,
+}
 
 
 def summary(state: State, history: StoredHistory, job: Job) -> JobInfo:
@@ -16,13 +26,15 @@ def summary(state: State, history: StoredHistory, job: Job) -> JobInfo:
         id=job.id,
         name=job.spec.name,
         owner=job.owner.name,
-        state=_ended_state(failure) if job.ended else _live_state(state, job, attempts),
+        state=_ended_state(failure) if job.ended else _live_state(states(state, job)),
         tasks=tasks,
         waiting=waiting,
         running=len(attempts),
         succeeded=tasks - waiting - len(attempts) - job.failed,
         failed=job.failed,
-        slots=sum(attempt.grant.slots for attempt in attempts) or job.spec.needs.min_slots,
+        slots=sum(attempt.grant.slots for attempt in attempts)
+        if attempts
+        else job.spec.needs.min_slots,
         nodes=tuple(dict.fromkeys(node for attempt in attempts for node in attempt.grant.nodes)),
         submitted=job.submitted,
         started=job.started or None,
@@ -38,15 +50,11 @@ def _ended_state(failure: Record | None) -> JobState:
     return JobState.CANCELLED if failure.failure is Failure.CANCELLED else JobState.FAILED
 
 
-def _live_state(state: State, job: Job, attempts: list[Attempt]) -> JobState:
-    if attempts:
-        return JobState.SUSPENDED if all(each.suspended for each in attempts) else JobState.RUNNING
-    if job.errors:
+def _live_state(found: Collection[TaskState]) -> JobState:
+    if running := [each for each in found if TaskState.RUNNING in each]:
+        suspended = all(TaskState.SUSPENDED in each for each in running)
+        return JobState.SUSPENDED if suspended else JobState.RUNNING
+    if any(TaskState.ERROR in each for each in found):
         return JobState.ERROR
-    if job.doomed and not job.waiting - job.doomed:
-        return JobState.STUCK
-    if job.holds and not job.waiting - job.held:
-        return JobState.HELD
-    if job.unmet and not job.waiting - dependency.blocked(state, job):
-        return JobState.BLOCKED
-    return JobState.WAITING
+    shared = (name for flag, name in _OBSTACLES.items() if all(flag in each for each in found))
+    return next(shared, JobState.WAITING)

@@ -1,25 +1,28 @@
-"""What condor_submit_dag and condor_dagman become: `submit|run PATH_OF_CONDOR_DAGMAN WORD...`."""
+"""What condor_submit_dag and condor_dagman become: `submit|run PATH_OF_CONDOR_DAGMAN`."""
 
 import gc
+import json
 import os
 import sys
 
+from nodeagent.protocol.text import printable
+from spooler.dagman.inherited import inherited_context
+from spooler.dagman.options import read_options
 from spooler.dagman.run import run
 from spooler.dagman.submit import submit
-from spooler.dagman.surroundings import surroundings
-from spooler.dialects.condor.dag.order import read_order
+from spooler.dialects.condor.condor_dagman import WORDS_VARIABLE
 from spooler.dialects.condor.options import Shown
-from spooler.dialects.text import printable
 from spooler.model.refusal import Refusal
 
 VERBS = {"submit": submit, "run": run}
 
 
 def main() -> int:
-    verb, dagman, *arguments = sys.argv[1:]
+    verb, dagman = sys.argv[1:]
+    arguments = json.loads(os.environb.pop(WORDS_VARIABLE))
     gc.set_threshold(100_000)  # A large graph is many small objects, and none is garbage.
     try:
-        return VERBS[verb](read_order(arguments), surroundings(dagman), dagman)
+        return VERBS[verb](read_options(arguments), inherited_context(dagman), dagman)
     except Shown as shown:
         print(shown.text("condor_submit_dag"), end="")
         return 0

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from spooler.dagman import line
+from nodeagent.protocol.text import printable
+from spooler.dagman import client, full_disk
+from spooler.dagman.dag_journal import DagJournal, Sending
 from spooler.dagman.node_jobs import NodeJobs
-from spooler.dagman.story import Story
-from spooler.dialects.condor.dag.journal import Journal, Sending
-from spooler.dialects.condor.dag.progress import Progress, failure
-from spooler.dialects.condor.dag.standing import NOT_SUBMITTED, REMOVED, Phase
-from spooler.dialects.text import printable
+from spooler.dagman.node_state import NOT_SUBMITTED, REMOVED, Phase
+from spooler.dagman.out_file import OutFile
+from spooler.dagman.progress import Progress, failure
 from spooler.model.refusal import Refusal
 from spooler.model.requests import Child, NewJob
 
@@ -18,8 +18,15 @@ _BATCH_BYTES = 4 << 20
 
 
 class Children:
-    def __init__(self, progress: Progress, jobs: NodeJobs, journal: Journal, story: Story) -> None:
-        self._progress, self._jobs, self._journal, self._story = progress, jobs, journal, story
+    def __init__(
+        self, progress: Progress, jobs: NodeJobs, journal: DagJournal, out_file: OutFile
+    ) -> None:
+        self._progress, self._jobs, self._journal, self._out_file = (
+            progress,
+            jobs,
+            journal,
+            out_file,
+        )
         self._nodes: dict[int, int] = {}  # By job, while that is in the queue.
         self._latest: dict[int, Child] = {}
         self.idle = self.held = 0
@@ -33,23 +40,23 @@ class Children:
         progress, journal = self._progress, self._journal
         strangers = sorted(child.job for child in known if child.job > journal.last_job)
         if len(strangers) > len(journal.unconfirmed):
-            line.cancel([child.job for child in known if not child.ended])
+            client.cancel([child.job for child in known if not child.ended])
             raise Refusal(
                 f"{journal.path} has lost track of job {strangers[-1]}; submit again with -f"
             )
         found = dict(zip(journal.unconfirmed, strangers, strict=False))
-        for node, standing in enumerate(progress.standings):
-            if standing.phase is not Phase.QUEUED:
+        for node, node_state in enumerate(progress.node_states):
+            if node_state.phase is not Phase.QUEUED:
                 continue
-            if standing.name in found:
-                progress.on_submitted(node, found[standing.name])
-            if standing.job:
-                self._watch(node, Child(standing.job))
+            if node_state.name in found:
+                progress.on_submitted(node, found[node_state.name])
+            if node_state.job:
+                self._watch(node, Child(node_state.job))
             else:
                 progress.on_not_submitted(node)
-        line.cancel([c.job for c in known if not c.ended and c.job not in self._nodes])
+        client.cancel([c.job for c in known if not c.ended and c.job not in self._nodes])
         for job in self._nodes.keys() - {child.job for child in known}:
-            self._story.warn(
+            self._out_file.warn(
                 f"ERROR: job {job} has left the spooler's history; it counts as removed"
             )
             known.append(Child(job, ended=True, statuses={REMOVED: 1}))
@@ -88,24 +95,24 @@ class Children:
             name = self._progress.graph.nodes[node].name
             subject = f"HTCondor Node {name} ({child.job}.0.0)"
             if child.running and not before.running:
-                self._story.tell(f"Event: ULOG_EXECUTE for {subject}")
+                self._out_file.info(f"Event: ULOG_EXECUTE for {subject}")
             if child.held and not before.held:
-                self._story.warn(f"Event: ULOG_JOB_HELD for {subject}; condor_q -hold says why")
+                self._out_file.warn(f"Event: ULOG_JOB_HELD for {subject}; condor_q -hold says why")
                 on_held(node)
             if child.ended:
                 self._on_ended(node, child, subject)
             elif child.failed and not before.failed:
-                self._story.tell(f"A proc of node {name} has failed; removing the others")
-                line.cancel([child.job])
+                self._out_file.info(f"A proc of node {name} has failed; removing the others")
+                client.cancel([child.job])
             if self._progress.stop is not stop:
                 return
 
     def remove_all(self) -> None:
         if self._nodes:
-            self._story.warn("Removing submitted jobs...")
+            self._out_file.warn("Removing submitted jobs...")
         with suppress(OSError):  # A full disk may be why the DAG stops.
             self.record()
-        line.cancel(list(self._nodes))
+        client.cancel(list(self._nodes))
         self._nodes.clear()
         self._latest.clear()
         self.idle = self.held = 0
@@ -116,19 +123,20 @@ class Children:
         event = "ABORTED" if status == REMOVED else "TERMINATED"
         outcome = failure(status) if status else "completed successfully"
         proc = f"proc ({child.job}.0.0) {outcome}"
-        self._story.tell(f"Event: ULOG_JOB_{event} for {subject}")
-        self._story.tell(f"Node {self._progress.graph.nodes[node].name} job {proc}.")
+        self._out_file.info(f"Event: ULOG_JOB_{event} for {subject}")
+        self._out_file.info(f"Node {self._progress.graph.nodes[node].name} job {proc}.")
         self._progress.on_job_ended(node, child.statuses, f"Job {proc}")
 
     def _make(self, node: int) -> NewJob | None:
         rules = self._progress.graph.nodes[node]
-        self._story.tell(f"Submitting HTCondor Node {rules.name} job(s)...")
+        self._out_file.info(f"Submitting HTCondor Node {rules.name} job(s)...")
         if rules.noop:
             self._progress.on_job_ended(node, {0: 1})
             return None
         try:
             return self._jobs.make(node, self._progress)
         except OSError as error:
+            full_disk.check(error, rules.file)
             self._on_refused(node, f"{error.filename}: {error.strerror}")
         except Refusal as refusal:
             self._on_refused(node, str(refusal))
@@ -137,20 +145,20 @@ class Children:
     def _send(self, batch: list[tuple[int, NewJob]]) -> None:
         progress, stop = self._progress, self._progress.stop
         while batch and progress.stop is stop:
-            self.record(Sending([progress.standings[node].name for node, _ in batch]))
-            ids, why = line.submit([job for _, job in batch])
+            self.record(Sending([progress.node_states[node].name for node, _ in batch]))
+            ids, why = client.submit([job for _, job in batch])
             for (node, job), number in zip(batch, ids, strict=False):
                 progress.on_submitted(node, number)
                 self._watch(node, Child(number, idle=len(job.spec.tasks)))
-                name = progress.standings[node].name
-                self._story.tell(f"Event: ULOG_SUBMIT for HTCondor Node {name} ({number}.0.0)")
+                name = progress.node_states[node].name
+                self._out_file.info(f"Event: ULOG_SUBMIT for HTCondor Node {name} ({number}.0.0)")
             batch = batch[len(ids) :]
             if batch:
                 self._on_refused(batch.pop(0)[0], why)
 
     def _on_refused(self, node: int, why: str) -> None:
         name = self._progress.graph.nodes[node].name
-        self._story.warn(f"ERROR: submit attempt failed for node {name}: {why}")
+        self._out_file.warn(f"ERROR: submit attempt failed for node {name}: {why}")
         self._progress.on_job_ended(
             node, {NOT_SUBMITTED: 1}, printable(f"Job submit failed: {why}")
         )

@@ -5,6 +5,7 @@ import fcntl
 import os
 from contextlib import suppress
 
+from spooler.dagman import full_disk
 from spooler.model.refusal import Refusal
 
 
@@ -16,8 +17,8 @@ def take_lock(path: str, job: int) -> None:
     except OSError as error:
         if error.errno == errno.EWOULDBLOCK:  # Any other is a file system that has no locks.
             raise in_use(holder(path)) from None
-    os.ftruncate(descriptor, 0)
-    os.write(descriptor, b"%d\n" % job)
+    with full_disk.writing(path):  # In this order, a full disk never leaves it without a holder.
+        os.ftruncate(descriptor, os.write(descriptor, b"%d\n" % job))
 
 
 def holder(path: str) -> int | None:

@@ -7,17 +7,16 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
-from spooler.dagman import line
-from spooler.dagman.story import Story
-from spooler.dialects.condor.dag import pictures, rescue
-from spooler.dialects.condor.dag.graph import Report
-from spooler.dialects.condor.dag.order import Order, Plan
-from spooler.dialects.condor.dag.progress import Progress
-from spooler.dialects.condor.dag.standing import Phase
+from spooler.dagman import client, full_disk, rescue, status_files
+from spooler.dagman.graph import ReportFile
+from spooler.dagman.node_state import Phase
+from spooler.dagman.options import DagOptions, DagPlan
+from spooler.dagman.out_file import OutFile
+from spooler.dagman.progress import Progress
 from spooler.model.refusal import Refusal
 
-TALLY = Report("", 1)  # The table in the story.
-COUNTS = Report("", 0.25)  # The attributes of the DAG's job.
+TALLY = ReportFile("", 1)  # The table in the .dagman.out file.
+COUNTS = ReportFile("", 0.25)  # The attributes of the DAG's job.
 _ATTRIBUTES = {
     Phase.DONE: "DAG_NodesDone",
     Phase.PRE: "DAG_NodesPrerun",
@@ -33,9 +32,14 @@ _NODES_A_SECOND = 2000  # A large DAG's files are rewritten less often.
 
 class Reports:
     def __init__(
-        self, order: Order, plan: Plan, progress: Progress, story: Story, job: int
+        self, options: DagOptions, plan: DagPlan, progress: Progress, out_file: OutFile, job: int
     ) -> None:
-        self._order, self._plan, self._progress, self._story = order, plan, progress, story
+        self._options, self._plan, self._progress, self._out_file = (
+            options,
+            plan,
+            progress,
+            out_file,
+        )
         self._job, self._started = job, time.time()
         wanted = filter(None, (TALLY, COUNTS, plan.graph.dot, plan.graph.status_file))
         self._earliest = dict.fromkeys(wanted, 0.0)
@@ -52,26 +56,27 @@ class Reports:
         now = time.monotonic()
         for report in [each for each in self._stale if self._earliest[each] <= now]:
             self._write(report, Phase.QUEUED, idle, held)
-            least = len(self._progress.standings) / _NODES_A_SECOND if report.path else 0
+            least = len(self._progress.node_states) / _NODES_A_SECOND if report.path else 0
             self._earliest[report] = now + max(report.seconds, least)
             self._stale.remove(report)
 
     def write_rescue(self) -> None:
-        settings, dags = self._plan.settings, self._order.dags
+        settings, dags = self._plan.settings, self._options.dags
         highest = min(settings.max_rescue_num, rescue.HIGHEST)
         if number := min(max(rescue.numbers(dags), default=0) + 1, highest):
             path = rescue.rescue_file(dags, number)
-            self._story.warn(f"Writing Rescue DAG to {path}...")
+            self._out_file.warn(f"Writing Rescue DAG to {path}...")
             lines = rescue.rescue_lines(dags, self._progress, settings.reset_retries_upon_rescue)
-            self._replace(path, lines)
+            if not self._replace(path, lines):  # The journal then gets no End, and stays of use.
+                raise Refusal("no rescue file was written; submit again with -dorecovery")
 
     def write_last(self, exit_status: int) -> None:
         for report in self._earliest:
             if report.seconds < float("inf"):
                 self._write(report, Phase.FAILED if exit_status else Phase.DONE, 0, 0)
         progress, now = self._progress, time.time()
-        pairs = zip(progress.graph.nodes, progress.standings, strict=True)
-        counts = Counter((node.is_dag, standing.phase) for node, standing in pairs)
+        pairs = zip(progress.graph.nodes, progress.node_states, strict=True)
+        counts = Counter((node.is_dag, node_state.phase) for node, node_state in pairs)
         metrics: dict[str, object] = {
             "client": "condor_dagman",
             "type": "metrics",
@@ -86,33 +91,38 @@ class Reports:
             metrics[name] = sum(counts[bool(is_dag), phase] for phase in Phase)
             metrics[f"{name}_failed"] = counts[bool(is_dag), Phase.FAILED]
             metrics[f"{name}_succeeded"] = counts[bool(is_dag), Phase.DONE]
-        metrics["total_jobs"] = len(progress.standings)
+        metrics["total_jobs"] = len(progress.node_states)
         metrics["total_jobs_run"] = progress.counts[Phase.DONE] + progress.counts[Phase.FAILED]
         metrics["DagStatus"] = progress.status
         text = json.dumps(metrics, indent=4, separators=(",", ":"))
-        self._replace(self._order.file("metrics"), [text])
+        self._replace(self._options.file("metrics"), [text])
 
-    def _write(self, report: Report, whole: Phase, idle: int, held: int) -> None:
-        graph, standings = self._plan.graph, self._progress.standings
+    def _write(self, report: ReportFile, whole: Phase, idle: int, held: int) -> None:
+        graph, node_states = self._plan.graph, self._progress.node_states
         if report is TALLY:
-            self._story.tally(self._progress, held)
+            self._out_file.tally(self._progress, held)
         elif report is COUNTS:
             counts = {name: self._progress.counts[phase] for phase, name in _ATTRIBUTES.items()}
-            counts |= {"DAG_Status": int(self._progress.status), "DAG_NodesTotal": len(standings)}
+            counts |= {"DAG_Status": int(self._progress.status), "DAG_NodesTotal": len(node_states)}
             with suppress(Refusal):
-                line.publish(self._job, counts | {"DAG_JobsIdle": idle, "DAG_JobsHeld": held})
+                client.publish(self._job, counts | {"DAG_JobsIdle": idle, "DAG_JobsHeld": held})
         elif report is graph.dot:
             links = ((link.parents, link.children) for link in graph.links)
-            self._replace(report.path, pictures.dot_lines(standings, links))
+            self._replace(report.path, status_files.dot_lines(node_states, links))
         else:
-            lines = pictures.status_lines(self._order.dags, standings, whole, idle, held)
+            lines = status_files.status_lines(self._options.dags, node_states, whole, idle, held)
             self._replace(report.path, lines)
 
-    def _replace(self, path: str, lines: Iterable[str]) -> None:
-        """A reader finds the old file or the new, and never half of one."""
+    def _replace(self, path: str, lines: Iterable[str]) -> bool:
+        """Whether it could. A reader finds the old file or the new, and never half of one."""
         try:
             with open(f"{path}.tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
                 file.writelines(f"{text}\n" for text in lines)
             os.replace(f"{path}.tmp", path)
         except OSError as error:
-            self._story.warn(f"ERROR: cannot write {path}: {error.strerror}")
+            with suppress(OSError):
+                os.unlink(f"{path}.tmp")
+            full_disk.check(error, path)
+            self._out_file.warn(f"ERROR: cannot write {path}: {error.strerror}")
+            return False
+        return True

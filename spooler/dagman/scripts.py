@@ -11,11 +11,12 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from spooler.dagman.story import Story
-from spooler.dialects.condor.dag.graph import Script, When
-from spooler.dialects.condor.dag.progress import Progress, failure
-from spooler.dialects.condor.dag.settings import Settings
-from spooler.dialects.condor.dag.standing import REMOVED, Phase
+from spooler.dagman import full_disk
+from spooler.dagman.graph import Script, When
+from spooler.dagman.node_state import REMOVED, Phase
+from spooler.dagman.out_file import OutFile
+from spooler.dagman.progress import Progress, failure
+from spooler.dagman.settings import DagSettings
 
 CANNOT_START = 127
 # A hold or a removal signals the whole job. A script that hears first has not failed.
@@ -33,13 +34,13 @@ class Scripts:
     def __init__(
         self,
         progress: Progress,
-        settings: Settings,
+        settings: DagSettings,
         job: int,
         environment: Mapping[bytes, bytes],
-        story: Story,
-        tell: Callable[[ScriptEnded], None],
+        out_file: OutFile,
+        info: Callable[[ScriptEnded], None],
     ) -> None:
-        self._progress, self._job, self._story, self._tell = progress, job, story, tell
+        self._progress, self._job, self._out_file, self._tell = progress, job, out_file, info
         # What a script submits is its own affair: the DAG's only children are its nodes.
         self._environment = {k: v for k, v in environment.items() if k != b"BPSPOOL_ATTEMPT"}
         self._limits = {
@@ -80,13 +81,13 @@ class Scripts:
         )
         script = node.scripts[when]
         if status == script.defer_status:
-            self._story.tell(
+            self._out_file.info(
                 f"Deferring {when} script of node {node.name} for {script.defer_seconds} s"
             )
             heapq.heappush(self._deferred, (time.monotonic() + script.defer_seconds, when, number))
             return
         outcome = failure(status) if status else "completed successfully."
-        self._story.tell(f"{when} Script of node {node.name} {outcome}")
+        self._out_file.info(f"{when} Script of node {node.name} {outcome}")
         if when is When.PRE:
             self._progress.on_pre_ended(number, status)
         elif when is When.POST:
@@ -107,13 +108,14 @@ class Scripts:
         script, macros = node.scripts[when], self._macros(when, number)
         program, *words = script.words
         argv = [os.path.join(".", program), *(str(macros.get(w.upper(), w)) for w in words)]
-        self._story.tell(f"Running {when} script of Node {node.name}...")
+        self._out_file.info(f"Running {when} script of Node {node.name}...")
         try:
             process = self._spawn(script, argv, node.directory or ".")
         except OSError as error:
+            full_disk.check(error, program)
             cause = f"{error.filename or program}: {error.strerror}"
             cure = "check its path, its #! line and that it is executable"
-            self._story.warn(f"ERROR: {when} script of node {node.name}: {cause}; {cure}")
+            self._out_file.warn(f"ERROR: {when} script of node {node.name}: {cause}; {cure}")
             process = None
         ended = ScriptEnded(when, number, process)
         self._running[when].add(ended)
@@ -144,15 +146,15 @@ class Scripts:
 
     def _macros(self, when: When, number: int) -> dict[str, object]:
         progress = self._progress
-        node, standing = progress.graph.nodes[number], progress.standings[number]
+        node, node_state = progress.graph.nodes[number], progress.node_states[number]
         macros: dict[str, object] = {
             "$JOB": node.name,
             "$NODE": node.name,
-            "$RETRY": standing.retry,
+            "$RETRY": node_state.retry,
             "$MAX_RETRIES": node.retries,
             "$DAGID": self._job,
             "$DAG_STATUS": int(progress.status),
-            "$NODE_COUNT": len(progress.standings),
+            "$NODE_COUNT": len(progress.node_states),
             **{
                 f"${phase.name}_COUNT": progress.counts[phase]
                 for phase in (Phase.QUEUED, Phase.DONE, Phase.FAILED, Phase.FUTILE)
@@ -160,16 +162,16 @@ class Scripts:
         }
         if when is When.PRE:
             return macros
-        tasks = Counter(standing.statuses)
+        tasks = Counter(node_state.statuses)
         codes = sorted((status, count) for status, count in tasks.items() if status >= 0)
-        cluster = standing.job or (0 if node.noop else -1)
+        cluster = node_state.job or (0 if node.noop else -1)
         return macros | {
             "$JOBID": f"{cluster}.{max(tasks.total() - 1, 0) if cluster >= 0 else -1}",
             "$CLUSTERID": cluster,
             "$JOB_COUNT": tasks.total(),
-            "$RETURN": standing.job_status,
-            "$PRE_SCRIPT_RETURN": standing.pre_status,
-            "$SUCCESS": standing.job_status == 0,
+            "$RETURN": node_state.job_status,
+            "$PRE_SCRIPT_RETURN": node_state.pre_status,
+            "$SUCCESS": node_state.job_status == 0,
             "$JOB_ABORT_COUNT": tasks[REMOVED],
             "$EXIT_CODES": ",".join(str(status) for status, _ in codes),
             "$EXIT_CODE_COUNTS": ",".join(f"{status}:{count}" for status, count in codes),

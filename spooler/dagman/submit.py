@@ -5,15 +5,14 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 
-from spooler.dagman import line, lock
-from spooler.dagman.surroundings import variables
+from nodeagent.protocol.text import printable
+from spooler.dagman import client, lock, rescue
+from spooler.dagman.inherited import variables
+from spooler.dagman.options import OPTIONS, DagOptions, DagPlan, read_plan
+from spooler.dagman.statements import read_text
 from spooler.dialects.condor import words
 from spooler.dialects.condor.context import Context
-from spooler.dialects.condor.dag import rescue
-from spooler.dialects.condor.dag.order import OPTIONS, Order, Plan, read_plan
-from spooler.dialects.condor.dag.statements import read_text
 from spooler.dialects.condor.submission import prepare_here
-from spooler.dialects.text import printable
 from spooler.model.refusal import Refusal
 from spooler.model.requests import NewJob
 
@@ -30,84 +29,119 @@ _FILES = {
 }
 _OF_A_RUN = ("condor.sub", "lib.out", "lib.err", "dagman.log")
 _SPENT = ("no_submit", "update_submit", "dorescuefrom", "append", "insert_sub_file", "verbose")
+# Everyone sees a job's arguments, so these reach it as its environment and a list of names.
+_PRIVATE = ("insert_env", "keep_env")
 _FINAL_SECONDS = 86_400  # That the FINAL node of a removed DAG may take.
 
 
-def submit(order: Order, context: Context, dagman: str) -> int:
-    rescues = rescue.numbers(order.dags)
-    plan, _, job = write_submit_file(order, context, dagman)
-    if rescues != rescue.numbers(order.dags):
-        print(f"Renaming rescue DAGs newer than number {order.rescue_from}", file=sys.stderr)
+def submit(options: DagOptions, context: Context, dagman: str) -> int:
+    rescues = rescue.numbers(options.dags)
+    plan, _, job = write_submit_file(options, context, dagman)
+    if rescues != rescue.numbers(options.dags):
+        print(f"Renaming rescue DAGs newer than number {options.rescue_from}", file=sys.stderr)
     for warning in plan.warnings:
-        print(f"WARNING: {warning}", file=sys.stderr)
-    if "verbose" in order.line:
+        print(f"WARNING: {printable(warning)}", file=sys.stderr)
+    if "verbose" in options.line:
         print(f"Dag contains {len(plan.graph.nodes)} total jobs")
-    if "no_submit" not in order.line:
-        ids, why = line.submit([job])
+    if "no_submit" not in options.line:
+        ids, why = client.submit([job])
         if why:
-            os.unlink(order.file("condor.sub"))
+            os.unlink(options.file("condor.sub"))
             raise Refusal(why)
         print(f"Submitting job(s).\n1 job(s) submitted to cluster {ids[0]}.")
     print(f"\nRunning rescue DAG {plan.rescue}" if plan.rescue else "")
     print("-" * 71)
     for suffix, meaning in _FILES.items():
-        file = order.story_file if suffix == "dagman.out" else order.file(suffix)
+        file = options.out_path if suffix == "dagman.out" else options.file(suffix)
         print(f"{meaning:51}: {printable(file)}")
-    if "no_submit" in order.line:
+    if "no_submit" in options.line:
         print("\n-no_submit given, not submitting DAG to HTCondor. You can do this with:")
-        print(f'"condor_submit {printable(order.file("condor.sub"))}"', end="")
+        print(f'"condor_submit {printable(options.file("condor.sub"))}"', end="")
     print("\n" + "-" * 71)
     return 0
 
 
-def write_submit_file(order: Order, context: Context, dagman: str) -> tuple[Plan, bytes, NewJob]:
+def write_submit_file(
+    options: DagOptions, context: Context, dagman: str
+) -> tuple[DagPlan, bytes, NewJob]:
     """Changes no file unless the DAG is sound, and free to run."""
-    force = "force" in order.line
-    plan = read_plan(order, variables(context), afresh=force)
-    job = lock.holder(order.file("lock"))
-    if job and line.is_live(job, order.file("lib.out")):
+    force = "force" in options.line
+    plan = read_plan(options, variables(context), afresh=force)
+    job = lock.holder(options.file("lock"))
+    if job and client.is_live(job, options.file("lib.out")):
         raise lock.in_use(job)
-    again = force or plan.rescue or "update_submit" in order.line or "dorecovery" in order.line
-    if not again and (found := [f for f in map(order.file, _OF_A_RUN) if os.path.exists(f)]):
+    again = force or plan.rescue or "update_submit" in options.line or "dorecovery" in options.line
+    if not again and (found := [f for f in map(options.file, _OF_A_RUN) if os.path.exists(f)]):
         resume = f", or -dorecovery to go on from where job {job} was removed" if job else ""
         raise Refusal(f'"{found[0]}" already exists; use -f to start the DAG over{resume}')
-    if not os.path.isdir(folder := os.path.dirname(order.story_file) or "."):
+    if not os.path.isdir(folder := os.path.dirname(options.out_path) or "."):
         raise Refusal(f"-outfile_dir {folder} is not a folder; make it first")
-    text = os.fsencode("".join(f"{each}\n" for each in _description(order, plan, dagman)))
-    prepared = prepare_here(text, replace(context, source=order.file("condor.sub")))
-    if force or order.rescue_from:
-        rescue.retire_after(order.dags, order.rescue_from)
+    lines = _description(options, plan, dagman, _inserted(options, context))
+    text = os.fsencode("".join(f"{each}\n" for each in lines))
+    prepared = prepare_here(text, replace(context, source=options.file("condor.sub")))
+    if force or options.rescue_from:
+        rescue.retire_after(options.dags, options.rescue_from)
     for suffix in ("halt", *((*_OF_A_RUN, "journal") if force else ())):
         with suppress(FileNotFoundError):
-            os.unlink(order.file(suffix))
-    with open(order.file("condor.sub"), "wb") as file:
-        file.write(text)
+            os.unlink(options.file(suffix))
+    _write_private(options.file("condor.sub"), text)
     return plan, text, NewJob(prepared.spec, prepared.payload)
 
 
-def _description(order: Order, plan: Plan, dagman: str) -> list[str]:
-    given, graph = order.line, plan.graph
-    arguments = order.words([option.name for option in OPTIONS if option.name not in _SPENT])
-    arguments += ["-dorescuefrom", str(order.rescue_from)] * bool(order.rescue_from) + order.dags
-    if not all(word.replace("\t", "").splitlines() == [word] for word in arguments if word):
+def _write_private(path: str, text: bytes) -> None:
+    """It holds variables' values. The file is a new one, as another user may have the old open."""
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(text)
+    except OSError as error:
+        os.unlink(path)
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def _inserted(options: DagOptions, context: Context) -> dict[str, str]:
+    """The variables that the command line gives to the DAG and to its sub-DAGs."""
+    own = variables(context)
+    kept = {name: own[name] for name in options.line.all("keep_env") if name in own}
+    return kept | _assignments(options.line.all("insert_env"))
+
+
+def _assignments(texts: list[str]) -> dict[str, str]:
+    """A text that starts with one of | , : has that between its variables, in place of ";"."""
+    found: dict[str, str] = {}
+    for text in texts:
+        found |= words.environment(text, text[0] if text.startswith(("|", ",", ":")) else ";")
+    return found
+
+
+def _description(
+    options: DagOptions, plan: DagPlan, dagman: str, inserted: dict[str, str]
+) -> list[str]:
+    given, graph = options.line, plan.graph
+    arguments = options.words([each.name for each in OPTIONS if each.name not in _SPENT + _PRIVATE])
+    arguments += [word for name in inserted for word in ("-keep_env", name)]
+    arguments += ["-dorescuefrom", str(options.rescue_from)] * bool(
+        options.rescue_from
+    ) + options.dags
+    texts = filter(None, (*arguments, *inserted.values()))
+    if not all(word.replace("\t", "").splitlines() == [word] for word in texts):
         raise Refusal("a file's name or an option has a tab or a line break in it; remove that")
     imports = [*_INHERITED.split(), *given.all("include_env"), *graph.imports]
-    exports: dict[str, str] = {}
-    for text in (*graph.exports, *given.all("insert_env")):
-        delimiter = text[0] if text[:1] in tuple("|,:") else ";"
-        exports |= words.environment(text.replace(delimiter, ";"))
-    batch_name = literal(order.batch_name("")) + "$(Cluster)" * ("batch-name" not in given)
+    exports = _assignments(graph.exports) | inserted
+    batch_name = literal(options.batch_name("")) + "$(Cluster)" * ("batch-name" not in given)
     lines = [
-        f"# Filename: {order.file('condor.sub')}",
-        f"# Generated by condor_submit_dag {' '.join(order.dags)} ",
+        f"# Filename: {options.file('condor.sub')}",
+        f"# Generated by condor_submit_dag {' '.join(options.dags)} ",
         "universe    = scheduler",
         f"executable  = {literal(dagman)}",
         f"getenv      = {'true' if 'import_env' in given else ','.join(imports)}",
-        f"output      = {literal(order.file('lib.out'))}",
-        f"error       = {literal(order.file('lib.err'))}",
-        f"log         = {literal(order.file('dagman.log'))}",
+        f"output      = {literal(options.file('lib.out'))}",
+        f"error       = {literal(options.file('lib.err'))}",
+        f"log         = {literal(options.file('dagman.log'))}",
         f"batch_name  = {batch_name}",
-        f"priority    = {order.priority}",
+        f"priority    = {options.priority}",
         f"notification = {given.last('notification') or 'never'}",
         "remove_kill_sig = SIGUSR1",
         f"job_max_vacate_time = {_FINAL_SECONDS}",

@@ -15,13 +15,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 
 from nodeagent.protocol.attempt import User
-from spooler.core.state import State
+from spooler.core.read_only import ReadOnlyState, SchedulerQueries
 from spooler.model.attempt import Attempt
 from spooler.model.events import Event
 from spooler.model.history import History
 from spooler.model.job import Job, JobSpec, Payload
 
 MAX_FILE = 16 << 20
+TOO_LARGE = f"it is over the limit of {MAX_FILE >> 20} MB"  # The `strerror` of such an OSError.
 
 
 class Interrupted(Exception):
@@ -30,6 +31,7 @@ class Interrupted(Exception):
 
 
 class Call(ABC):
+    id: bytes  # The same when the call is repeated.
     command: str
     dialect: str
     arguments: list[str]  # Through os.fsdecode, so os.fsencode gives back every byte.
@@ -45,7 +47,8 @@ class Call(ABC):
     inside: Attempt | None  # The attempt that the client is part of, if the user may act for it.
     is_manager: bool
     will_repeat: bool  # The call was cut off, but its client lives and will send it again.
-    state: State  # Not to be changed.
+    state: ReadOnlyState
+    scheduler: SchedulerQueries
     history: History
 
     def may_control(self, job: Job) -> bool:
@@ -59,11 +62,11 @@ class Call(ABC):
     def err(self, text: str | bytes) -> None: ...
 
     @abstractmethod
-    def aside(self, text: str) -> None:
+    def notice(self, text: str) -> None:
         """Standard error, for text that may differ when the call is repeated."""
 
     def hint(self, advice: str) -> None:
-        self.aside(f"hint: {advice}\n")
+        self.notice(f"hint: {advice}\n")
 
     @abstractmethod
     async def flush(self) -> None:
@@ -106,6 +109,13 @@ class Call(ABC):
     @abstractmethod
     async def run(self, argv: Sequence[bytes], environment: Sequence[bytes] | None = None) -> int:
         """Has the client run a program from its PATH; gives its status, or minus its signal."""
+
+    @abstractmethod
+    async def run_once(self, argv: Sequence[bytes], environment: Sequence[bytes]) -> int:
+        """Like `run`, for a call's only program, which no repeat of the call starts again.
+
+        From here on nothing waits for the disk, so a crash may undo the call's last changes.
+        """
 
     @abstractmethod
     def become(self, argv: Sequence[bytes], environment: Sequence[bytes] | None = None) -> int:

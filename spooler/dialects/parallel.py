@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodeagent.protocol import host_files
-from spooler.dialects.dialect import Setting
+from spooler.dialects.dialect import LaunchContext
 
 HOST_FILE = "pe_hostfile"
 STAND_INS = "remote-shells"  # The folder of rsh and ssh, in an agent's directory.
@@ -14,110 +14,129 @@ LAUNCHER = "bpspool-rsh"
 _OURS = re.compile(f"/({LAUNCHER}|{host_files.OPEN_MPI}|{host_files.HYDRA})".encode())
 
 
-class Choice(NamedTuple):
+class VariableGroup(NamedTuple):
     """Variables that are set together, unless the user has set one of them or a rival."""
 
     values: dict[bytes, bytes]
     rivals: tuple[bytes, ...] = ()
 
 
-def is_parallel(setting: Setting) -> bool:
-    return bool(setting.attempt.grant.environment) or setting.attempt.grant.slots > 1
+def is_parallel(context: LaunchContext) -> bool:
+    return bool(context.attempt.grant.environment) or context.attempt.grant.slots > 1
 
 
-def files(setting: Setting) -> dict[str, bytes]:
-    grant = setting.attempt.grant
-    rows = [(share.node, len(share.slots)) for share in grant.shares]
-    made = host_files.contents(rows) if rows and not host_files.are_kept(grant.shares) else {}
-    if is_parallel(setting) or setting.attempt.current.command:
+def files(context: LaunchContext) -> dict[str, bytes]:
+    grant, rows = context.attempt.grant, context.slots_by_node
+    made = host_files.contents(rows) if rows and not _has_kept_files(context) else {}
+    if is_parallel(context) or context.attempt.current.command:
         lines = (f"{node} {slots} {grant.queue}@{node} UNDEFINED\n" for node, slots in rows)
         made[HOST_FILE] = "".join(lines).encode()
     return made
 
 
-def commands(setting: Setting) -> list[bytes]:
+def commands(context: LaunchContext) -> list[bytes]:
     """What goes on PATH, before the user's own folders."""
-    return [_stand_ins(setting)] if is_parallel(setting) else []
+    return [_stand_ins(context)] if is_parallel(context) or context.attempt.elastic else []
 
 
-def variables(setting: Setting) -> dict[bytes, bytes | None]:
+def variables(context: LaunchContext) -> dict[bytes, bytes | None]:
     """None removes a variable."""
-    given = dict(entry.partition(b"=")[::2] for entry in setting.payload.environment)
-    changes = _description(setting, nested=b"BPSPOOL_ATTEMPT" in given)
-    for choice in _choices(setting):
+    given = dict(entry.partition(b"=")[::2] for entry in context.payload.environment)
+    changes = _description(context, nested=b"BPSPOOL_ATTEMPT" in given)
+    if (elastic := context.attempt.elastic) or b"BPSPOOL_SLOTS" in given:
+        changes[b"BPSPOOL_SLOTS"] = b"%d" % elastic.slots if elastic else None
+    for choice in _choices(context):
         inherited = any(_OURS.search(given[name]) for name in choice.values if name in given)
         users = (*choice.rivals, *(() if inherited else choice.values))
-        if setting.attempt.grant.shares and given.keys().isdisjoint(users):
+        if context.slots_by_node and given.keys().isdisjoint(users):
             changes.update(choice.values)
         elif inherited:
             changes.update(dict.fromkeys(choice.values))
     return changes
 
 
-def _description(setting: Setting, nested: bool) -> dict[bytes, bytes | None]:
-    grant = setting.attempt.grant
-    nodes = ",".join(map(str, setting.node_numbers)).encode()
+def _description(context: LaunchContext, nested: bool) -> dict[bytes, bytes | None]:
+    grant = context.attempt.grant
+    nodes = ",".join(map(str, context.node_numbers)).encode()
     parallel = {
         b"NSLOTS": b"%d" % grant.slots,
         b"NHOSTS": b"%d" % len(grant.shares),
         b"PE": grant.environment.encode(),
-        b"PE_HOSTFILE": _file(setting, HOST_FILE),
+        b"PE_HOSTFILE": _file(context, HOST_FILE),
     }
-    if is_parallel(setting):
+    if is_parallel(context):
         return {b"NODES": nodes, **parallel}
     return {b"NODES": nodes, **dict.fromkeys(parallel if nested else ())}
 
 
-def _choices(setting: Setting) -> Iterator[Choice]:
-    launcher = _stand_ins(setting) + b"/" + LAUNCHER.encode()
-    hosts = _hosts(setting, host_files.OPEN_MPI)
+def _choices(context: LaunchContext) -> Iterator[VariableGroup]:
+    launcher = _stand_ins(context) + b"/" + LAUNCHER.encode()
+    hosts = _hosts(context, host_files.OPEN_MPI)
     # The launcher's path differs between hosts. So Open MPI's daemons must not start each other,
     # and need a second choice, as they insist on finding one.
     launchers = launcher + b":/bin/false"
 
     # Open MPI 4. A laptop's `-np 8` runs in any grant, and a share's affinity replaces binding.
-    yield Choice({b"OMPI_MCA_orte_default_hostfile": hosts}, (b"OMPI_MCA_orte_default_dash_host",))
-    yield Choice(
+    yield VariableGroup(
+        {b"OMPI_MCA_orte_default_hostfile": hosts}, (b"OMPI_MCA_orte_default_dash_host",)
+    )
+    yield VariableGroup(
         {b"OMPI_MCA_plm_rsh_agent": launchers, b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1"},
         (b"OMPI_MCA_orte_rsh_agent",),
     )
-    yield Choice(
+    yield VariableGroup(
         {b"OMPI_MCA_rmaps_base_oversubscribe": b"1"}, (b"OMPI_MCA_rmaps_base_no_oversubscribe",)
     )
-    yield Choice({b"OMPI_MCA_hwloc_base_binding_policy": b"none"})
+    yield VariableGroup({b"OMPI_MCA_hwloc_base_binding_policy": b"none"})
 
     # Open MPI 5, whose launcher is PRRTE.
-    yield Choice({b"PRTE_MCA_prte_default_hostfile": hosts}, (b"PRTE_MCA_prte_default_dash_host",))
-    yield Choice({b"PRTE_MCA_plm_ssh_agent": launchers, b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1"})
-    yield Choice({b"PRTE_MCA_rmaps_default_mapping_policy": b"slot:oversubscribe"})
-    yield Choice({b"PRTE_MCA_hwloc_default_binding_policy": b"none"})
+    yield VariableGroup(
+        {b"PRTE_MCA_prte_default_hostfile": hosts}, (b"PRTE_MCA_prte_default_dash_host",)
+    )
+    yield VariableGroup(
+        {b"PRTE_MCA_plm_ssh_agent": launchers, b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1"}
+    )
+    yield VariableGroup({b"PRTE_MCA_rmaps_default_mapping_policy": b"slot:oversubscribe"})
+    yield VariableGroup({b"PRTE_MCA_hwloc_default_binding_policy": b"none"})
+
+    yield VariableGroup({b"PRTE_MCA_prte_silence_shared_fs": b"1"})
 
     # MPICH, whose launcher is Hydra.
-    yield Choice({b"HYDRA_HOST_FILE": _hosts(setting, host_files.HYDRA)})
-    yield Choice(
+    yield VariableGroup({b"HYDRA_HOST_FILE": _hosts(context, host_files.HYDRA)})
+    yield VariableGroup(
         {b"HYDRA_LAUNCHER": b"rsh", b"HYDRA_LAUNCHER_EXEC": launcher},
         (b"HYDRA_BOOTSTRAP", b"HYDRA_BOOTSTRAP_EXEC"),
     )
 
+    # Intel MPI has Hydra too. Seeing PE_HOSTFILE, it would give the launcher qrsh's options.
+    yield VariableGroup(
+        {b"I_MPI_HYDRA_BOOTSTRAP": b"rsh", b"I_MPI_HYDRA_BOOTSTRAP_EXEC": launcher},
+        (b"HYDRA_BOOTSTRAP", b"HYDRA_BOOTSTRAP_EXEC"),
+    )
+
     # UCX takes nodes with one kernel for one host, though containers share no memory.
-    boots = [agent.boot for agent in setting.agents if agent.boot]
+    boots = [agent.boot for agent in context.agents if agent.boot]
     share_a_kernel = len(set(boots)) < len(boots)
     if share_a_kernel:
-        yield Choice({b"UCX_TLS": b"^sm"})
-    if share_a_kernel or any(agent.machine.slots > agent.machine.cpus for agent in setting.agents):
-        yield Choice({b"OMPI_MCA_mpi_yield_when_idle": b"1"})
+        yield VariableGroup({b"UCX_TLS": b"^sm"})
+    if share_a_kernel or any(agent.machine.slots > agent.machine.cpus for agent in context.agents):
+        yield VariableGroup({b"OMPI_MCA_mpi_yield_when_idle": b"1"})
 
 
-def _stand_ins(setting: Setting) -> bytes:
-    return setting.agent_directory + b"/" + STAND_INS.encode()
+def _stand_ins(context: LaunchContext) -> bytes:
+    return context.agent_directory + b"/" + STAND_INS.encode()
 
 
-def _file(setting: Setting, name: str) -> bytes:
-    return setting.scratch + b"/" + name.encode()
+def _file(context: LaunchContext, name: str) -> bytes:
+    return context.scratch + b"/" + name.encode()
 
 
-def _hosts(setting: Setting, name: str) -> bytes:
-    shares = setting.attempt.grant.shares
-    if not host_files.are_kept(shares):
-        return _file(setting, name)
-    return setting.agent_directory + f"/{host_files.kept_folder(shares[0].node)}/{name}".encode()
+def _has_kept_files(context: LaunchContext) -> bool:
+    return host_files.are_kept(context.attempt.grant.shares) and not context.attempt.elastic
+
+
+def _hosts(context: LaunchContext, name: str) -> bytes:
+    shares = context.attempt.grant.shares
+    if not _has_kept_files(context):
+        return _file(context, name)
+    return context.agent_directory + f"/{host_files.kept_folder(shares[0].node)}/{name}".encode()

@@ -1,21 +1,23 @@
 """The dialects that exist, and which command a name means."""
 
 from nodeagent.protocol.layout import OWN_COMMAND
-from spooler.dialects import bproc, condor, gridengine, native, pbs, trial
+from spooler.dialects import bproc, condor, gridengine, native, pbs, slurm, trial
 from spooler.dialects.call import Command
 from spooler.dialects.dialect import Dialect
 
 DIALECTS: dict[str, Dialect] = {
-    each.DIALECT.name: each.DIALECT for each in (native, trial, bproc, condor, gridengine, pbs)
+    each.DIALECT.name: each.DIALECT
+    for each in (native, trial, bproc, condor, gridengine, pbs, slurm)
 }
-# Those whose commands' names clash; the first is the default.
-QSUB_DIALECTS = ("gridengine", "pbs")
+CONVENTIONS = {name: each.conventions for name, each in DIALECTS.items()}
+# What `bpspool link` can give, each with the dialects that it leaves out; the first is the default.
+# Two of them have a qsub, and Slurm's commands would hide those of a real Slurm.
+_LEFT_OUT = {"gridengine": ("pbs", "slurm"), "pbs": ("gridengine", "slurm"), "slurm": ("pbs",)}
+QSUB_DIALECTS = tuple(_LEFT_OUT)
 
 
 def commands_of(dialect: str) -> dict[str, Command]:
-    """Its own commands, and those of the dialects that have no rival."""
-    rivals = set(QSUB_DIALECTS) - {dialect}
-    kept = (each for name, each in DIALECTS.items() if name not in rivals)
+    kept = (each for name, each in DIALECTS.items() if name not in _LEFT_OUT[dialect])
     return {name: command for each in kept for name, command in each.commands.items()}
 
 

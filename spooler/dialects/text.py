@@ -1,23 +1,21 @@
-"""Sizes, durations and names, as people write them and as it is safe to show them."""
+"""Sizes and names, as people write them and as it is safe to show them."""
 
+import os
 import re
 
+from nodeagent.protocol.text import printable
 from spooler.model.refusal import Refusal
 
 _SIZE = re.compile(r"(\d{1,19}(?:\.\d*)?|\.\d+)\s?([kmgtp]?)(?:i?b)?", re.IGNORECASE | re.ASCII)
-_CLOCK = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,10}(?:\.\d*)?)", re.ASCII)
-_SPAN = re.compile(r"(\d{1,9}(?:\.\d*)?)\s?([smhd])", re.IGNORECASE | re.ASCII)
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _PREFIXES = " KMGTP"
 
 
-def printable(text: str | bytes) -> str:
-    """Control characters and bytes that are not UTF-8 each become a question mark."""
-    if isinstance(text, bytes):
-        text = text.decode(errors="surrogateescape")
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else "?" for character in text)
+def printable_lines(text: str | bytes) -> str:
+    """As `printable`, but newlines and tabs stay."""
+    return "".join(
+        piece if piece in ("\n", "\t") else printable(piece)
+        for piece in re.split(r"([\n\t])", os.fsdecode(text))
+    )
 
 
 def parse_size(text: str) -> int:
@@ -27,15 +25,6 @@ def parse_size(text: str) -> int:
         if size < 2**62:
             return int(size)
     raise Refusal(f'"{printable(text)}" is not a size; write one such as 512M or 4G')
-
-
-def parse_duration(text: str) -> float:
-    """Seconds, from "90", "1:30:00" or "2h"."""
-    if clock := _CLOCK.fullmatch(text.strip()):
-        return int(clock[1] or 0) * 3600 + int(clock[2] or 0) * 60 + float(clock[3])
-    if span := _SPAN.fullmatch(text.strip()):
-        return float(span[1]) * _SECONDS[span[2].lower()]
-    raise Refusal(f'"{printable(text)}" is not a time; write one such as 90, 1:30:00 or 2h')
 
 
 def format_size(size: float) -> str:

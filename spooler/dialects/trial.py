@@ -6,12 +6,12 @@ import signal
 from msgspec.structs import replace
 
 from nodeagent.protocol.attempt import Ending, Launch
+from nodeagent.protocol.text import printable
 from spooler.dialects import gridengine
 from spooler.dialects.attach import attend, submit_attached
 from spooler.dialects.call import Call
-from spooler.dialects.dialect import Dialect, Setting
+from spooler.dialects.dialect import Dialect, LaunchContext
 from spooler.dialects.suitability import why_never
-from spooler.dialects.text import printable
 from spooler.model.attempt import Record, Stage, Step, StepEnd
 from spooler.model.job import JobSpec, Payload
 from spooler.model.needs import Needs
@@ -22,10 +22,10 @@ _DEFAULT_COMMAND = ("sh", "-c", 'cat "$PE_HOSTFILE"; cd / && bpsh -aspn uname -n
 _LINES_SHOWN = 200
 
 
-def dress(setting: Setting, launch: Launch) -> Launch:
+def adapt_launch(context: LaunchContext, launch: Launch) -> Launch:
     """As a job of qsub, but with a file for each step in the folder that is `Payload.stdout`."""
-    launch = gridengine.DIALECT.dress(setting, launch)
-    return replace(launch, stdout=_output(setting.payload.stdout, setting.attempt.current.stage))
+    launch = gridengine.DIALECT.adapt_launch(context, launch)
+    return replace(launch, stdout=_output(context.payload.stdout, context.attempt.current.stage))
 
 
 async def trial(call: Call) -> int:
@@ -48,8 +48,8 @@ async def trial(call: Call) -> int:
     job = submit_attached(call, _spec(call, name, int(slots)), payload)
     await call.flush()
     if job.id in call.state.jobs and not job.started:
-        verdict = call.state.scheduler.explain(job, call.state.now)
-        call.aside(f"bpspool: job {job.id} waits: {verdict.summary}\n")
+        verdict = call.scheduler.explain(job, call.state.now)
+        call.notice(f"bpspool: job {job.id} waits: {verdict.summary}\n")
     record = await attend(call, job)
     await _report(call, record, outputs)
     if not record.succeeded:
@@ -108,4 +108,4 @@ def _output(folder: bytes, stage: Stage) -> bytes:
     return os.path.join(folder, stage.encode())
 
 
-DIALECT = Dialect("trial", commands={"bpspool-pe-test": trial}, dress=dress)
+DIALECT = Dialect("trial", commands={"bpspool-pe-test": trial}, adapt_launch=adapt_launch)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from spooler.dialects.call import Call
-from spooler.model.attempt import Fate, Record
+from spooler.model.attempt import Disposition, Record
 
 
 async def final_records(call: Call, job: int) -> AsyncIterator[Record]:
@@ -13,7 +13,7 @@ async def final_records(call: Call, job: int) -> AsyncIterator[Record]:
         if records := call.history.records(job, after=position):
             position = records[-1][0]
             for _, record in records:
-                if record.fate is Fate.END:
+                if record.disposition is Disposition.END:
                     yield record
         elif job in call.state.jobs:
             await call.changed(job)

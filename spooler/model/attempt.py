@@ -2,10 +2,12 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from nodeagent.protocol.attempt import AttemptId, Ending, Share, Usage
-from spooler.model.job import Placement
+from nodeagent.protocol import wire
+from nodeagent.protocol.attempt import AttemptId, Ending, Need, Share, Usage
+from spooler.model.job import JobSpec, Placement
+from spooler.model.job_step import JobStep
 from spooler.model.task_set import TaskSet
 
 
@@ -16,6 +18,7 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     consumables: tuple[tuple[str, int], ...] = ()
     run_time: float = 0  # The job's own limit, or else the queue's.
     warning_time: float = 0
+    exclusive: bool = False  # No other task starts on its nodes.
 
     @property
     def slots(self) -> int:
@@ -24,6 +27,28 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     @property
     def nodes(self) -> list[str]:
         return [share.node for share in self.shares]
+
+
+class HeldGrant(Struct, frozen=True, array_like=True):
+    """What an elastic attempt holds for one program."""
+
+    need: Need
+    grant: Grant
+    since: float
+
+
+class Elasticity(Struct, omit_defaults=True):
+    """What core/elastic.py keeps of an attempt whose grant grows and shrinks."""
+
+    slots: int  # That it could get, when it began.
+    grants: dict[int, HeldGrant] = {}  # By number.
+    last_number: int = 0
+    revision: int = 0  # Of the last Grants that was sent.
+    visited: tuple[str, ...] = ()
+    occupied: tuple[str, ...] = ()  # Where it has processes and no grant.
+    peak: tuple[Share, ...] = ()
+    slot_seconds: float = 0  # Of the grants that it has returned.
+    closed: bool = False  # Its script has ended.
 
 
 class Stage(StrEnum):
@@ -53,6 +78,28 @@ class StepEnd(Struct, frozen=True):
     time: float
 
 
+class Leftovers(Struct, frozen=True):
+    """What the script of `bpspool run` left running when it ended."""
+
+    programs: tuple[str, ...]
+    script: Ending
+    time: float
+
+
+class KeptScratch(Struct, frozen=True):
+    """A scratch directory that outlasts its attempt, for what is in its TMPDIR."""
+
+    path: bytes
+    host: str
+    until: float = 0  # Set when the attempt is over.
+    # Its host was lost before it could tell, so the path is empty and must be made from this.
+    unreported: AttemptId | None = None
+
+    @property
+    def tmpdir(self) -> str:
+        return self.path.decode(errors="backslashreplace") + "/tmp"
+
+
 class Failure(StrEnum):
     """Why an attempt's result is not simply its program's exit status."""
 
@@ -75,7 +122,7 @@ class Failure(StrEnum):
     EPILOG = "epilog"
 
 
-class Fate(StrEnum):
+class Disposition(StrEnum):
     """What becomes of the task when its attempt is over."""
 
     END = "end"
@@ -93,14 +140,20 @@ class Attempt(Struct, omit_defaults=True):
     step: int = 0
     epoch: str = ""  # Of the agent that was told to run the step; empty until one was.
     lost: frozenset[str] = frozenset()  # Nodes of the grant that were lost while it ran.
+    lost_program: Ending | None = None  # The first moved program that was lost, or its output.
     sweeping: frozenset[str] = frozenset()  # The step has ended; these nodes have yet to be clear.
+    prepared: frozenset[str] = frozenset()  # Nodes that are due the site's epilog.
+    preparing: frozenset[str] = frozenset()  # Those of them whose prolog has yet to pass.
+    awaits_prologs: bool = False  # No step has begun.
+    in_epilog: bool = False  # All steps are over, and `sweeping` has the nodes whose epilog runs.
     suspended: bool = False
     was_suspended: bool = False  # So a node that was away may have missed the CONT.
     signal_at: float = 0  # When a warning or a claim's lease runs out.
     ending: Ending | None = None  # Of the job's own step.
     failure: Failure | None = None
     detail: str = ""
-    fate: Fate = Fate.END
+    errno: int = 0  # Of the system call that caused the failure, if one did.
+    disposition: Disposition = field(default=Disposition.END, name="fate")
     cancelled: str = ""  # In what words. It never runs again, whatever its clean-up asks for.
     usage: Usage = Usage()
     moved_usage: dict[str, Usage] = {}
@@ -111,6 +164,22 @@ class Attempt(Struct, omit_defaults=True):
     note: str = ""  # Why its placement is not the one asked for.
     step_ends: tuple[StepEnd, ...] = ()  # Kept only if it has an admin's scripts.
     on_pilot: bool = False  # Some of its grant is.
+    leftovers: Leftovers | None = None
+    killed: tuple[str, ...] = ()  # The names of what the job's own program left running.
+    kept: KeptScratch | None = None
+    protocol: int = 1  # Of the agents that it began under.
+    elastic: Elasticity | None = None
+    warned: bool = False  # It has had its `JobSpec.time_warning`.
+    job_steps: tuple[JobStep, ...] = ()
+
+    def time_limit(self, spec: JobSpec) -> float:
+        """For a job with a `kill_wait`, whose limit may be lowered while it runs; 0 for none."""
+        return min(filter(None, (self.grant.run_time, spec.needs.run_time)), default=0)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it has processes that this build's agents cannot take over."""
+        return self.protocol < wire.VERSION and self.current.stage is not Stage.CLAIM
 
     @property
     def current(self) -> Step:
@@ -139,7 +208,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     ending: Ending | None = None
     failure: Failure | None = None
     detail: str = ""
-    fate: Fate = Fate.END
+    disposition: Disposition = field(default=Disposition.END, name="fate")
     usage: Usage = Usage()
     peak_programs: int = 0
     project: str = ""
@@ -148,6 +217,11 @@ class Record(Struct, frozen=True, omit_defaults=True):
     success_status: int = 0
     note: str = ""
     step_ends: tuple[StepEnd, ...] = ()
+    leftovers: Leftovers | None = None
+    killed: tuple[str, ...] = ()
+    kept: KeptScratch | None = None
+    job_steps: tuple[JobStep, ...] = ()
+    slot_seconds: float | None = None  # If it was elastic. Its grant is then the largest it had.
 
     @property
     def status(self) -> int:

@@ -2,18 +2,26 @@
 
 from msgspec import Struct
 
-from nodeagent.protocol.attempt import AttemptId, User
+from nodeagent.protocol.attempt import AttemptId, Ending, User
 from nodeagent.protocol.messages import (
+    CannotStart,
+    Demand,
     Departed,
-    Forfeited,
     Heartbeat,
     Hello,
+    KilledForLease,
+    LeftRunning,
     OutOfMemory,
+    OverSoftLimit,
+    ProgramLost,
+    ScriptEnded,
     StepEnded,
     Swept,
 )
-from spooler.model.conduct import HoldReason
-from spooler.model.job import Hold, JobSpec, Origin
+from spooler.model.description import Description
+from spooler.model.job import Hold, JobSpec, Recipients, SubmittedBy
+from spooler.model.job_rules import HoldReason
+from spooler.model.job_step import JobStep
 from spooler.model.node import Node
 from spooler.model.site import Definition, Site
 from spooler.model.task_set import NO_TASKS, TaskSet
@@ -23,7 +31,7 @@ class Event(Struct, frozen=True):
     pass
 
 
-class Past(Struct, frozen=True):
+class DependencyHistory(Struct, frozen=True):
     """What the history knows of a job that a dependency names."""
 
     started: bool
@@ -37,8 +45,8 @@ class Submit(Event, frozen=True):
     spec: JobSpec
     held: bool = False
     parent: int = 0
-    past: dict[int, Past] = {}
-    origin: Origin | None = None
+    histories: dict[int, DependencyHistory] = {}
+    origin: SubmittedBy | None = None
 
 
 class Adopt(Event, frozen=True):
@@ -61,7 +69,7 @@ class Alter(Event, frozen=True):
     job: int
     spec: JobSpec
     by: str
-    past: dict[int, Past] = {}
+    histories: dict[int, DependencyHistory] = {}
 
 
 class TaskEvent(Event, frozen=True):
@@ -112,6 +120,30 @@ class Requeue(TaskEvent, frozen=True):
     """Ends running attempts, and lets their tasks run again."""
 
 
+class SendSignal(TaskEvent, frozen=True):
+    signal: int
+    to: Recipients
+    step: int | None = None  # One of its job steps.
+
+
+class StartJobStep(TaskEvent, frozen=True):
+    attempt: AttemptId
+    step: JobStep  # Its number and time are set when it takes effect.
+
+
+class ConfirmJobStep(TaskEvent, frozen=True):
+    """Its srun says that it still runs."""
+
+    attempt: AttemptId
+    number: int
+
+
+class EndJobStep(TaskEvent, frozen=True):
+    attempt: AttemptId
+    number: int
+    ending: Ending | None
+
+
 class ClearError(TaskEvent, frozen=True):
     pass
 
@@ -151,8 +183,25 @@ class Configure(Event, frozen=True):
     site: Site
 
 
+class SetPilotStatus(Event, frozen=True):
+    """How each source's pilots fare, for those who ask why a job waits."""
+
+    lines: dict[str, tuple[str, ...]]  # By source.
+
+
 class Invite(Event, frozen=True):
     node: Node
+
+
+class Describe(Event, frozen=True):
+    node: str
+    description: Description
+
+
+class ClearNode(Event, frozen=True):
+    """Drains a node and ends the attempts on it, so that it can be removed. Safe to repeat."""
+
+    node: str
 
 
 class RemoveNode(Event, frozen=True):
@@ -181,10 +230,36 @@ class SetAccess(Event, frozen=True):
     group: str
 
 
+class EndOldTasks(Event, frozen=True):
+    """Gives up the attempts that began under an older agent protocol."""
+
+
+class OldAgentIdle(Event, frozen=True):
+    """A node's agent, which is refused for its protocol, says that it holds nothing."""
+
+    node: str
+
+
 class Heard(Event, frozen=True):
     node: str
-    message: Hello | Heartbeat | StepEnded | Swept | OutOfMemory | Forfeited | Departed
+    message: (
+        Hello
+        | Heartbeat
+        | StepEnded
+        | LeftRunning
+        | Swept
+        | OutOfMemory
+        | OverSoftLimit
+        | KilledForLease
+        | ProgramLost
+        | Demand
+        | ScriptEnded
+        | CannotStart
+        | Departed
+    )
 
 
 class Tick(Event, frozen=True):
     """Follows every batch of events, and comes when `State.next_alarm` is due."""
+
+    clock_jumped: bool = False  # Since the last Tick. How long a node was silent is then unknown.

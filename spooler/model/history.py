@@ -33,7 +33,10 @@ class History(Protocol):
     def job(self, job: int) -> Job | None:
         """A job that has ended."""
 
-    def jobs(self, owner: str | None, limit: int) -> Iterator[Job]:
+    def job_above(self, number: int) -> Job | None:
+        """Of the jobs that have ended, the one with the lowest id above this number."""
+
+    def jobs(self, owner: str | None, limit: int, since: float = 0) -> Iterator[Job]:
         """The last jobs to have ended by now, newest first. Each is decoded as it is taken."""
 
     def descendants(self, job: Job) -> list[Job]:

@@ -2,10 +2,11 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from nodeagent.protocol.attempt import Rule, User
-from spooler.model.conduct import Conduct, HoldReason, Part
+from spooler.model.job_rules import ArrayPart, HoldReason, JobRules, LastRun
 from spooler.model.needs import Needs
 from spooler.model.task_set import NO_TASKS, ONLY_TASK, TaskSet
 
@@ -29,13 +30,28 @@ class Hold(StrEnum):
     SYSTEM = "system"
 
 
-class Occasion(StrEnum):
+class MailWhen(StrEnum):
     """When to send mail."""
 
     BEGIN = "begin"
     END = "end"
     ABORT = "abort"
     SUSPEND = "suspend"
+    FAIL = "fail"  # An abort, or an exit status other than 0.
+
+
+class Recipients(StrEnum):
+    """Who gets a signal that a user has asked for."""
+
+    JOB_STEPS = "job steps"
+    SCRIPT = "script"  # Its own process, and none of its children.
+    ALL = "all"
+
+
+class TimeWarning(Struct, frozen=True):
+    signal: int
+    seconds: float  # Before the time limit.
+    to: Recipients
 
 
 class Dependency(Struct, frozen=True, omit_defaults=True):
@@ -43,6 +59,7 @@ class Dependency(Struct, frozen=True, omit_defaults=True):
     condition: Condition = Condition.ENDED
     each_task: bool = False  # Each task waits for its counterpart, not for the whole array.
     tree: bool = False  # The job counts as ended only when all of its descendants have.
+    task: int | None = None  # Only this task of the array counts.
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True):
@@ -64,19 +81,45 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     notify: bool = False  # USR2 comes before a kill, and USR1 before a suspension.
     requeue_status: int | None = None  # An exit status that means "run me again".
     error_status: int | None = None  # One that means "keep me until someone has looked".
+    ends_on_error: bool = False  # A task that would wait for a repair fails instead.
     lease: float = 0  # Makes it a claim, which runs nothing and ends unless renewed in time.
     account: str = ""
-    mail_on: tuple[Occasion, ...] = ()
+    mail_on: tuple[MailWhen, ...] = ()
     mail_to: tuple[str, ...] = ()
-    parts: tuple[Part, ...] = ()  # If its tasks differ. `needs` and `priority` are one part's.
+    parts: tuple[ArrayPart, ...] = ()  # If its tasks differ. `needs` and `priority` are one part's.
     held: TaskSet = NO_TASKS  # From the start.
-    conduct: Conduct | None = None
+    job_rules: JobRules | None = field(default=None, name="conduct")
     staged: bool = False  # Steps of the dialect's fetch files before it, and deliver them after.
-    logged: bool = False  # What befalls it goes into its owner's log.
+    logged: bool = False  # Its events go into its owner's log.
+    elastic: bool = False  # `needs` is then each program's, and its script holds no slot.
+    max_slots: int = 0  # That an elastic task holds at once; 0 for no cap.
+    any_dependency: bool = False  # One that is met is enough.
+    kill_wait: float = 0  # Seconds between TERM and KILL at a cancel, a requeue or its time limit.
+    time_warning: TimeWarning | None = None  # Only with a `kill_wait`.
+    tasks_have_ids: bool = False  # Its tasks take the job ids just below its own, in their order.
+    mail_once: bool = False  # An array's mail is for the whole, and not for each task.
 
     @property
     def tasks(self) -> TaskSet:
         return self.array or ONLY_TASK
+
+    @property
+    def moves_script(self) -> bool:
+        """On a login node, an elastic job's script runs in a slot, and its programs spread."""
+        return self.elastic and self.placement is Placement.NODE
+
+    def with_part(self, tasks: TaskSet, needs: Needs, priority: int | None = None) -> "JobSpec":
+        """These tasks get other needs. With no priority, they keep theirs."""
+        merged: dict[tuple[Needs, int], TaskSet] = {}
+        for part in self.parts or (ArrayPart(self.tasks, self.needs, self.priority),):
+            changed = needs, part.priority if priority is None else priority
+            kept = part.needs, part.priority
+            for key, some in ((kept, part.tasks - tasks), (changed, part.tasks & tasks)):
+                if some:
+                    merged[key] = merged.get(key, NO_TASKS) | some
+        parts = sorted((ArrayPart(v, *k) for k, v in merged.items()), key=lambda p: -p.priority)
+        lead, several = parts[0], tuple(parts) if len(parts) > 1 else ()
+        return replace(self, needs=lead.needs, priority=lead.priority, parts=several)
 
     def needs_of(self, task: int) -> Needs:
         return next((part.needs for part in self.parts if task in part.tasks), self.needs)
@@ -99,7 +142,7 @@ class Payload(Struct, frozen=True, omit_defaults=True):
     request: bytes = b""  # Whatever else the dialect must remember, in its own encoding.
 
 
-class Origin(Struct, frozen=True, array_like=True):
+class SubmittedBy(Struct, frozen=True, array_like=True):
     """Which attempt of its parent submitted a job, and a digest of the work."""
 
     task: int
@@ -117,10 +160,13 @@ class Job(Struct, omit_defaults=True):
     holds: dict[Hold, TaskSet] = {}
     errors: dict[int, str] = {}  # Waiting tasks that need a person, and why.
     unmet: tuple[Dependency, ...] = ()
-    doomed: TaskSet = NO_TASKS  # Waiting tasks whose dependency can never be met.
-    doom: str = ""  # And why.
+    # Waiting tasks whose dependency can never be met, and why.
+    stuck: TaskSet = field(default=NO_TASKS, name="doomed")
+    stuck_reason: str = field(default="", name="doom")
     attempts_made: dict[int, int] = {}  # Only for tasks that went back to waiting.
-    exits: dict[int, int] = {}  # How often their programs have exited, if the conduct asks.
+    exits: dict[int, int] = {}  # How often their programs have exited, if its rules ask.
+    last_runs: dict[int, LastRun] = {}  # Likewise, for a job that has rules.
+    times_held: dict[int, TaskSet] = {}  # The tasks that have been held for a reason, by how often.
     hold_reasons: tuple[HoldReason, ...] = ()
     part: TaskSet | None = None  # The tasks of the part whose turn it is.
     started: float = 0  # When its first task did.
@@ -129,11 +175,13 @@ class Job(Struct, omit_defaults=True):
     ancestors: tuple[int, ...] = ()  # The job that submitted it comes last.
     holds_children: bool = False  # Its tree is held, so what it submits is too.
     bars_children: bool = False  # Its tree is cancelled.
-    origin: Origin | None = None
+    origin: SubmittedBy | None = None
     interrupted: frozenset[int] = frozenset()  # Waiting tasks whose last attempt was cut off.
     closed_a_queue: bool = False  # One of its prep or clean-up scripts has; no other will.
+    fault: str = ""  # Why the spooler has held or ended it, after a bug of its own.
     published: dict[str, int] = {}  # What it last said of its own progress.
-    story: tuple[tuple[float, str], ...] = ()  # What befell it, apart from its attempts.
+    # What has happened to it, apart from its attempts.
+    timeline: tuple[tuple[float, str], ...] = field(default=(), name="story")
 
     @property
     def parent(self) -> int:

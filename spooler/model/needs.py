@@ -11,6 +11,7 @@ class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     whole_nodes: int = 0  # This many idle nodes with all that they have, in place of slots.
     memory: int = 0  # Bytes set aside for each slot.
     memory_limit: int = 0  # Bytes for each slot, past which the attempt is killed.
+    memory_warning: int = 0  # Likewise, past which it gets SIGXCPU.
     gpus: int = 0  # On each granted node.
     consumables: tuple[tuple[str, int], ...] = ()  # For the whole task.
     queues: tuple[str, ...] = ()  # Patterns, QUEUE or QUEUE@HOST; any one will do.
@@ -22,3 +23,15 @@ class Needs(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     requirements: str = ""
     rank: str = ""
     attributes: tuple[tuple[str, str], ...] = ()  # The job's own, as expressions.
+    resources: tuple[tuple[str, str], ...] = ()  # What the site's uncounted resources must offer.
+    exclusive: bool = False  # It shares its nodes with no other task.
+    local: bool = False  # It works on the master with no slot, and quotas count it as one.
+    runs_nothing: bool = False  # It is a claim, so a described machine needs no agent for it.
+
+    @property
+    def slotless(self) -> bool:
+        return not self.min_slots and not self.whole_nodes
+
+    @property
+    def only_waits(self) -> bool:
+        return self.slotless and not self.local

@@ -4,7 +4,8 @@ from math import inf
 
 from msgspec import Struct
 
-from nodeagent.protocol.messages import Heartbeat, Hello
+from nodeagent.protocol.messages import Heartbeat, Hello, Machine
+from spooler.model.description import Description, machine_of
 
 
 class Node(Struct, omit_defaults=True):
@@ -20,6 +21,8 @@ class Node(Struct, omit_defaults=True):
     heartbeat: Heartbeat = Heartbeat(0)
     drained: str = ""  # Why it takes no new work.
     rests_until: float = 0  # Set while it is drained only on suspicion.
+    unhealthy: bool = False  # It is drained only until its health check passes.
+    unchecked: bool = False  # It has just come up, and its health check has yet to answer.
     disabled: frozenset[str] = frozenset()  # Queues that an admin has closed here.
     suspended: frozenset[str] = frozenset()
     errors: dict[str, str] = {}  # Queues that a failure has closed here, and what it was.
@@ -29,13 +32,23 @@ class Node(Struct, omit_defaults=True):
     pilot: bool = False  # Its agent runs as another scheduler's job,
     ends: float = inf  # until then at the latest; 0 while that is not known.
     spared: bool = False  # It is a login node, and offers no slots.
+    description: Description | None = None  # With one, it can be claimed whether or not it is up.
+
+    @property
+    def machine(self) -> Machine | None:
+        if self.hello:
+            return self.hello.machine
+        return None if self.description is None else machine_of(self.description)
 
     @property
     def slots(self) -> int:
-        return self.hello.machine.slots if self.hello and not self.spared else 0
+        machine = self.machine
+        return machine.slots if machine and not self.spared else 0
 
     @property
     def state(self) -> str:
+        if not self.up and self.description is not None:
+            return "drained" if self.drained else "described"
         if not self.up:
             return "down" if self.hello else "invited"
         return "drained" if self.drained else "up"

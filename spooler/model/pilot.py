@@ -11,7 +11,7 @@ from nodeagent.protocol.messages import Machine
 MOST_PILOTS = 1000  # Of one source.
 
 
-class Access(Struct, frozen=True):
+class SiteAccess(Struct, frozen=True):
     """How to run a site's commands as its user would."""
 
     programs: dict[str, bytes]  # Paths, by the command's name.
@@ -19,7 +19,7 @@ class Access(Struct, frozen=True):
     directory: bytes
 
 
-class Terms(Struct, frozen=True):
+class PilotOptions(Struct, frozen=True):
     """What the user gave to `bpspool pilot add`."""
 
     scheduler: str
@@ -37,7 +37,7 @@ class Bounds(NamedTuple):
     lifetime: float = inf
 
 
-class Stage(StrEnum):
+class PilotStage(StrEnum):
     QUEUED = "queued"
     STARTING = "starting"  # The site runs it, and its agent has yet to join.
     UP = "up"
@@ -48,7 +48,7 @@ class Pilot(Struct, omit_defaults=True):
     node: str
     submitted: float
     since: float  # When its stage began.
-    stage: Stage = Stage.QUEUED
+    stage: PilotStage = PilotStage.QUEUED
     job: str = ""  # The site's id; empty until the site has given one.
     host: str = ""
     remark: str = ""  # The site's, such as why it waits.
@@ -58,10 +58,10 @@ class Pilot(Struct, omit_defaults=True):
     cancel_at: float = 0  # When the site is next told to end it, once it is leaving.
 
 
-class Source(Struct, omit_defaults=True):
+class SourceRecord(Struct, omit_defaults=True, rename={"settings": "terms"}):
     name: str
-    terms: Terms
-    access: Access
+    settings: PilotOptions
+    access: SiteAccess
     serial: int = 0
     pilots: list[Pilot] = []
     machines: tuple[Machine, ...] = ()  # The last few kinds that its pilots turned out to be.
@@ -73,7 +73,7 @@ class Source(Struct, omit_defaults=True):
     removed: bool = False  # It is kept until its pilots have gone.
 
 
-class Sighting(Struct, frozen=True):
+class SiteJob(Struct, frozen=True):
     """One job in the site's listing."""
 
     job: str
@@ -87,7 +87,7 @@ class Sighting(Struct, frozen=True):
     remark: str = ""
 
 
-class Prospect(Struct, frozen=True):
+class PilotOffer(Struct, frozen=True):
     """The nodes that a source could give, as far as is known."""
 
     source: str

@@ -16,7 +16,7 @@ _SET_ELSEWHERE = {
 }
 
 
-class Ground(StrEnum):
+class PreemptReason(StrEnum):
     """What entitles a waiting job to evict a running one."""
 
     PRIORITY = "priority"
@@ -64,7 +64,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
     half_life: Annotated[float, Meta(ge=1, le=1e9)] = 86_400
     priority_first: bool = False  # Whether a job's priority also counts against other users.
     pack: bool = False  # Whether to fill busy nodes before idle ones.
-    preempt: frozenset[Ground] = frozenset()
+    preempt: frozenset[PreemptReason] = frozenset()
     grace: Seconds = 30
 
     def groups(self) -> set[str]:

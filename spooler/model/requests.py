@@ -6,20 +6,21 @@ from msgspec import Meta, Struct
 
 from nodeagent.protocol.attempt import Rule
 from nodeagent.protocol.messages import Findings, Machine, Marker, Process
+from spooler.model.description import Value
 from spooler.model.job import JobSpec, Payload, Placement
-from spooler.model.pilot import Access, Terms
-from spooler.model.summary import JobInfo
+from spooler.model.pilot import PilotOptions, SiteAccess
+from spooler.model.summary import JobInfo, NodeInfo
 
 MAX_BATCH = 500
 NO_STATUS = -1002  # Of a task that was cancelled or lost.
 Action = Literal["cancel", "hold", "release", "renew claim", "release claim"]
 
 
-class Request(Struct, frozen=True, tag=True, omit_defaults=True):
+class BaseRequest(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
 
 
-class StatusQuery(Request, frozen=True):
+class StatusQuery(BaseRequest, frozen=True):
     ready: bool = False  # Wait until the master's agent has joined.
 
 
@@ -40,9 +41,26 @@ class NodeStatus(Struct, frozen=True):
     enforcement: str = ""
     no_view: str = ""  # Why the master cannot serve its files, or a node see them; then the cure.
     pilot: bool = False
+    refused: str = ""  # Why its agent is turned away; then the cure.
+    attributes: dict[str, Value] | None = None  # From `bpspool node describe`.
+    gpus_used: int = 0
+
+    @property
+    def info(self) -> NodeInfo:
+        memory, gpus = (self.machine.memory, self.machine.gpus) if self.machine else (0, 0)
+        plain = (self.name, self.number, self.state, self.reason, self.slots, self.slots_used)
+        return NodeInfo(*plain, self.load, self.memory_used, memory, gpus, self.gpus_used)
 
 
-class Status(Struct, frozen=True):
+class FaultStatus(Struct, frozen=True):
+    """A bug that the spooler has met."""
+
+    time: float
+    text: str
+    in_force: bool  # A job is still held for it, or something is left out.
+
+
+class ClusterStatus(Struct, frozen=True):
     pid: int
     version: str
     master: str
@@ -54,25 +72,32 @@ class Status(Struct, frozen=True):
     trouble: str
     shared: tuple[str, ...] = ()  # The configured folders that every host must see.
     login_node: bool = False  # The master has had a source of pilots.
+    faults: tuple[FaultStatus, ...] = ()
+    protocol: int = 1  # The one that it speaks with agents.
 
 
-class InviteNode(Request, frozen=True):
+class InviteNode(BaseRequest, frozen=True):
     """Answered with an Invitation."""
 
     name: str | None  # None for the master's own agent.
 
 
-class DrainNodes(Request, frozen=True):
+class DescribeNodes(BaseRequest, frozen=True):
+    nodes: list[str]
+    attributes: dict[str, Value]
+
+
+class DrainNodes(BaseRequest, frozen=True):
     nodes: list[str]
     reason: str  # Empty to put them back in service.
 
 
-class RemoveNodes(Request, frozen=True):
+class RemoveNodes(BaseRequest, frozen=True):
     nodes: list[str]
     force: bool = False  # Also while tasks run there.
 
 
-class InspectNodes(Request, frozen=True):
+class InspectNodes(BaseRequest, frozen=True):
     """Answered with a NodeReport for each node that answers, by name."""
 
     uids: dict[str, int]
@@ -84,10 +109,10 @@ class NodeReport(Struct, frozen=True):
     clock_lead: float  # The least by which its clock is ahead of the master's; negative if behind.
 
 
-class AddPilots(Request, frozen=True):
+class AddPilots(BaseRequest, frozen=True, rename={"settings": "terms"}):
     name: str  # Empty to have one chosen.
-    terms: Terms
-    access: Access
+    settings: PilotOptions
+    access: SiteAccess
 
 
 class PilotsAdded(Struct, frozen=True):
@@ -96,18 +121,18 @@ class PilotsAdded(Struct, frozen=True):
     on_loopback: bool
 
 
-class RemovePilots(Request, frozen=True):
+class RemovePilots(BaseRequest, frozen=True):
     """Answered, like the next, with a line for each source whose pilots the site may still have."""
 
     name: str
     force: bool = False
 
 
-class EndPilots(Request, frozen=True):
+class EndPilots(BaseRequest, frozen=True):
     pass
 
 
-class PilotsQuery(Request, frozen=True):
+class PilotsQuery(BaseRequest, frozen=True):
     """Answered with a list of SourceStatus."""
 
 
@@ -134,7 +159,7 @@ class SourceStatus(Struct, frozen=True):
     pilots: list[PilotStatus]
 
 
-class ProcessQuery(Request, frozen=True):
+class ProcessQuery(BaseRequest, frozen=True):
     user: str | None  # None for the caller; "*" for everyone.
 
 
@@ -144,15 +169,16 @@ class Processes(Struct, frozen=True):
     silent: list[str]  # Hosts that may have some, and did not answer.
 
 
-class TraceQuery(Request, frozen=True):
+class TraceQuery(BaseRequest, frozen=True):
     job: int | None  # None asks for the folder of all traces.
 
 
 class TracePlace(Struct, frozen=True):
     path: str
     name: str
-    master: str
+    master: str  # The host on which the script ran.
     notes: tuple[str, ...] = ()
+    fetched: bytes = b""  # The trace itself, through zlib, if that is not the caller's host.
 
 
 class NewJob(Struct, frozen=True):
@@ -163,20 +189,20 @@ class NewJob(Struct, frozen=True):
     anew: bool = False  # Never the child that an earlier attempt of the caller submitted.
 
 
-class SubmitJobs(Request, frozen=True):
+class SubmitJobs(BaseRequest, frozen=True):
     """Answered with the ids, also when a job is refused and the rest are not tried."""
 
     jobs: list[NewJob]
     environment: tuple[bytes, ...]
 
 
-class ActOnJobs(Request, frozen=True):
+class ActOnJobs(BaseRequest, frozen=True):
     action: Action
     jobs: list[int]
     tree: bool = False
 
 
-class JobsQuery(Request, frozen=True):
+class JobsQuery(BaseRequest, frozen=True):
     """Answered with lists of JobInfo."""
 
     jobs: list[int] | None = None  # Live or ended.
@@ -185,7 +211,7 @@ class JobsQuery(Request, frozen=True):
     tree: bool = False  # With the descendants of `jobs`.
 
 
-class Follow(Request, frozen=True):
+class Follow(BaseRequest, frozen=True):
     """Answered with lists of JobInfo: now, and at each change, until all have ended."""
 
     jobs: list[int] | None  # None follows every job, for ever.
@@ -193,13 +219,13 @@ class Follow(Request, frozen=True):
     since: float = 0  # With no `jobs`: also tell of what has ended since then.
 
 
-class FollowChildren(Request, frozen=True):
+class FollowChildren(BaseRequest, frozen=True):
     """Answered with a Family: now, and at each change to a job that this one submitted."""
 
     job: int
 
 
-class PublishCounts(Request, frozen=True):
+class PublishCounts(BaseRequest, frozen=True):
     """A DAG's progress, which listings show as attributes of its job."""
 
     job: int
@@ -225,8 +251,15 @@ class Family(Struct, frozen=True):
     whole: bool = True  # No other child has news.
 
 
-class WhyQuery(Request, frozen=True):
+class WhyQuery(BaseRequest, frozen=True):
     job: int
+
+
+class RetryPrograms(BaseRequest, frozen=True):
+    """The reply is a line for each failed program that waited, as far as they are listed."""
+
+    job: int
+    skip: bool = False
 
 
 class Reason(Struct, frozen=True):
@@ -235,20 +268,30 @@ class Reason(Struct, frozen=True):
     details: tuple[str, ...] = ()
 
 
+class FailedRun(Struct, frozen=True):
+    """An attempt that failed by its own status. The client reads the user's files to tell more."""
+
+    task: int
+    attempt: int  # 1 for the task's first.
+    host: str  # The first node of its grant.
+    status: int
+
+
 class Explanation(Struct, frozen=True):
     job: JobInfo
-    story: list[tuple[float, str]]
+    timeline: list[tuple[float, str]]
     reasons: list[Reason]
+    failed: FailedRun | None = None  # Of the first reason; only for the owner and managers.
 
 
-class UsageQuery(Request, frozen=True):
+class UsageQuery(BaseRequest, frozen=True):
     """Answered with lists of Record."""
 
     job: int
     tree: bool = False
 
 
-class OutputsQuery(Request, frozen=True):
+class OutputsQuery(BaseRequest, frozen=True):
     """Answered with a task's standard output and, unless they are joined, its standard error."""
 
     job: int
@@ -261,28 +304,33 @@ class Output(Struct, frozen=True):
     name: bytes  # Of the file, if the path is a directory.
 
 
-class SharesQuery(Request, frozen=True):
+class SharesQuery(BaseRequest, frozen=True):
     """Answered with the scheduler's rows."""
 
 
-class Reload(Request, frozen=True):
+class Reload(BaseRequest, frozen=True):
     """Answered with a line for each setting that is not in force."""
 
 
 class RunOptions(Struct, frozen=True):
     """The first argument of the client's command `bpspool-run`, in JSON."""
 
-    slots: int
+    slots: int  # 0 for an elastic job.
     placement: Placement | None
     rules: tuple[Rule, ...]
     private: bool  # The spooler is the embedded one, so no node is about to join.
-    streamed: bool = False  # Its input is a pipe or a socket, which an attempt can use up.
-    offset: int | None = None  # Where its input starts, if that is a file.
+    max_slots: int = 0
+    memory: int = 0
+    gpus: int = 0
+    run_time: float = 0
+    log: bytes = b""  # The file that the client has as its output, if it has detached.
+    prints_id: bool = False
 
 
 AnyRequest = (
     StatusQuery
     | InviteNode
+    | DescribeNodes
     | DrainNodes
     | RemoveNodes
     | InspectNodes
@@ -300,6 +348,7 @@ AnyRequest = (
     | FollowChildren
     | PublishCounts
     | WhyQuery
+    | RetryPrograms
     | UsageQuery
     | OutputsQuery
     | Reload

@@ -1,4 +1,11 @@
-"""An admin's command line: a prolog, an epilog, or a parallel environment's start or stop."""
+"""An admin's command line: a prolog, an epilog, or a parallel environment's start or stop.
+
+Any word may be read as code or as an option: by a shell, by awk, at the far end of ssh. So what the
+job's owner chose goes into the line only if it is plain: mere text to all of them.
+
+A line such as `/site/prolog $job_id $job_name` holds no code that a value could join, and tells its
+program no more than the environment does. There a value may also have spaces, quotes and the like.
+"""
 
 import re
 import shlex
@@ -15,7 +22,7 @@ VARIABLES: dict[str, str] = {
     "host": "",
     "ja_task_id": "0",
     "job_id": "",
-    "job_name": "",
+    "job_name": "UNDEFINED",
     "job_owner": "",
     "merge_stderr": "0",
     "pe": "",
@@ -30,11 +37,27 @@ VARIABLES: dict[str, str] = {
     **{f"fs_{stream}_file_staging": "0" for stream in _STREAMS},
 }
 
-_CHOSEN_BY_THE_OWNER = re.compile(r"job_name|\w+_path")
+# What the job's owner chooses, and the environment variable that holds it exactly.
+CHOSEN_BY_THE_OWNER = {
+    "job_name": "JOB_NAME",
+    **{f"{stream}_path": f"SGE_{stream.upper()}_PATH" for stream in _STREAMS},
+}
+
+_PLAIN_NAME = re.compile(r"\w[\w.+-]*")
+_PLAIN_PATH = re.compile(r"(?!.*/\.\.(/|$))[\w/][\w/.+@-]*")
+_PUNCTUATION = " '\",:=#%@()[]"  # None of it starts, joins or redirects a shell's commands.
+_AS_LETTERS = str.maketrans(_PUNCTUATION, "x" * len(_PUNCTUATION))
 _VARIABLE = re.compile(r"\$(\$|\w*)")
 _USER = re.compile(r"([^\s/@$]+)@")
-_SHELL = re.compile(r"(.*/)?(ba|da|k|z|c|tc)?sh")
-_CODE_FOLLOWS = re.compile(r"-[a-z]*c[a-z]*")
+
+
+class UnsafeValue(Refusal):
+    """The job is to blame, not the script or the node."""
+
+
+def is_plain(variable: str, text: str) -> bool:
+    """Whether the value of one of CHOSEN_BY_THE_OWNER can be neither code nor an option."""
+    return bool((_PLAIN_NAME if variable == "job_name" else _PLAIN_PATH).fullmatch(text))
 
 
 class ScriptLine(Struct, frozen=True):
@@ -59,36 +82,38 @@ class ScriptLine(Struct, frozen=True):
                     f'unknown variable "{name}"; use one such as $pe_hostfile or $job_id, '
                     "or $$ for a dollar sign"
                 )
+        for name in CHOSEN_BY_THE_OWNER.keys() & _VARIABLE.findall(words[0]):
+            raise Refusal(f"${name} would let a user choose the program; pass it as an argument")
         return cls(prefix[1] if prefix else "", words)
 
+    @property
+    def variables(self) -> set[str]:
+        return set(_VARIABLE.findall(" ".join(self.words))) - {"$"}
+
+    def check(self, values: Mapping[str, str]) -> None:
+        """Raises UnsafeValue if the line uses a value that it cannot take."""
+        for name in _VARIABLE.findall(" ".join(self.words)):
+            if name in values and not self._takes(name, values[name]):
+                rule = (
+                    "a name of letters, digits and _ . + -, with none of . + - first"
+                    if name == "job_name"
+                    else 'a path of letters, digits and _ . + - @ /, with no ".."'
+                )
+                raise UnsafeValue(
+                    f"${name} is {values[name]!r}, which is not safe on the command line of "
+                    f"{self.words[0]}; use {rule}, or have an admin read "
+                    f"{CHOSEN_BY_THE_OWNER[name]} from the script's environment"
+                )
+
     def expand(self, values: Mapping[str, str]) -> list[str]:
-        """The argv, with a word for each word.
+        """The argv, with a word for each word. A value that it cannot take counts as not given."""
+        safe = {name: text for name, text in values.items() if self._takes(name, text)}
+        known = {**VARIABLES, **safe, "$": "$"}
+        return [_VARIABLE.sub(lambda variable: known[variable[1]], word) for word in self.words]
 
-        In the code of `sh -c`, what the job's owner chose is left for the shell to read from its
-        environment, so that a job's name never runs as a command.
-        """
-        known = {**VARIABLES, **values, "$": "$"}
-        exported: dict[str, str] = {}
-
-        def in_code(variable: re.Match[str]) -> str:
-            if not _CHOSEN_BY_THE_OWNER.fullmatch(variable[1]):
-                return known[variable[1]]
-            exported[variable[1]] = known[variable[1]]
-            return variable[0]
-
-        code = self._code_position()
-        argv = [
-            _VARIABLE.sub(in_code if at == code else lambda variable: known[variable[1]], word)
-            for at, word in enumerate(self.words)
-        ]
-        if exported:
-            return ["/usr/bin/env", *(f"{name}={text}" for name, text in exported.items()), *argv]
-        return argv
-
-    def _code_position(self) -> int | None:
-        in_shell = False
-        for at, word in enumerate(self.words):
-            if in_shell and _CODE_FOLLOWS.fullmatch(word):
-                return at + 1
-            in_shell = in_shell or bool(_SHELL.fullmatch(word))
-        return None
+    def _takes(self, variable: str, text: str) -> bool:
+        if variable not in CHOSEN_BY_THE_OWNER:
+            return True
+        if all(_VARIABLE.fullmatch(word) for word in self.words[1:]):
+            text = text[:1] + text[1:].translate(_AS_LETTERS)
+        return is_plain(variable, text)

@@ -1,4 +1,4 @@
-"""What `spooler.api` and `--json` say of a job. These names and fields are public."""
+"""What `spooler.api` and `--json` say of jobs and nodes. These names and fields are public."""
 
 from enum import StrEnum
 
@@ -37,3 +37,17 @@ class JobInfo(Struct, frozen=True):
     ended: float | None
     status: int | None  # Once it has ended: 0, or that of its first task to fail, which is never 0.
     parent: int | None
+
+
+class NodeInfo(Struct, frozen=True):
+    name: str
+    number: int
+    state: str
+    reason: str  # Why it takes no work, if it does not.
+    slots: int
+    slots_used: int
+    load: float
+    memory_used: int  # Bytes, like the next.
+    memory: int
+    gpus: int
+    gpus_used: int

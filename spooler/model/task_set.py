@@ -1,14 +1,19 @@
 """A set of task numbers kept as runs, so that a million tasks cost as little as one."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise
+from operator import itemgetter
 
 from msgspec import Struct
 
 Run = tuple[int, int]
+_START, _STOP = itemgetter(0), itemgetter(1)
+_MANY_RUNS = 64  # A set with more remembers its size.
 
 
-class TaskSet(Struct, frozen=True, array_like=True, gc=False):
+class TaskSet(Struct, frozen=True, array_like=True, dict=True):
     """Each run is `range(start, stop, step)`, where `stop` is its last task plus `step`.
 
     Runs are in order and never touch. The operators take two sets of the same array.
@@ -24,6 +29,11 @@ class TaskSet(Struct, frozen=True, array_like=True, gc=False):
     @classmethod
     def of(cls, tasks: Iterable[int], step: int = 1) -> "TaskSet":
         return cls(_merged((task, task + step) for task in tasks), step)
+
+    @classmethod
+    def of_runs(cls, runs: Iterable[Run], step: int = 1) -> "TaskSet":
+        """They may come in any order."""
+        return cls(_merged(runs), step)
 
     def one(self, task: int) -> "TaskSet":
         return TaskSet(((task, task + self.step),), self.step)
@@ -67,36 +77,50 @@ class TaskSet(Struct, frozen=True, array_like=True, gc=False):
         return bool(self.runs)
 
     def __len__(self) -> int:
-        return sum(stop - start for start, stop in self.runs) // self.step
+        if len(self.runs) > _MANY_RUNS:
+            return self._size
+        return _width(self.runs) // self.step
+
+    @cached_property
+    def _size(self) -> int:
+        return _width(self.runs) // self.step
 
     def __iter__(self) -> Iterator[int]:
         for start, stop in self.runs:
             yield from range(start, stop, self.step)
 
     def __contains__(self, task: int) -> bool:
-        return any(task in range(start, stop, self.step) for start, stop in self.runs)
+        at = bisect_right(self.runs, task, key=_START)
+        return at > 0 and task in range(*self.runs[at - 1], self.step)
 
     def __or__(self, other: "TaskSet") -> "TaskSet":
-        return TaskSet(_merged(self.runs + other.runs), self.step) if self.runs else other
+        if not self.runs:
+            return other
+        few, many = sorted((self.runs, other.runs), key=len)
+        if not few:
+            return TaskSet(many, self.step)
+        low, high = _near(many, few)
+        return TaskSet(many[:low] + _merged(many[low:high] + few) + many[high:], self.step)
 
     def __and__(self, other: "TaskSet") -> "TaskSet":
-        return self - (self - other)
+        if not self.runs or not other.runs:
+            return TaskSet((), self.step)
+        low, high = _near(self.runs, other.runs)
+        near = self.runs[low:high]
+        return TaskSet(_without(near, _without(near, other.runs)), self.step)
 
     def __sub__(self, other: "TaskSet") -> "TaskSet":
-        kept: list[Run] = []
-        cuts, next_cut = other.runs, 0
-        for start, stop in self.runs:
-            while next_cut < len(cuts) and cuts[next_cut][0] < stop:
-                cut_start, cut_stop = cuts[next_cut]
-                if cut_start > start:
-                    kept.append((start, cut_start))
-                start = max(start, cut_stop)
-                if cut_stop > stop:
-                    break
-                next_cut += 1
-            if start < stop:
-                kept.append((start, stop))
-        return TaskSet(tuple(kept), self.step)
+        if not self.runs or not other.runs:
+            return self
+        low, high = _near(self.runs, other.runs)
+        near = self.runs[low:high]
+        kept = _without(near, other.runs)
+        if kept == near:
+            return self
+        rest = TaskSet(self.runs[:low] + kept + self.runs[high:], self.step)
+        if len(rest.runs) > _MANY_RUNS:  # Each start takes one task away, and counts the rest.
+            vars(rest)["_size"] = len(self) - (_width(near) - _width(kept)) // self.step
+        return rest
 
     def __str__(self) -> str:
         stride = f":{self.step}" if self.step > 1 else ""
@@ -104,6 +128,32 @@ class TaskSet(Struct, frozen=True, array_like=True, gc=False):
             str(start) if stop - start == self.step else f"{start}-{stop - self.step}{stride}"
             for start, stop in self.runs
         )
+
+
+def _width(runs: tuple[Run, ...]) -> int:
+    return sum(map(_STOP, runs)) - sum(map(_START, runs))
+
+
+def _near(runs: tuple[Run, ...], others: tuple[Run, ...]) -> tuple[int, int]:
+    """The slice of `runs` that lies among the others or touches them. The rest need no look."""
+    return bisect_left(runs, others[0][0], key=_STOP), bisect_right(runs, others[-1][1], key=_START)
+
+
+def _without(runs: tuple[Run, ...], cuts: tuple[Run, ...]) -> tuple[Run, ...]:
+    kept: list[Run] = []
+    next_cut = bisect_left(cuts, runs[0][0], key=_STOP) if runs else 0
+    for start, stop in runs:
+        while next_cut < len(cuts) and cuts[next_cut][0] < stop:
+            cut_start, cut_stop = cuts[next_cut]
+            if cut_start > start:
+                kept.append((start, cut_start))
+            start = max(start, cut_stop)
+            if cut_stop > stop:
+                break
+            next_cut += 1
+        if start < stop:
+            kept.append((start, stop))
+    return tuple(kept)
 
 
 def _merged(runs: Iterable[Run]) -> tuple[Run, ...]:

@@ -10,11 +10,12 @@ from math import inf
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from nodeagent.protocol.allocation import Allocation
-from spooler.model.pilot import Bounds, Sighting
+from spooler.dialects import durations
+from spooler.model.pilot import Bounds, SiteJob
 from spooler.model.refusal import Refusal
 from spooler.provision.site_scheduler import (
+    CommandRunner,
     Option,
-    Run,
     SiteError,
     SiteScheduler,
     devices,
@@ -37,7 +38,6 @@ _BINDING_KINDS = ("env", "pe", "set")
 _MEMORY = ("h_vmem", "s_vmem", "h_rss", "m_mem_free", "mem_free", "virtual_free")  # For each slot.
 _TIME_LIMITS = ("h_rt", "s_rt")
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d*)?)([kmgtKMGT]?)", re.ASCII)
-_TIME = re.compile(r"(?:(?:(\d{0,9}):)?(\d{0,9}):)?(\d{0,12}(?:\.\d+)?)", re.ASCII)
 _REMARK = re.compile(r"^(?:error reason +\d+|scheduling info):(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
 
@@ -85,7 +85,7 @@ def _submission(name: str, log: str, options: Sequence[str]) -> list[str]:
     return [*options, *(word for option in ours if option[0] not in given for word in option)]
 
 
-def _sightings(run: Run, user: str, is_ours: Callable[[str, str], bool]) -> list[Sighting]:
+def _list_jobs(run: CommandRunner, user: str, is_ours: Callable[[str, str], bool]) -> list[SiteJob]:
     """Few sites let their nodes run qstat, so a pilot's time is worked out here."""
     jobs = [
         job
@@ -104,12 +104,12 @@ def _sightings(run: Run, user: str, is_ours: Callable[[str, str], bool]) -> list
         limit = min(limits.get(queue, inf), _least_time(job, "hard_request"))
         name, host = job.findtext("JB_name", ""), queue.partition("@")[2]
         found.append(
-            Sighting(number, name, running, False, stuck, limit, limit - _age(job), host, remark)
+            SiteJob(number, name, running, False, stuck, limit, limit - _age(job), host, remark)
         )
     return found
 
 
-def _queue_limits(run: Run, queues: set[str]) -> dict[str, float]:
+def _queue_limits(run: CommandRunner, queues: set[str]) -> dict[str, float]:
     if not queues:
         return {}
     asked = ("-F", ",".join(_TIME_LIMITS), "-s", "z", "-q", ",".join(sorted(queues)))
@@ -132,7 +132,7 @@ def _least_time(parent: Element, tag: str) -> float:
     return min((_seconds(each.text or "") for each in limits), default=inf)
 
 
-def _explanation(run: Run, job: str) -> str:
+def _explanation(run: CommandRunner, job: str) -> str:
     with suppress(SiteError):  # It may have ended meanwhile.
         if found := _REMARK.search(run("qstat", "-j", job)):
             return f" ({one_line(found[1].encode())})"
@@ -161,9 +161,8 @@ def _allocation(variables: Mapping[str, str], options: Sequence[Option]) -> Allo
 
 def _seconds(text: str) -> float:
     """Infinite for anything but a time."""
-    if not text or not (found := _TIME.fullmatch(text)):
-        return inf
-    return int(found[1] or 0) * 3600 + int(found[2] or 0) * 60 + float(found[3] or 0)
+    seconds = durations.read_duration(text, durations.GRID_ENGINE)
+    return inf if seconds is None else seconds
 
 
 def _bytes(text: str) -> int:
@@ -184,6 +183,6 @@ GRID_ENGINE = SiteScheduler(
     split=_split,
     bounds=_bounds,
     submission=_submission,
-    sightings=_sightings,
+    site_jobs=_list_jobs,
     allocation=_allocation,
 )

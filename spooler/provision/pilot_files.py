@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from nodeagent.protocol.invitation import Invitation
-from spooler.model.pilot import Pilot, Terms
+from spooler.model.pilot import Pilot, PilotOptions
 from spooler.provision.site_scheduler import LONGEST_MESSAGE, SiteError, one_line
 
 LAST_LINES = 3
@@ -19,13 +19,13 @@ LAST_LINES = 3
 _PYTHON_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 
 
-class Briefing(Struct, frozen=True):
+class PilotConfig(Struct, frozen=True, rename={"settings": "terms"}):
     """A file, and no part of the job's script, which Grid Engine lets every user read."""
 
     invitation: Invitation
     hosts: tuple[str, ...]  # The master's names and addresses, to be tried in turn.
     port: int
-    terms: Terms
+    settings: PilotOptions
 
 
 class PilotFiles:
@@ -35,19 +35,19 @@ class PilotFiles:
     def log(self, node: str) -> Path:
         return self.folder / f"{node}.log"
 
-    def brief(self, briefing: Briefing) -> bytes:
+    def write_config(self, config: PilotConfig) -> bytes:
         """Gives the script of the site's job, which any shell can run. Raises SiteError."""
-        file = self._briefing(briefing.invitation.node)
+        file = self._config_file(config.invitation.node)
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             found = self.folder.lstat()
             if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
                 raise SiteError(f"{self.folder} is another user's; have it removed")
             self.folder.chmod(0o700)
-            for path in (self.log(briefing.invitation.node), file):
+            for path in (self.log(config.invitation.node), file):
                 path.unlink(missing_ok=True)
                 path.touch(0o600)
-            file.write_bytes(msgspec.json.encode(briefing))
+            file.write_bytes(msgspec.json.encode(config))
         except OSError as error:
             raise SiteError(f"cannot write in {self.folder}: {error.strerror}") from None
         kept = [f"{name}={os.environ[name]}" for name in _PYTHON_VARIABLES if name in os.environ]
@@ -63,7 +63,7 @@ class PilotFiles:
     def withdraw(self, node: str) -> None:
         """A pilot that starts after this ends at once."""
         with suppress(OSError):
-            self._briefing(node).unlink()
+            self._config_file(node).unlink()
 
     def clear(self, node: str, source: str) -> None:
         """Its log is kept as its source's last."""
@@ -72,5 +72,5 @@ class PilotFiles:
             log = self.log(node)
             log.replace(self.log(source)) if log.stat().st_size else log.unlink()
 
-    def _briefing(self, node: str) -> Path:
+    def _config_file(self, node: str) -> Path:
         return self.folder / f"{node}.join"

@@ -21,14 +21,14 @@ import psutil
 from msgspec.structs import replace
 
 from nodeagent.protocol.allocation import ENDING_SIGNALS
+from nodeagent.protocol.master_port import Purpose
 from spooler.model.refusal import Refusal
 from spooler.provision.agent_command import agent_command
-from spooler.provision.pilot_files import Briefing
+from spooler.provision.pilot_files import PilotConfig
 from spooler.provision.sites import SCHEDULERS
 
 SEARCH_SECONDS = 20
 DIAL_SECONDS = 2
-ZEROMQ_GREETING = b"\xff"
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER = 1, 36
 
 _prctl = ctypes.CDLL(None).prctl
@@ -36,7 +36,7 @@ _prctl = ctypes.CDLL(None).prctl
 
 def main(file: Path) -> int:
     try:
-        briefing = msgspec.json.decode(file.read_bytes(), type=Briefing)
+        config = msgspec.json.decode(file.read_bytes(), type=PilotConfig)
     except OSError as error:
         raise Refusal(
             f"{file}: {error.strerror}; the pilot was let go, or else {socket.gethostname()} does "
@@ -46,15 +46,15 @@ def main(file: Path) -> int:
     log = os.open(file.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     for stream in (1, 2):
         os.dup2(log, stream)
-    scheduler = SCHEDULERS[briefing.terms.scheduler]
-    allocation = scheduler.allocation(os.environ, scheduler.options(briefing.terms.options))
-    invitation = replace(briefing.invitation, endpoint=_find_spooler(briefing.hosts, briefing.port))
+    scheduler = SCHEDULERS[config.settings.scheduler]
+    allocation = scheduler.allocation(os.environ, scheduler.options(config.settings.options))
+    invitation = replace(config.invitation, endpoint=_find_spooler(config.hosts, config.port))
     folder = Path(tempfile.mkdtemp(prefix=f"bpspool-{invitation.node}-"))
     try:
         folder.chmod(0o700 if os.getuid() else 0o755)  # Root's agent serves every user.
         argv, key = agent_command(invitation, folder, allocation.slots)
         argv += [f"--allocation={msgspec.json.encode(allocation).decode()}"]
-        return _supervise([*argv, f"--idle={briefing.terms.idle}"], key)
+        return _supervise([*argv, f"--idle={config.settings.idle}"], key)
     finally:
         _kill_orphans()
         shutil.rmtree(folder, ignore_errors=True)
@@ -68,7 +68,8 @@ def _find_spooler(hosts: tuple[str, ...], port: int) -> str:
             try:
                 with socket.create_connection((host, port), DIAL_SECONDS) as line:
                     address = line.getpeername()[0]
-                    if line.recv(1) == ZEROMQ_GREETING:
+                    line.sendall(Purpose.CONTROL.value)
+                    if line.recv(1) == Purpose.CONTROL.value:  # ZeroMQ greets in the same way.
                         return f"tcp://{f'[{address}]' if ':' in address else address}:{port}"
                 errors[host] = "another service"
             except OSError as error:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 from nodeagent.protocol.messages import Machine
-from spooler.model.pilot import Bounds, Pilot, Prospect, Sighting, Source, Stage
-from spooler.schedule.prospects import Want
+from spooler.model.pilot import Bounds, Pilot, PilotOffer, PilotStage, SiteJob, SourceRecord
+from spooler.schedule.pilot_demand import PilotDemand
 
 FIRST_PAUSE, LONGEST_PAUSE = 5, 600
 SOUND_SECONDS = 30  # A pilot that is ended sooner than this after it joined has failed.
@@ -20,7 +20,7 @@ UNBOUNDED = Machine(slots=4096, cpus=4096, memory=1 << 50, architecture="", gpus
 LastWords = Callable[[Pilot], str]  # The end of its log.
 
 
-class Standing(NamedTuple):
+class NodeProgress(NamedTuple):
     """A pilot's node."""
 
     machine: Machine | None = None  # None until it has joined.
@@ -31,7 +31,11 @@ class Standing(NamedTuple):
 
 
 def review(
-    source: Source, nodes: Mapping[str, Standing], want: Want, now: float, words: LastWords
+    source: SourceRecord,
+    nodes: Mapping[str, NodeProgress],
+    want: PilotDemand,
+    now: float,
+    words: LastWords,
 ) -> None:
     """Moves each pilot on, by what has become of its node and by the work that waits."""
     for pilot in _staying(source):
@@ -39,31 +43,36 @@ def review(
             let_go(pilot, now)
         elif node.machine:
             _review_joined(source, pilot, node, want, now, words)
-        elif pilot.stage is Stage.STARTING and now > pilot.since + JOIN_SECONDS:
+        elif pilot.stage is PilotStage.STARTING and now > pilot.since + JOIN_SECONDS:
             _abandon(source, pilot, f"did not join in {JOIN_SECONDS} s", words(pilot), now)
     coming = _coming(source, nodes)
-    coming.sort(key=lambda pilot: pilot.stage is Stage.QUEUED)
+    coming.sort(key=lambda pilot: pilot.stage is PilotStage.QUEUED)
     for pilot in coming[: want.pilots]:
         pilot.wanted = now
     for pilot in coming[want.pilots :]:
-        if pilot.stage is Stage.QUEUED and now >= pilot.wanted + source.terms.idle:
+        if pilot.stage is PilotStage.QUEUED and now >= pilot.wanted + source.settings.idle:
             let_go(pilot, now)
 
 
 def _review_joined(
-    source: Source, pilot: Pilot, node: Standing, want: Want, now: float, words: LastWords
+    source: SourceRecord,
+    pilot: Pilot,
+    node: NodeProgress,
+    want: PilotDemand,
+    now: float,
+    words: LastWords,
 ) -> None:
-    if pilot.stage is not Stage.UP:
+    if pilot.stage is not PilotStage.UP:
         assert node.machine
-        pilot.stage, pilot.since, pilot.wanted = Stage.UP, now, now
+        pilot.stage, pilot.since, pilot.wanted = PilotStage.UP, now, now
         _learn(source, node.machine)
     pilot.used |= node.busy_at > 0
     pilot.wanted = now if pilot.node in want.kept else max(pilot.wanted, node.busy_at)
     idle = now - pilot.wanted
-    in_the_way = want.pilots > 0 and len(_staying(source)) >= source.terms.most and node.ends > 0
+    in_the_way = want.pilots > 0 and len(_staying(source)) >= source.settings.most and node.ends > 0
     if not node.up:
         _on_ended(source, pilot, node, now, words)
-    elif idle >= source.terms.idle or (in_the_way and idle >= SETTLE_SECONDS):
+    elif idle >= source.settings.idle or (in_the_way and idle >= SETTLE_SECONDS):
         if want.pilots and not pilot.used:
             _fail(source, pilot, f"{_title(pilot)} joined, but could not take the work", now)
         else:
@@ -74,9 +83,11 @@ def _review_joined(
         _recover(source, pilot)
 
 
-def _on_ended(source: Source, pilot: Pilot, node: Standing, now: float, words: LastWords) -> None:
+def _on_ended(
+    source: SourceRecord, pilot: Pilot, node: NodeProgress, now: float, words: LastWords
+) -> None:
     expired = 0 < node.ends <= now + SETTLE_SECONDS
-    if pilot.stage is not Stage.UP:
+    if pilot.stage is not PilotStage.UP:
         _abandon(source, pilot, f"ended before it joined: {pilot.remark}", words(pilot), now)
     elif now < pilot.since + SOUND_SECONDS and not (expired or pilot.proven):
         _abandon(source, pilot, "ended soon after it joined", words(pilot), now)
@@ -85,9 +96,9 @@ def _on_ended(source: Source, pilot: Pilot, node: Standing, now: float, words: L
 
 
 def on_listing(
-    source: Source,
-    listing: Mapping[str, Sighting],
-    nodes: Mapping[str, Standing],
+    source: SourceRecord,
+    listing: Mapping[str, SiteJob],
+    nodes: Mapping[str, NodeProgress],
     now: float,
     words: LastWords,
 ) -> list[Pilot]:
@@ -97,58 +108,58 @@ def on_listing(
         seen = listing.get(pilot.node)
         if seen:
             pilot.job, pilot.host, pilot.remark = seen.job, seen.host, seen.remark
-        elif pilot.stage is Stage.QUEUED and now < pilot.submitted + SETTLE_SECONDS:
+        elif pilot.stage is PilotStage.QUEUED and now < pilot.submitted + SETTLE_SECONDS:
             continue
         else:
             pilot.remark = "the site no longer lists it"
         if seen is None or seen.over:
-            if pilot.job and pilot.stage is not Stage.LEAVING:
-                _on_ended(source, pilot, nodes.get(pilot.node, Standing()), now, words)
+            if pilot.job and pilot.stage is not PilotStage.LEAVING:
+                _on_ended(source, pilot, nodes.get(pilot.node, NodeProgress()), now, words)
             gone.append(pilot)
-        elif pilot.stage is not Stage.LEAVING:
-            _on_sighting(source, pilot, seen, now)
+        elif pilot.stage is not PilotStage.LEAVING:
+            _on_listed(source, pilot, seen, now)
     source.pilots = [pilot for pilot in source.pilots if pilot not in gone]
     return gone
 
 
-def _on_sighting(source: Source, pilot: Pilot, seen: Sighting, now: float) -> None:
+def _on_listed(source: SourceRecord, pilot: Pilot, seen: SiteJob, now: float) -> None:
     if seen.stuck:
         _abandon(source, pilot, f"cannot start: {seen.remark}", "", now)
     elif seen.running:
         source.lifetime, source.objection = max(source.lifetime, seen.time_limit), ""
-        if pilot.stage is Stage.QUEUED:
-            pilot.stage, pilot.since = Stage.STARTING, now
+        if pilot.stage is PilotStage.QUEUED:
+            pilot.stage, pilot.since = PilotStage.STARTING, now
 
 
-def on_rejected(source: Source, pilot: Pilot, said: str, now: float) -> None:
+def on_rejected(source: SourceRecord, pilot: Pilot, said: str, now: float) -> None:
     """It is looked for once more, since a site that timed out may still have taken it."""
     _fail(source, pilot, said, now)
     let_go(pilot, now)
 
 
 def let_go(pilot: Pilot, now: float, grace: float = 0) -> None:
-    if pilot.stage is not Stage.LEAVING:
-        pilot.stage, pilot.since, pilot.cancel_at = Stage.LEAVING, now, now + grace
+    if pilot.stage is not PilotStage.LEAVING:
+        pilot.stage, pilot.since, pilot.cancel_at = PilotStage.LEAVING, now, now + grace
 
 
-def due_for_cancel(source: Source, now: float) -> Iterator[str]:
+def due_for_cancel(source: SourceRecord, now: float) -> Iterator[str]:
     for pilot in source.pilots:
-        if pilot.stage is Stage.LEAVING and pilot.job and now >= pilot.cancel_at:
+        if pilot.stage is PilotStage.LEAVING and pilot.job and now >= pilot.cancel_at:
             pilot.cancel_at = now + CANCEL_AGAIN_SECONDS
             yield pilot.job
 
 
 def next_pilot(
-    source: Source,
-    nodes: Mapping[str, Standing],
-    want: Want,
+    source: SourceRecord,
+    nodes: Mapping[str, NodeProgress],
+    want: PilotDemand,
     sized: bool,
     now: float,
     taken: Container[str] = (),
 ) -> Pilot | None:
     """One at a time while they fail, and until their size is known."""
     at_once = want.pilots if sized and not source.failures else min(want.pilots, 1)
-    full = len(source.pilots) >= source.terms.most
+    full = len(source.pilots) >= source.settings.most
     if full or now < retry_time(source) or len(_coming(source, nodes)) >= at_once:
         return None
     source.serial += 1
@@ -158,38 +169,38 @@ def next_pilot(
     return source.pilots[-1]
 
 
-def room(source: Source) -> int:
+def room(source: SourceRecord) -> int:
     """How many it may have on their way. Work beyond that is for the next source."""
     if source.objection:  # Sites also queue what can never start.
         return 0
-    joined = sum(pilot.stage is Stage.UP for pilot in source.pilots)
-    return len(_staying(source)) - joined if source.failures else source.terms.most - joined
+    joined = sum(pilot.stage is PilotStage.UP for pilot in source.pilots)
+    return len(_staying(source)) - joined if source.failures else source.settings.most - joined
 
 
-def retry_time(source: Source) -> float:
+def retry_time(source: SourceRecord) -> float:
     if not source.failures:
         return 0
     return source.failed_at + min(FIRST_PAUSE << min(source.failures - 1, 20), LONGEST_PAUSE)
 
 
-def next_poll(polled: float, stirred: float) -> float:
+def next_poll(polled: float, last_activity: float) -> float:
     """The site is asked at once after something has happened, and ever less often after that."""
-    if stirred > polled:
+    if last_activity > polled:
         return polled + QUICKEST_POLL / 4
-    return polled + min(max((polled - stirred) / 2, QUICKEST_POLL), SLOWEST_POLL)
+    return polled + min(max((polled - last_activity) / 2, QUICKEST_POLL), SLOWEST_POLL)
 
 
-def prospect(source: Source, bounds: Bounds, uid: int, architecture: str) -> Prospect:
+def offer(source: SourceRecord, bounds: Bounds, uid: int, architecture: str) -> PilotOffer:
     """What its pilots have been or, before the first, the most that its options allow."""
     slots = min(bounds.slots or UNBOUNDED.slots, UNBOUNDED.slots)
     gpus = UNBOUNDED.gpus if bounds.gpus is None else bounds.gpus
     bound = Machine(slots, slots, bounds.memory or UNBOUNDED.memory, architecture, gpus)
     machines, lifetime = source.machines or (bound,), source.lifetime or bounds.lifetime
     sized = bool(source.machines or bounds.slots)
-    return Prospect(source.name, uid, source.terms.most, machines, lifetime, sized)
+    return PilotOffer(source.name, uid, source.settings.most, machines, lifetime, sized)
 
 
-def news(source: Source, now: float) -> Iterator[str]:
+def news(source: SourceRecord, now: float) -> Iterator[str]:
     """For the jobs that wait for it."""
     if source.failures:
         yield f"the last pilot of {source.name} failed: {source.complaint}"
@@ -197,23 +208,25 @@ def news(source: Source, now: float) -> Iterator[str]:
             yield f"the next pilot of {source.name} is submitted in {pause + 0.5:.0f} s"
     elif source.objection:
         yield f"the site objected to the options of {source.name}: {source.objection}"
-    for pilot in [each for each in _staying(source) if each.stage is not Stage.UP][:1]:
+    for pilot in [each for each in _staying(source) if each.stage is not PilotStage.UP][:1]:
         yield f"{_title(pilot)} is {pilot.stage}" + f": {pilot.remark}" * bool(pilot.remark)
-    if sum(pilot.stage is Stage.UP for pilot in source.pilots) >= source.terms.most:
-        yield f"{source.name} has as many pilots as --max-pilots {source.terms.most} allows"
+    if sum(pilot.stage is PilotStage.UP for pilot in source.pilots) >= source.settings.most:
+        yield f"{source.name} has as many pilots as --max-pilots {source.settings.most} allows"
 
 
-def _staying(source: Source) -> list[Pilot]:
-    return [pilot for pilot in source.pilots if pilot.stage is not Stage.LEAVING]
+def _staying(source: SourceRecord) -> list[Pilot]:
+    return [pilot for pilot in source.pilots if pilot.stage is not PilotStage.LEAVING]
 
 
-def _coming(source: Source, nodes: Mapping[str, Standing]) -> list[Pilot]:
+def _coming(source: SourceRecord, nodes: Mapping[str, NodeProgress]) -> list[Pilot]:
     """Until its time is known, one that has joined takes no job that states a run time."""
     staying = _staying(source)
-    return [each for each in staying if each.stage is not Stage.UP or not nodes[each.node].ends]
+    return [
+        each for each in staying if each.stage is not PilotStage.UP or not nodes[each.node].ends
+    ]
 
 
-def _learn(source: Source, machine: Machine) -> None:
+def _learn(source: SourceRecord, machine: Machine) -> None:
     def covers(one: Machine, other: Machine) -> bool:
         amounts = ((each.slots, each.memory, each.gpus) for each in (one, other))
         return one.gpu_model == other.gpu_model and all(map(int.__ge__, *amounts))
@@ -223,19 +236,19 @@ def _learn(source: Source, machine: Machine) -> None:
         source.machines = (*kept, machine)[-KINDS_REMEMBERED:]
 
 
-def _abandon(source: Source, pilot: Pilot, what: str, said: str, now: float) -> None:
+def _abandon(source: SourceRecord, pilot: Pilot, what: str, said: str, now: float) -> None:
     _fail(source, pilot, f"{_title(pilot)} {what}" + f"; its log: {said}" * bool(said), now)
     let_go(pilot, now)
 
 
-def _fail(source: Source, pilot: Pilot, complaint: str, now: float) -> None:
+def _fail(source: SourceRecord, pilot: Pilot, complaint: str, now: float) -> None:
     """Pilots that were submitted together count as one failure."""
     if pilot.submitted >= source.failed_at or not source.failures:
         source.failures, source.failed_at = source.failures + 1, now
     source.complaint = complaint
 
 
-def _recover(source: Source, pilot: Pilot) -> None:
+def _recover(source: SourceRecord, pilot: Pilot) -> None:
     if pilot.submitted >= source.failed_at:
         source.failures, source.complaint = 0, ""
 

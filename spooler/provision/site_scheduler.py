@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nodeagent.protocol.allocation import Allocation
-from spooler.dialects.text import printable
-from spooler.model.pilot import Access, Bounds, Sighting
+from nodeagent.protocol.text import printable, with_look_alike
+from spooler.model.pilot import Bounds, SiteAccess, SiteJob
 from spooler.model.refusal import Refusal
 
 PATIENCE_SECONDS = 60
@@ -21,7 +21,7 @@ class SiteError(Exception):
     """In the site's own words."""
 
 
-class Run(Protocol):
+class CommandRunner(Protocol):
     def __call__(self, *argv: str, script: bytes = b"") -> str: ...
 
 
@@ -37,24 +37,23 @@ class SiteScheduler:
     split: Callable[[Sequence[str]], Iterator[Option]]
     bounds: Callable[[Sequence[Option]], Bounds]
     submission: Callable[[str, str, Sequence[str]], list[str]]  # From a name, a log and options.
-    sightings: Callable[[Run, str, Callable[[str, str], bool]], list[Sighting]]
+    site_jobs: Callable[[CommandRunner, str, Callable[[str, str], bool]], list[SiteJob]]
     allocation: Callable[[Mapping[str, str], Sequence[Option]], Allocation]
 
     def options(self, words: Sequence[str]) -> list[Option]:
         found = list(self.split(words))
         for name, values in found:
             if not name.startswith("-"):
-                raise Refusal(
-                    f"{name!r} is not an option of {self.submit}; give only options, and "
-                    "submit your scripts to bpspool"
-                )
+                cause = f"{name!r} is not an option of {self.submit}"
+                advice = "give only options, and submit your scripts to bpspool"
+                raise Refusal(with_look_alike(f"{cause}; {advice}", name))
             for spelling in (name, " ".join((name, *values))):
                 if cure := self.refused.get(spelling):
                     raise Refusal(f"a pilot cannot take {spelling}; {cure}")
         return found
 
 
-def run(access: Access, *argv: str, script: bytes = b"") -> str:
+def run(access: SiteAccess, *argv: str, script: bytes = b"") -> str:
     """Gives the output of one of the site's commands. Raises SiteError."""
     command = argv[0]
     try:

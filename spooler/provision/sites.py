@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from spooler.model.pilot import Access
+from spooler.model.pilot import SiteAccess
 from spooler.model.refusal import Refusal
 from spooler.provision.gridengine import GRID_ENGINE
 from spooler.provision.site_scheduler import SiteScheduler
@@ -25,19 +25,21 @@ def scheduler_named(name: str) -> SiteScheduler:
 
 def find_access(
     scheduler: SiteScheduler, environment: Mapping[bytes, bytes], directory: bytes
-) -> Access:
+) -> SiteAccess:
     """Folders with our commands go last on the PATH, since a site's may be wrappers of others."""
     path = environment.get(b"PATH", os.defpath.encode()).split(b":")
     folders = [os.path.join(directory, folder) for folder in path]
     folders.sort(key=lambda folder: _is_ours(os.path.join(folder, b"qsub")))
     searched = list(folders)
+    if _is_ours(os.path.join(environment.get(b"SGE_ROOT", b"/"), b"qsub")):  # `bpspool shell`'s.
+        environment = {k: v for k, v in environment.items() if k not in (b"SGE_ROOT", b"SGE_CELL")}
     if root := environment.get(b"SGE_ROOT"):
         searched += sorted(glob.glob(glob.escape(root) + b"/bin/*"))
     names = (scheduler.submit, scheduler.query, scheduler.cancel)
     programs = {name: _find(scheduler, name, searched) for name in names}
     foreign = re.compile(f"{_OF_THIS_HOST}|{scheduler.foreign}".encode())
     kept = {name: value for name, value in environment.items() if not foreign.fullmatch(name)}
-    return Access(programs, kept | {b"PATH": b":".join(folders)}, directory)
+    return SiteAccess(programs, kept | {b"PATH": b":".join(folders)}, directory)
 
 
 def _find(scheduler: SiteScheduler, name: str, folders: list[bytes]) -> bytes:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf
 
 from nodeagent.protocol.allocation import Allocation
-from spooler.model.pilot import Bounds, Sighting
+from spooler.dialects import durations
+from spooler.model.pilot import Bounds, SiteJob
 from spooler.model.refusal import Refusal
 from spooler.provision.site_scheduler import (
+    CommandRunner,
     Option,
-    Run,
     SiteScheduler,
     devices,
     mentions_gpus,
@@ -20,6 +21,7 @@ _REFUSED = {
     **dict.fromkeys(("-a", "--array"), "allow more pilots with --max-pilots"),
     **dict.fromkeys(("-M", "--clusters"), "set SLURM_CLUSTERS, which squeue and scancel heed too"),
     **dict.fromkeys(("-W", "--wait", "--wrap", "--test-only", "--requeue"), "leave it out"),
+    **dict.fromkeys(("-Q", "--quiet"), "it hides the pilot's job id, so leave it out"),
     **dict.fromkeys(("-h", "--help", "--usage", "-V", "--version"), "give that to sbatch itself"),
 }
 # These take no value, or only one that is joined to them.
@@ -36,7 +38,6 @@ _OVER = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
     *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
 )
-_TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _SIZE = re.compile(r"(\d{1,12})([KMGT]?)B?", re.ASCII | re.IGNORECASE)
 
 
@@ -84,12 +85,12 @@ def _submission(name: str, log: str, options: Sequence[str]) -> list[str]:
     return [*defaults, *options, "--nodes=1", "--no-requeue", "--parsable"]
 
 
-def _sightings(run: Run, user: str, is_ours: Callable[[str, str], bool]) -> list[Sighting]:
+def _list_jobs(run: CommandRunner, user: str, is_ours: Callable[[str, str], bool]) -> list[SiteJob]:
     columns = "--format=%i|%T|%l|%L|%N|%r|%j"
     listing = run("squeue", "--noheader", "--all", "--states=all", f"--user={user}", columns)
     rows = (line.split("|", 6) for line in listing.splitlines() if line.count("|") >= 6)
     return [
-        Sighting(
+        SiteJob(
             job,
             name,
             running=state not in (*_WAITING, *_OVER),
@@ -115,14 +116,9 @@ def _allocation(variables: Mapping[str, str], options: Sequence[Option]) -> Allo
     return Allocation(slots, next(filter(None, sizes), 0), gpus)
 
 
-def _seconds(text: str) -> int:
-    """From M, M:S, H:M:S, D-H, D-H:M or D-H:M:S; 0 for anything else."""
-    if not (found := _TIME.fullmatch(text)):
-        return 0
-    days, *clock = found.groups()
-    units = (3600, 60, 1) if days or clock[2] else (60, 1, 0)
-    parts = zip((days, *clock), (86_400, *units), strict=True)
-    return sum(int(number or 0) * unit for number, unit in parts)
+def _seconds(text: str) -> float:
+    """0 for anything but a time."""
+    return durations.read_duration(text, durations.SLURM) or 0
 
 
 def _bytes(text: str) -> int:
@@ -141,6 +137,6 @@ SLURM = SiteScheduler(
     split=_split,
     bounds=_bounds,
     submission=_submission,
-    sightings=_sightings,
+    site_jobs=_list_jobs,
     allocation=_allocation,
 )

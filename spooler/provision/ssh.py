@@ -1,103 +1,118 @@
-"""Logs in to a host with keys, as ssh would, and runs commands there."""
+"""Runs commands on a host through the user's own ssh, so that all of their settings hold."""
 
-import logging
+import re
 import shlex
-import socket
+import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
-from typing import Any
-
-import paramiko
+from contextlib import contextmanager
 
 from spooler.model.refusal import Refusal
-from spooler.provision.known_hosts import KnownHost
-from spooler.provision.ssh_settings import SshSettings, settings_for
 
 SILENCE_SECONDS = 300
-MAX_JUMPS = 8
-_MARK = "bpspool-output-follows"  # A login's own greetings come before it.
+CONNECT_SECONDS = 20
+MARK = "bpspool-output-follows"  # A login's own greetings come before it.
+_SSH_FAILED = 255
+# Nobody is there to answer a prompt, and what the user forwards for a login is not meant for this.
+_UNATTENDED = (
+    *("BatchMode=yes", "RequestTTY=no", "RemoteCommand=none", "PermitLocalCommand=no"),
+    *("ClearAllForwardings=yes", "ForwardAgent=no", "ForwardX11=no", "LogLevel=ERROR"),
+)
+_EXPLANATIONS = {
+    r"REVOKED HOST KEY|host key.* revoked": "its host key is revoked; ask its admin for a new one",
+    r"IDENTIFICATION HAS CHANGED": (
+        "its host key has changed; if you know why, remove the old one with `ssh-keygen -R`, "
+        "as `ssh {host}` shows"
+    ),
+    r"No \S+ host key is known": "its host key is new; run `ssh {host}`, or give --accept-new",
+    r"Permission denied \(": (
+        "no key lets you in; run `ssh-copy-id {host}`, or `ssh-add` if your key has a passphrase"
+    ),
+}
 
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+def options(*settings: str) -> list[str]:
+    return [f"-o{setting}" for setting in settings]
+
+
+def ssh_command(destination: str, accept_new: bool = False) -> list[str]:
+    """Add more options, and then `remote`. A changed host key is refused whatever is set."""
+    found = _call(["ssh", "-G", "--", destination])
+    if found.returncode:
+        cause = found.stderr.decode(errors="replace").strip().partition("\n")[0].strip()
+        raise Refusal(f"{cause}; correct that, so that `ssh {destination}` works")
+    lines = found.stdout.decode(errors="replace").splitlines()
+    settings = dict(line.partition(" ")[::2] for line in lines)
+    accept_new |= settings.get("stricthostkeychecking") in ("accept-new", "false")
+    chosen = [f"StrictHostKeyChecking={'accept-new' if accept_new else 'yes'}"]
+    if settings.get("connecttimeout", "none") == "none":
+        chosen.append(f"ConnectTimeout={CONNECT_SECONDS}")
+    return ["ssh", *options(*_UNATTENDED, *chosen)]
+
+
+def remote(destination: str, argv: Sequence[str], redirection: str = "") -> list[str]:
+    """The words suit csh too: no newline, no `!`."""
+    script = f'echo {MARK}; exec "$@" {redirection}'
+    return ["--", destination, shlex.join(["sh", "-c", script, "sh", *argv])]
+
+
+def explain(destination: str, errors: bytes) -> str:
+    """One line for what ssh wrote when it failed."""
+    said = errors.decode(errors="replace").strip()
+    for pattern, line in _EXPLANATIONS.items():
+        if re.search(pattern, said):
+            return line.format(host=destination)
+    cause = said.partition("\n")[0].strip().removeprefix("ssh: ") or "the connection broke"
+    return f"{cause}; check that `ssh {destination}` works"
 
 
 class Login:
-    def __init__(self, transport: paramiko.Transport) -> None:
-        self._transport = transport
+    def __init__(self, destination: str, ssh: list[str]) -> None:
+        self.destination, self._ssh = destination, ssh
 
     def run(self, argv: Sequence[str], given: bytes = b"") -> str:
-        """Gives the output, or raises its last line. The words suit csh too: no newline, no `!`."""
-        with closing(self._transport.open_session(timeout=SILENCE_SECONDS)) as channel:
-            channel.settimeout(SILENCE_SECONDS)
-            channel.set_combine_stderr(True)
-            script = f'echo {_MARK}; exec "$@" 2>&1'
-            channel.exec_command(shlex.join(["sh", "-c", script, "sh", *argv]))
-            with suppress(OSError):  # It has ended early, and its output says why.
-                channel.sendall(given)
-            channel.shutdown_write()
-            said = channel.makefile("rb").read().decode(errors="replace")
-            output = said.rpartition(_MARK)[2].strip()
-            if status := channel.recv_exit_status():
-                last = output.rpartition("\n")[2].removeprefix("bpspool: ")
-                raise Refusal(last or f"{argv[0]} ended with status {status} there; try again")
-            return output
+        """Gives the output, or raises its last line."""
+        done = _call([*self._ssh, *remote(self.destination, argv, "2>&1")], given)
+        _, began, output = done.stdout.decode(errors="replace").rpartition(MARK)
+        if done.returncode == _SSH_FAILED or not began:
+            raise Refusal(explain(self.destination, done.stderr or done.stdout))
+        if done.returncode:
+            last = output.strip().rpartition("\n")[2].removeprefix("bpspool: ")
+            raise Refusal(last or f"{argv[0]} ended with status {done.returncode} there; try again")
+        return output.strip()
 
 
 @contextmanager
 def log_in(destination: str, accept_new: bool) -> Iterator[Login]:
-    try:
-        with ExitStack() as stack:
-            yield Login(_connect(stack, destination, accept_new))
-    except (OSError, EOFError, paramiko.SSHException) as error:
-        cause = getattr(error, "strerror", None) or str(error) or "the connection broke"
-        raise Refusal(f"{cause}; check that `ssh {destination}` works") from None
+    """All its commands share one connection: the user's own, if they keep one open."""
+    ssh = ssh_command(destination, accept_new)
+    if _call([*ssh, "-Ocheck", "--", destination]).returncode == 0:
+        yield Login(destination, [*ssh, *options("ControlMaster=no")])
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
+        ssh += options("ControlMaster=auto", f"ControlPath={folder}/ssh", "ControlPersist=60")
+        ssh += options("ServerAliveInterval=20")
+        try:
+            yield Login(destination, ssh)
+        finally:
+            _call([*ssh, "-Oexit", "--", destination])
 
 
-def _connect(
-    stack: ExitStack, destination: str, accept_new: bool, hops: Sequence[str] = (), depth: int = 0
-) -> paramiko.Transport:
-    if depth > MAX_JUMPS:
-        raise Refusal(f"ProxyJump leads in a circle through {destination}; correct ~/.ssh/config")
-    settings = settings_for(destination)
-    address = settings.address, settings.port
-    line: Any
-    if hops := hops or settings.jumps:
-        gateway = _connect(stack, hops[-1], accept_new, hops[:-1], depth + 1)
-        line = gateway.open_channel("direct-tcpip", address, ("", 0), timeout=settings.timeout)
-    elif settings.proxy_command:
-        line = paramiko.ProxyCommand(shlex.join(["sh", "-c", f"exec {settings.proxy_command}"]))
-    else:
-        line = socket.create_connection(address, settings.timeout)
-    transport = stack.enter_context(paramiko.Transport(line))
-    transport.banner_timeout = settings.timeout
-    known_as = (settings.key_alias, 22) if settings.key_alias else address
-    known = KnownHost(*known_as, settings.known_hosts)
-    options = transport.get_security_options()
-    options.key_types = sorted(
-        options.key_types,
-        key=lambda kind: ("ssh-rsa" if kind.startswith("rsa-") else kind) not in known.kinds,
-    )
-    transport.start_client(timeout=settings.timeout)
-    known.check(transport.get_remote_server_key(), accept_new or settings.accepts_new)
-    with closing(paramiko.Agent()) as agent:
-        for key in _keys(settings, agent):
-            with suppress(paramiko.AuthenticationException):
-                transport.auth_publickey(settings.user, key)
-            if transport.is_authenticated():
-                return transport
-    raise Refusal(
-        f"no key lets {settings.user} in; run `ssh-copy-id {destination}`, "
-        "or `ssh-add` if your key has a passphrase"
-    )
-
-
-def _keys(settings: SshSettings, agent: paramiko.Agent) -> Iterator[paramiko.PKey]:
-    """The named keys come first, because a server allows only a few tries."""
-    halves = [Path(f"{str(file).removesuffix('.pub')}.pub") for file in settings.key_files]
-    named = " ".join(half.read_text(errors="replace") for half in halves if half.is_file()).split()
-    yield from (key for key in agent.get_keys() if key.get_base64() in named)
-    for file in settings.key_files:
-        with suppress(OSError, ValueError, TypeError, paramiko.SSHException):  # Absent or locked.
-            yield paramiko.PKey.from_path(file)
-    if not settings.only_key_files:
-        yield from (key for key in agent.get_keys() if key.get_base64() not in named)
+def _call(argv: Sequence[str], given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    """Errors go to a file, since the connection that ssh leaves open would hold a pipe."""
+    with tempfile.TemporaryFile() as errors:
+        try:
+            done = subprocess.run(
+                argv,
+                input=given,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                timeout=None if len(given) > 1 << 20 else SILENCE_SECONDS,
+            )
+        except FileNotFoundError:
+            raise Refusal("this host has no ssh command; install OpenSSH's client") from None
+        except subprocess.TimeoutExpired:
+            raise Refusal(f"it said nothing for {SILENCE_SECONDS} s; try again") from None
+        errors.seek(0)
+        done.stderr = errors.read()
+        return done

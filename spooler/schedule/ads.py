@@ -7,11 +7,12 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from spooler.classad import Ad, ClassAdError, Expression, parse, references
+from spooler.model.description import traits as traits_described
 from spooler.model.needs import Needs
 from spooler.model.node import Node, grid_engine_arch
 from spooler.model.policy import Policy
 from spooler.model.refusal import Refusal
-from spooler.schedule.permission import Applicant
+from spooler.schedule.access import MatchKey
 
 _SYSTEMS = {"rhel": "RedHat", "centos": "CentOS", "almalinux": "AlmaLinux"}  # HTCondor's names.
 MEGABYTE = 2**20
@@ -50,10 +51,24 @@ def megabytes(size: int) -> int:
 
 
 def named_by(name: str, patterns: Iterable[str]) -> bool:
-    """Host names match in any case, and with or without their domain."""
+    """Host names match in any case, and with or without their domain. "|" parts alternatives."""
     name = name.lower()
     short = name.partition(".")[0]
-    return any(fnmatchcase(name, p) or fnmatchcase(short, p) for p in map(str.lower, patterns))
+    for plain, shortened, globs in map(_alternatives, patterns):
+        if name in plain or short in plain or name in shortened:
+            return True
+        if any(fnmatchcase(name, each) or fnmatchcase(short, each) for each in globs):
+            return True
+    return False
+
+
+@lru_cache(maxsize=16384)
+def _alternatives(pattern: str) -> tuple[frozenset[str], frozenset[str], tuple[str, ...]]:
+    """The plain names, the same without their domains, and the rest. A group may have thousands."""
+    words = pattern.lower().split("|")
+    globs = tuple(word for word in words if not set(word).isdisjoint("*?["))
+    plain = frozenset(words).difference(globs)
+    return plain, frozenset(word.partition(".")[0] for word in plain), globs
 
 
 def pools_of(node: Node, policy: Policy) -> tuple[str, ...]:
@@ -74,13 +89,12 @@ def memory_of(node: Node, policy: Policy) -> int:
     for pattern in reversed(traits_of(node, policy)):
         if (stated := policy.nodes[pattern].memory) is not None:
             return stated * MEGABYTE
-    return node.hello.machine.memory if node.hello else 0
+    return machine.memory if (machine := node.machine) else 0
 
 
 def node_ad(node: Node, policy: Policy) -> Ad:
     attributes: dict[str, object] = {"Machine": node.name, "Name": node.name, "OpSys": "LINUX"}
-    if node.hello:
-        machine = node.hello.machine
+    if machine := node.machine:
         system = _SYSTEMS.get(machine.system, machine.system.capitalize())
         attributes |= {
             "OpSysName": system,
@@ -97,6 +111,10 @@ def node_ad(node: Node, policy: Policy) -> Ad:
             "Memory": memory_of(node, policy) // MEGABYTE,
             "LoadAvg": float(node.heartbeat.load),
         }
+    if not node.hello:  # What no admin has described is not known.
+        attributes = {name: value for name, value in attributes.items() if value and value != "lx-"}
+        attributes.pop("OpSysAndVer", None)
+        attributes |= {"Gpus": machine.gpus} if machine else {}
     attributes["Pools"] = pools_of(node, policy)
     for pattern in traits_of(node, policy):
         traits = policy.nodes[pattern]
@@ -105,11 +123,11 @@ def node_ad(node: Node, policy: Policy) -> Ad:
             attributes["Requirements"] = expression(traits.requirements)
         if traits.rank:
             attributes["Rank"] = expression(traits.rank)
-    return Ad(attributes)
+    return Ad(attributes | traits_described(node.description or ()))
 
 
 @lru_cache(maxsize=4096)
-def essence(needs: Needs, read_by_nodes: frozenset[str]) -> Needs:
+def relevant_needs(needs: Needs, read_by_nodes: frozenset[str]) -> Needs:
     """Without the attributes that no expression reads, so that more jobs share a shape."""
     read = names_in(needs.requirements) | names_in(needs.rank) | read_by_nodes
     while "*" not in read:
@@ -121,12 +139,12 @@ def essence(needs: Needs, read_by_nodes: frozenset[str]) -> Needs:
     return needs
 
 
-def job_ad(applicant: Applicant) -> Ad:
-    needs = applicant.needs
+def job_ad(key: MatchKey) -> Ad:
+    needs = key.needs
     # What the scheduler knows comes last, so that no job can pass for another user's.
     known = {
-        "Owner": applicant.owner.name,
-        "Group": applicant.group,
+        "Owner": key.owner.name,
+        "Group": key.group,
         "Project": needs.project,
         "RequestSlots": needs.min_slots,
         "RunTime": needs.run_time or None,

@@ -6,17 +6,13 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from spooler.model.policy import Allowance, Policy
+from spooler.model.snapshot import UsageSnapshot
 from spooler.schedule.ledger import Tally
 
 # Past usage alone would hand the whole cluster to one user at a time; present usage alone has no
 # memory. This is the weight of the present.
 PRESENT = 0.025
 NEGLIGIBLE = 1e-6
-
-
-class UsageSnapshot(Struct, frozen=True):
-    time: float = 0
-    averages: tuple[tuple[str, str, float], ...] = ()  # Kind, name and slots.
 
 
 class ShareRow(Struct, frozen=True):
@@ -33,7 +29,7 @@ class ShareRow(Struct, frozen=True):
 
 
 @dataclass(slots=True)
-class Account:
+class ShareAccount:
     running: int = 0
     average: float = 0  # Slots in use, with the past fading by the half-life.
     time: float = 0
@@ -42,28 +38,28 @@ class Account:
 class FairShare:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.accounts: dict[Tally, Account] = {}
+        self.accounts: dict[Tally, ShareAccount] = {}
 
     def change_policy(self, policy: Policy, now: float) -> None:
-        for who in self.accounts:
-            self.account(who, now)
+        self.accounts = {who: self.account(who, now) for who in self.accounts}
         self.policy = policy
 
     def allowance(self, who: Tally) -> Allowance:
         named = self.policy.users if who.kind == "user" else self.policy.group_shares
         return named.get(who.name) or named.get("*") or _EQUAL
 
-    def account(self, who: Tally, now: float) -> Account:
+    def account(self, who: Tally, now: float) -> ShareAccount:
+        """As it stands at `now`. The stored one is left as it is."""
         account = self.accounts.get(who)
         if account is None:
-            account = self.accounts[who] = Account(time=now)
-        elif now > account.time:
-            kept = 0.5 ** ((now - account.time) / self.policy.half_life)
-            account.average = account.average * kept + account.running * (1 - kept)
-            account.time = now
-        return account
+            return ShareAccount(time=now)
+        if now <= account.time:
+            return account
+        kept = 0.5 ** ((now - account.time) / self.policy.half_life)
+        average = account.average * kept + account.running * (1 - kept)
+        return ShareAccount(account.running, average, now)
 
-    def burden(self, who: Tally, now: float) -> float:
+    def weighted_usage(self, who: Tally, now: float) -> float:
         """Whoever has the lowest goes next."""
         account = self.account(who, now)
         usage = account.average * (1 - PRESENT) + account.running * PRESENT
@@ -72,7 +68,8 @@ class FairShare:
     def charge(self, tallies: dict[Tally, int], sign: int, now: float) -> None:
         for who, slots in tallies.items():
             if who.kind in ("user", "group"):
-                self.account(who, now).running += sign * slots
+                account = self.accounts[who] = self.account(who, now)
+                account.running += sign * slots
 
     def rows(
         self, waiting: Counter[Tally], groups: dict[Tally, Tally], now: float
@@ -113,7 +110,7 @@ class FairShare:
 
     def restore(self, snapshot: UsageSnapshot) -> None:
         for kind, name, average in snapshot.averages:
-            account = self.accounts.setdefault(Tally(kind, name), Account())
+            account = self.accounts.setdefault(Tally(kind, name), ShareAccount())
             account.average, account.time = average, snapshot.time
 
 

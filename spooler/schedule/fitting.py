@@ -5,21 +5,21 @@ from typing import TypeAlias
 
 from nodeagent.protocol.attempt import Share
 from spooler.model.attempt import Grant
-from spooler.model.needs import Needs
 from spooler.schedule import queues
-from spooler.schedule.layout import Layout, Rule
-from spooler.schedule.ledger import Host, Ledger, Room
+from spooler.schedule.layout import AllocationRule, Layout
+from spooler.schedule.ledger import Ledger, LedgerHost, Resources
 from spooler.schedule.matching import Route
-from spooler.schedule.node_sets import NodeSet
+from spooler.schedule.node_sets import NodeSet, has_several
 
-Withheld: TypeAlias = Callable[[Host], Room | None]
+# What is free on a node, but kept for another job.
+Withheld: TypeAlias = Callable[[LedgerHost], Resources | None]
 
 
-def free_room(route: Route, host: Host) -> Room:
+def free_resources(route: Route, host: LedgerHost) -> Resources:
     return host.free(route.queue.name, queues.slots_on(route.queue, host.node))
 
 
-def with_room(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
+def with_enough_free(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
     """Those that may have enough free for the smallest useful part of the request."""
     demand = route.demand
     nodes &= route.usable & ledger.slots.at_least(demand.step)
@@ -29,7 +29,7 @@ def with_room(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
         nodes &= ledger.memory.nearly(demand.memory * demand.step)
     if nodes and demand.gpus:
         nodes &= ledger.gpus.at_least(demand.gpus)
-    if nodes and demand.rule is Rule.WHOLE_NODES:
+    if nodes and demand.needs_idle_nodes:
         nodes &= ~ledger.busy.at_least(1)
     return nodes
 
@@ -37,16 +37,16 @@ def with_room(ledger: Ledger, route: Route, nodes: NodeSet) -> NodeSet:
 def may_suffice(ledger: Ledger, route: Route, nodes: NodeSet) -> bool:
     """A quick count, which spares a wide job a visit to each of many nodes."""
     demand = route.demand
-    if demand.rule is Rule.ONE_NODE:
+    if demand.rule is AllocationRule.ONE_NODE:
         return True
-    if demand.rule in (Rule.FIXED, Rule.WHOLE_NODES):
+    if demand.rule in (AllocationRule.FIXED, AllocationRule.WHOLE_NODES):
         return nodes.bit_count() * demand.step >= demand.least
     return ledger.slots.sum_reaches(nodes, demand.least)
 
 
 def split(nodes: NodeSet, preferences: list[list[NodeSet]]) -> Iterator[NodeSet]:
     """The nodes in tiers: by the first preference, within that by the second, and so on."""
-    if not preferences or not nodes & (nodes - 1):
+    if not preferences or not has_several(nodes):
         yield nodes
         return
     for tier in preferences[0]:
@@ -56,27 +56,38 @@ def split(nodes: NodeSet, preferences: list[list[NodeSet]]) -> Iterator[NodeSet]
 
 def offers(
     ledger: Ledger, route: Route, tiers: Iterator[NodeSet], pack: bool, withheld: Withheld
-) -> Iterator[tuple[Host, int]]:
+) -> Iterator[tuple[LedgerHost, int]]:
+    """Each node with the slots that the request could have there, best node first."""
+    free = _free_offers(ledger, route, tiers, pack, withheld)
+    return route.host_limits.cut(free, ledger.counts) if route.host_limits else free
+
+
+def _free_offers(
+    ledger: Ledger, route: Route, tiers: Iterator[NodeSet], pack: bool, withheld: Withheld
+) -> Iterator[tuple[LedgerHost, int]]:
     # A job that may span nodes takes the emptiest even when packing, so as to span few.
-    most_first = not pack or route.demand.rule in (Rule.FILL_UP, Rule.ROUND_ROBIN)
+    most_first = not pack or route.demand.rule in (
+        AllocationRule.FILL_UP,
+        AllocationRule.ROUND_ROBIN,
+    )
     for tier in tiers:
         for index in ledger.slots.ordered(tier, most_first):
             host = ledger.hosts[index]
-            room = free_room(route, host)
+            resources = free_resources(route, host)
             if kept := withheld(host):
-                room = room.minus(kept)
-            yield host, route.demand.slots_in(room, host)
+                resources = resources.minus(kept)
+            yield host, route.demand.slots_in(resources, host)
 
 
-def write_grant(needs: Needs, route: Route, layout: Layout) -> Grant:
-    queue, whole = route.queue, route.demand.rule is Rule.WHOLE_NODES
+def write_grant(route: Route, layout: Layout) -> Grant:
+    needs, queue, whole = route.needs, route.queue, route.demand.rule is AllocationRule.WHOLE_NODES
     shares = tuple(
         Share(
             host.node.name,
             tuple(host.free_slot_numbers()[:slots]),
-            route.demand.room_for(slots).memory,
+            route.demand.resources_for(slots, host).memory,
             tuple(host.free_gpu_numbers()[: None if whole else needs.gpus]),
-            (needs.memory_limit or queue.memory_limit) * slots,
+            needs.memory_limit * slots,
         )
         for host, slots in layout
     )
@@ -87,4 +98,5 @@ def write_grant(needs: Needs, route: Route, layout: Layout) -> Grant:
         needs.consumables,
         route.run_time,
         needs.warning_time or queue.warning_time,
+        exclusive=needs.exclusive,
     )

@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 from spooler.model.needs import Needs
 from spooler.model.site import ParallelEnvironment
-from spooler.schedule.ledger import Host, Room
+from spooler.schedule.ledger import LedgerHost, Resources
 
-Layout: TypeAlias = list[tuple[Host, int]]  # Slots on each host.
-Offers: TypeAlias = Iterable[tuple[Host, int]]  # The most on each host, best host first.
+Layout: TypeAlias = list[tuple[LedgerHost, int]]  # Slots on each host.
+Offers: TypeAlias = Iterable[tuple[LedgerHost, int]]  # The most on each host, best host first.
 
 
-class Rule(Enum):
+class AllocationRule(Enum):
     ONE_NODE = auto()
     FILL_UP = auto()
     ROUND_ROBIN = auto()
@@ -22,67 +22,91 @@ class Rule(Enum):
     WHOLE_NODES = auto()
 
 
-RULES = {"$pe_slots": Rule.ONE_NODE, "$fill_up": Rule.FILL_UP, "$round_robin": Rule.ROUND_ROBIN}
+RULES = {
+    "$pe_slots": AllocationRule.ONE_NODE,
+    "$fill_up": AllocationRule.FILL_UP,
+    "$round_robin": AllocationRule.ROUND_ROBIN,
+}
 
 
 @dataclass(frozen=True, slots=True)
-class Demand:
+class SlotDemand:
     """A request under one rule. With whole nodes, `least` and `most` count nodes, not slots."""
 
-    rule: Rule
+    rule: AllocationRule
     least: int
     most: int
     step: int  # The fewest slots that are of any use on a node.
     memory: int  # For each slot.
     gpus: int  # For each node.
+    exclusive: bool = False
 
     @classmethod
-    def of(cls, needs: Needs, environment: ParallelEnvironment | None) -> "Demand":
+    def of(cls, needs: Needs, environment: ParallelEnvironment | None) -> "SlotDemand":
         least, most = needs.min_slots, max(needs.min_slots, needs.max_slots)
         allocation = environment.allocation if environment else needs.per_node or "$fill_up"
         if needs.whole_nodes:
-            rule, least, most, step = Rule.WHOLE_NODES, needs.whole_nodes, needs.whole_nodes, 1
+            rule, least, most, step = (
+                AllocationRule.WHOLE_NODES,
+                needs.whole_nodes,
+                needs.whole_nodes,
+                1,
+            )
         elif isinstance(allocation, int):
-            rule, step = Rule.FIXED, max(1, allocation)
+            rule, step = AllocationRule.FIXED, max(1, allocation)
             least, most = least + -least % step, most - most % step
         else:
-            rule = Rule.ONE_NODE if most == 1 else RULES[allocation]
-            step = least if rule is Rule.ONE_NODE else 1
-        return cls(rule, least, most, step, needs.memory, needs.gpus)
+            rule = AllocationRule.ONE_NODE if most == 1 else RULES[allocation]
+            step = least if rule is AllocationRule.ONE_NODE else 1
+        return cls(rule, least, most, step, needs.memory, needs.gpus, needs.exclusive)
 
-    def slots_in(self, room: Room, host: Host) -> int:
+    @property
+    def needs_idle_nodes(self) -> bool:
+        return self.exclusive or self.rule is AllocationRule.WHOLE_NODES
+
+    def slots_in(self, resources: Resources, host: LedgerHost) -> int:
         """How many slots it could use of that room."""
-        if room.gpus < self.gpus > 0:
+        if resources.gpus < self.gpus > 0 or (self.exclusive and resources.slots < host.size.slots):
             return 0
-        slots = min(room.slots, room.queue_slots)
-        if self.rule is Rule.WHOLE_NODES:
-            idle = slots > 0 and room.slots >= host.size.slots
-            return room.slots if idle and (not self.memory or room.memory >= self.memory) else 0
+        slots = min(resources.slots, resources.queue_slots)
+        if self.rule is AllocationRule.WHOLE_NODES:
+            idle = slots > 0 and resources.slots >= host.size.slots
+            return (
+                resources.slots
+                if idle and (not self.memory or resources.memory >= self.memory)
+                else 0
+            )
         if self.memory:
-            slots = min(slots, room.memory // self.memory)
+            slots = min(slots, resources.memory // self.memory)
         if slots < self.step:
             return 0
-        return self.step if self.rule is Rule.FIXED else slots
+        return self.step if self.rule is AllocationRule.FIXED else slots
 
-    def slots_at_least(self, typical: Host) -> int:
-        return self.least * (typical.size.slots if self.rule is Rule.WHOLE_NODES else 1)
+    def within(self, slots: int, room: int) -> int:
+        """What it could use of those slots, if it may have no more than `room`."""
+        if slots <= room:
+            return slots
+        return 0 if room < self.step or self.rule is AllocationRule.WHOLE_NODES else room
+
+    def slots_at_least(self, typical: LedgerHost) -> int:
+        return self.least * (typical.size.slots if self.rule is AllocationRule.WHOLE_NODES else 1)
 
     def progress(self, slots: int) -> int:
         """What that many slots on one node count towards `least`."""
-        return min(slots, 1) if self.rule is Rule.WHOLE_NODES else slots
+        return min(slots, 1) if self.rule is AllocationRule.WHOLE_NODES else slots
 
-    def room_for(self, slots: int) -> Room:
-        memory = self.memory if self.rule is Rule.WHOLE_NODES else self.memory * slots
-        return Room(slots, memory, self.gpus, slots)
+    def resources_for(self, slots: int, host: LedgerHost) -> Resources:
+        memory = self.memory if self.rule is AllocationRule.WHOLE_NODES else self.memory * slots
+        return Resources(host.size.slots if self.exclusive else slots, memory, self.gpus, slots)
 
     def lay_out(self, offers: Offers, cap: int) -> Layout:
         """The most that fits, within `cap` slots in all; empty if that is too few."""
         offers = (offer for offer in offers if offer[1])
-        if self.rule is Rule.WHOLE_NODES:
+        if self.rule is AllocationRule.WHOLE_NODES:
             layout = list(islice((offer for offer in offers if offer[1] <= cap), self.least))
             return layout if len(layout) == self.least and size(layout) <= cap else []
         most = min(self.most, cap)
-        if self.rule is Rule.FIXED:
+        if self.rule is AllocationRule.FIXED:
             most -= most % self.step
         if most < self.least:
             return []
@@ -126,9 +150,9 @@ def _round_robin(offers: Offers, most: int) -> Layout:
     return list(given.items())
 
 
-_SPREADERS: dict[Rule, Callable[[Offers, int], Layout]] = {
-    Rule.ONE_NODE: _one_node,
-    Rule.FILL_UP: _fill_up,
-    Rule.ROUND_ROBIN: _round_robin,
-    Rule.FIXED: _fill_up,
+_SPREADERS: dict[AllocationRule, Callable[[Offers, int], Layout]] = {
+    AllocationRule.ONE_NODE: _one_node,
+    AllocationRule.FILL_UP: _fill_up,
+    AllocationRule.ROUND_ROBIN: _round_robin,
+    AllocationRule.FIXED: _fill_up,
 }

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 NodeSet: TypeAlias = int
 
-EVERY_NODE: NodeSet = -1
+EVERY_NODE: NodeSet = -1  # All bits are set in -1, however many nodes there are.
 MOST_LEVELS = 512
 SIGNIFICANT_BITS = 5
 
@@ -18,11 +18,20 @@ def members(nodes: NodeSet) -> Iterator[int]:
         lowest = nodes & -nodes
         yield lowest.bit_length() - 1
         nodes ^= lowest
-    digits = bin(nodes)[:1:-1]
+    digits = bin(nodes)[:1:-1]  # Lowest bit first, without the "0b".
     index = digits.find("1")
     while index >= 0:
         yield index
         index = digits.find("1", index + 1)
+
+
+def any_member(nodes: NodeSet) -> int:
+    return nodes.bit_length() - 1
+
+
+def has_several(nodes: NodeSet) -> bool:
+    """Subtracting 1 clears the lowest bit, so anything that is left is a second member."""
+    return nodes & (nodes - 1) != 0
 
 
 def set_of(indices: Iterable[int]) -> NodeSet:
@@ -40,7 +49,7 @@ def union(sets: Iterable[NodeSet]) -> NodeSet:
     return result
 
 
-class Gauge:
+class NodesByAmount:
     """An amount on each node. It keeps up the answer for each level that has been asked about."""
 
     def __init__(self) -> None:
@@ -59,6 +68,7 @@ class Gauge:
         self._highest = max(self._highest, amount)
         low, high = (before, amount) if before < amount else (amount, before)
         levels, bit = self._levels, 1 << index
+        # The node enters or leaves exactly the levels that its amount has crossed.
         for level in levels[bisect_right(levels, low) : bisect_right(levels, high)]:
             self._reaching[level] ^= bit
 
@@ -82,6 +92,7 @@ class Gauge:
         return self.at_least(level)
 
     def sum_reaches(self, nodes: NodeSet, total: float) -> bool:
+        """A node with an amount of n is in the first n levels, so counting those adds it up."""
         level = 1
         while total > 0 and (nodes := nodes & self.at_least(level)):
             total, level = total - nodes.bit_count(), level + 1
@@ -95,8 +106,9 @@ class Gauge:
             nodes ^= extreme
 
     def _extreme(self, nodes: NodeSet, most: bool) -> NodeSet:
+        """The members with the highest amount, or the lowest, found by bisecting the levels."""
         low, high = 0, self._highest
-        while low < high and nodes & (nodes - 1):
+        while low < high and has_several(nodes):
             middle = (low + high + 1) // 2
             above = nodes & self.at_least(middle)
             if above if most else above == nodes:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from spooler.model.node import Node
+from spooler.model.resources import GLOBAL
 from spooler.model.site import Queue, Site
+from spooler.schedule.access import MatchKey
 from spooler.schedule.ads import named_by
-from spooler.schedule.permission import Applicant
+from spooler.schedule.requests import over_caps
 
 
 def covers(queue: Queue, node: Node) -> bool:
@@ -21,14 +23,17 @@ def slots_on(queue: Queue, node: Node) -> int:
     return node.slots if queue.slots is None else min(queue.slots, node.slots)
 
 
-def closure(queue: Queue, node: Node) -> str:
+def why_closed(queue: Queue, node: Node, to_claims: bool = False) -> str:
     """Why the queue takes no work on the node at present; empty if it does."""
-    if not node.up:
+    needs_agent = not to_claims or node.description is None
+    if needs_agent and not node.up:
         return "down"
-    if not node.connected:
+    if needs_agent and not node.connected:
         return "not connected"
     if node.drained:
         return "drained"
+    if node.unchecked:
+        return "checked for health"
     if queue.name in node.errors:
         return "in error"
     if queue.name in node.disabled:
@@ -47,12 +52,15 @@ def requested_hosts(queue: Queue, requests: tuple[str, ...]) -> tuple[str, ...]:
     )
 
 
-def objections(queue: Queue, applicant: Applicant, site: Site) -> Iterator[str]:
-    needs, user = applicant.needs, applicant.owner.name
-    if not applicant.may_use(queue, site):
+def objections(queue: Queue, key: MatchKey, site: Site) -> Iterator[str]:
+    needs, user = key.needs, key.owner.name
+    yield from over_caps(needs, site)
+    if not key.may_run_on(site.host(GLOBAL), site):
+        yield f"the site does not admit {user}, or the job's project"
+    if not key.may_use(queue, site):
         yield f"queue {queue.name} does not admit {user}"
     project = site.projects.get(needs.project)
-    if project and not applicant.may_use(project, site):
+    if project and not key.may_use(project, site):
         yield f"project {project.name} does not admit {user}"
     if needs.project in queue.denied_projects:
         yield f"queue {queue.name} does not admit project {needs.project}"

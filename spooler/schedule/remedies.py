@@ -13,9 +13,8 @@ from spooler.classad import clauses
 from spooler.model.needs import Needs
 from spooler.model.site import Site
 from spooler.schedule import ads
+from spooler.schedule.access import MatchKey
 from spooler.schedule.matching import Match, Matcher
-from spooler.schedule.permission import Applicant
-from spooler.schedule.verdict import counted
 
 MOST_CLAUSES = 32
 MOST_FIRST_STEPS = 6  # Conditions whose dropping is tried together with a second change.
@@ -23,19 +22,21 @@ LONGEST_SUGGESTION = 30 * 86_400
 Works: TypeAlias = Callable[[Needs], bool]
 
 
-def remedy(
-    matcher: Matcher, applicant: Applicant, runs: Callable[[Match], bool], outcome: str
-) -> str:
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def remedy(matcher: Matcher, key: MatchKey, runs: Callable[[Match], bool], outcome: str) -> str:
     """One change that is enough, or else two."""
 
     def works(needs: Needs) -> bool:
-        return runs(matcher.match(applicant._replace(needs=needs)))
+        return runs(matcher.match(key._replace(needs=needs)))
 
-    if works(applicant.needs):
+    if works(key.needs):
         return ""
-    if change := _change(matcher.site, applicant.needs, works):
+    if change := _change(matcher.site, key.needs, works):
         return f"{outcome} {change}"
-    for first, needs in islice(_omissions(applicant.needs), MOST_FIRST_STEPS):
+    for first, needs in islice(_omissions(key.needs), MOST_FIRST_STEPS):
         if change := _change(matcher.site, needs, works):
             return f"{outcome} {first}, and {change}"
     return ""
@@ -51,6 +52,7 @@ def _reductions(site: Site, needs: Needs, works: Works) -> Iterator[tuple[float,
     """Each with the part of the amount that it gives up."""
 
     def most(wanted: int, least: int, changed: Callable[[int], Needs]) -> int | None:
+        """The largest amount below `wanted` with which the request works, by bisection."""
         if wanted <= least or not works(changed(least)):
             return None
         amounts = range(least, wanted)

@@ -1,185 +1,293 @@
 """The scheduler as the core sees it: told of every change, and asked what to start."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from math import inf
+from operator import attrgetter
 
-from nodeagent.protocol.attempt import User
+from msgspec import structs
+
+from nodeagent.protocol.attempt import AttemptId, Need, User
 from spooler.classad import Ad
-from spooler.model.attempt import Attempt
+from spooler.model.attempt import Attempt, Grant
 from spooler.model.job import Job
 from spooler.model.needs import Needs
 from spooler.model.node import Node
 from spooler.model.site import Queue, Site
-from spooler.schedule import ads, prospects, queues
-from spooler.schedule.backlog import Backlog
-from spooler.schedule.decisions import Evict, Start
-from spooler.schedule.fair_share import FairShare, ShareRow, UsageSnapshot
+from spooler.model.snapshot import UsageSnapshot
+from spooler.schedule import ads, hosts, pilot_demand, programs, queues
+from spooler.schedule.access import MatchKey
+from spooler.schedule.backlog import Admission, Backlog, BacklogEntry, admission_needed
+from spooler.schedule.explain import WaitExplanation, explain_local, explain_wait
+from spooler.schedule.fair_share import FairShare, ShareRow
 from spooler.schedule.forecast import RunTimes
-from spooler.schedule.judgement import judge
-from spooler.schedule.ledger import Holding, Ledger, Tally
-from spooler.schedule.limits import charges, payers
-from spooler.schedule.matching import REVIEW, Matcher
+from spooler.schedule.inputs import Inputs
+from spooler.schedule.ledger import Booking, Ledger, Resources, Tally
+from spooler.schedule.limits import charges, share_owners
+from spooler.schedule.matching import REVIEW_SECONDS, Match, Matcher
 from spooler.schedule.node_sets import members
-from spooler.schedule.permission import Applicant
-from spooler.schedule.preemption import Tenants
-from spooler.schedule.prospects import Outlook, Want
-from spooler.schedule.sitting import Promises, Sitting
-from spooler.schedule.situation import Situation
-from spooler.schedule.verdict import Verdict
+from spooler.schedule.pilot_demand import PilotDemand, PilotMatcher
+from spooler.schedule.preemption import VictimGroups
+from spooler.schedule.programs import ProgramRequest
+from spooler.schedule.recall import recalls
+from spooler.schedule.scheduling_pass import (
+    CarriedOver,
+    EvictAttempts,
+    SchedulingPass,
+    StartProgram,
+    StartTask,
+)
 
-__all__ = ["Evict", "Scheduler", "ShareRow", "Start", "UsageSnapshot", "Verdict"]
+EXPLAINED_NEEDS = 3
+# The parts of a site that decide what a running attempt counts against.
+_CHARGED_BY = attrgetter(
+    "policy", "group_ids", "quotas", "resources", "hosts", "host_groups", "access_lists", "queues"
+)
 
 
 class Scheduler:
     def __init__(self, site: Site) -> None:
+        site = hosts.resolved(site)
         self._ledger, self._backlog = Ledger(), Backlog()
         self._fair_share = FairShare(site.policy)
         matcher = Matcher(site, self._ledger)
-        self._situation = Situation(
+        self._inputs = Inputs(
             site, self._ledger, matcher, self._backlog, self._fair_share, RunTimes()
         )
-        self._promises = Promises()
+        self._carried = CarriedOver()
+        # A pass is due while more changes have happened than the last one had seen.
         self._changes, self._considered = 0, 0
-        self._reviewed = -inf
-        self._starting = 0  # The job whose Start the core is carrying out.
-        self._outlooks: list[Outlook] = []
+        self._reviewed = -inf  # When the passing of time last counted as a change.
+        self._starting = 0  # The job whose start the core is carrying out.
+        self._recalls: dict[AttemptId, tuple[str, ...]] = {}
+        self._recalls_told: dict[AttemptId, tuple[str, ...]] = {}
+        self._pilot_matchers: list[PilotMatcher] = []
+        self._pilot_status: dict[str, tuple[str, ...]] = {}
+
+    # Changes. Only the core calls these.
 
     def configure(self, site: Site) -> None:
-        situation, before = self._situation, self._situation.matcher
-        situation.site, situation.matcher = site, Matcher(site, self._ledger)
-        situation.matcher.now = situation.now
-        self._outlooks = [Outlook(site, prospect) for prospect in site.pilots]
+        inputs, before, site = self._inputs, self._inputs.matcher, hosts.resolved(site)
+        inputs.site, inputs.matcher = site, Matcher(site, self._ledger)
+        inputs.matcher.now = inputs.now
+        self._pilot_matchers = [PilotMatcher(site, offer) for offer in site.pilots]
         self._changes += 1
-        if site.policy == before.site.policy and site.group_ids == before.site.group_ids:
+        shapes_differ = inputs.matcher.read_by_nodes != before.read_by_nodes
+        if shapes_differ or site.placement is not before.site.placement:
+            for entry in list(self._backlog.entries.values()):
+                self.offer(entry.job, entry.ready, -entry.position.negated_depth)
+        if _CHARGED_BY(site) == _CHARGED_BY(before.site):
             return
-        if site.policy.nodes != before.site.policy.nodes:
+        if (site.policy.nodes, site.hosts) != (before.site.policy.nodes, before.site.hosts):
             for index in members(self._ledger.known):
                 self.node_changed(self._ledger.hosts[index].node)
-        for holding in self._ledger.holdings.values():
-            self._charge(holding, -1)
-        self._fair_share.change_policy(site.policy, situation.now)
-        self._promises.tenants = Tenants()
-        for holding in list(self._ledger.holdings.values()):
-            applicant = self._applicant(holding.job)
-            self._ledger.recount(holding, charges(applicant, holding.attempt.grant, site))
-            self._charge(holding, 1)
-            self._file(holding)
-        if situation.matcher.read_by_nodes != before.read_by_nodes:
-            for entry in list(self._backlog.entries.values()):
-                self.offer(entry.job, entry.ready, -entry.place.shallowness)
+        for booking in self._ledger.bookings.values():
+            self._charge(booking, -1)
+        self._fair_share.change_policy(site.policy, inputs.now)
+        self._carried.victim_groups = VictimGroups()
+        for booking in list(self._ledger.bookings.values()):
+            self._ledger.recount(booking, self._charges(booking.job, booking.grant))
+            self._charge(booking, 1)
+            self._add_victim(booking)
 
     def node_changed(self, node: Node) -> None:
-        host = self._ledger.enter_node(node, ads.memory_of(node, self._situation.site.policy))
-        self._situation.matcher.census.node_changed(host)
+        site = self._inputs.site
+        memory, gpus = ads.memory_of(node, site.policy), hosts.stated_gpus(node.name, site)
+        host = self._ledger.enter_node(node, memory, gpus)
+        self._inputs.matcher.node_index.node_changed(host)
         self._changes += 1
 
     def node_removed(self, name: str) -> None:
-        self._situation.matcher.census.node_changed(self._ledger.remove_node(name))
+        self._inputs.matcher.node_index.node_changed(self._ledger.remove_node(name))
         self._changes += 1
 
     def offer(self, job: Job, ready: int, depth: int = 0) -> None:
         """`ready` of its tasks could start now; 0 withdraws it."""
         if ready:
-            changed = self._backlog.put(job, self._applicant(job), ready, depth)
+            needed = admission_needed(job, self._inputs.site)
+            changed = self._backlog.put(job, self._key_of(job), needed, ready, depth)
         else:
             changed = self._backlog.withdraw(job.id)
-        if self._situation.site.policy.preempt:
-            changed = True
-            self._refile(job)
+        if self._inputs.site.policy.preempt:
+            changed = True  # Any job may evict, and not only the first of its shape.
+            self._regroup_victims(job)
             if job.ended:
-                del self._promises.tenants.evictions[job.id]
+                del self._carried.victim_groups.evictions[job.id]
+        # The pass that started this job goes on from there, so its start needs no further pass.
         if changed and job.id != self._starting:
             self._changes += 1
 
-    def occupy(self, job: Job, attempt: Attempt) -> None:
-        situation = self._situation
-        holding = Holding(
-            job, attempt, charges(self._applicant(job), attempt.grant, situation.site)
-        )
-        situation.now = max(situation.now, attempt.started)
-        self._ledger.add(holding)
-        self._charge(holding, 1)
-        self._file(holding)
+    def offer_programs(self, job: Job, attempt: Attempt, requests: list[ProgramRequest]) -> None:
+        """All that an elastic attempt's programs wait for, the most urgent first."""
+        key = self._key_of(job)
+        wanted = [
+            (each.need, key._replace(needs=self._relevant_needs(each.needs)), each.programs)
+            for each in requests
+        ]
+        held = len(self._ledger.by_attempt.get(attempt.id, ()))
+        if self._backlog.put_programs(job, attempt, held, wanted) and job.id != self._starting:
+            self._changes += 1
 
-    def release(self, job: Job, attempt: Attempt, now: float) -> None:
-        self._situation.now = now
-        holding = self._ledger.holdings[attempt.id]
-        self._charge(holding, -1)
-        self._ledger.remove(holding)
-        self._promises.tenants.remove(holding)
+    def occupy(
+        self,
+        job: Job,
+        attempt: Attempt,
+        number: int = 0,
+        grant: Grant | None = None,
+        since: float = 0,
+    ) -> None:
+        """Books the attempt's grant, or one of its programs' by number, until `release`."""
+        inputs, since = self._inputs, since or attempt.started
+        grant = grant or (
+            structs.replace(attempt.grant, shares=()) if attempt.elastic else attempt.grant
+        )
+        booking = Booking(job, attempt, grant, since, self._charges(job, grant), number)
+        inputs.now = max(inputs.now, since)
+        self._ledger.add(booking)
+        self._charge(booking, 1)
+        self._add_victim(booking)
+
+    def release(self, job: Job, attempt: Attempt, now: float, number: int = 0) -> None:
+        self._inputs.now = now
+        booking = self._ledger.bookings[(attempt.id, number) if number else attempt.id]
+        self._charge(booking, -1)
+        self._ledger.remove(booking)
+        self._carried.victim_groups.remove(booking)
         if job.id not in self._ledger.by_job:
             self._backlog.parent_ended(job.id)
-        if holding.hosts and not attempt.failure:
-            self._situation.run_times.note(job.owner.name, max(0, now - attempt.started))
-        self._freed(holding)
+        if booking.hosts and not (attempt.failure or number):
+            self._inputs.run_times.note(job.owner.name, max(0, now - attempt.started))
+        self._freed(booking)
 
-    def lend(self, job: Job, attempt: Attempt, lent: bool) -> None:
+    def lend(self, job: Job, attempt: Attempt, lent: bool, number: int = 0) -> None:
         """A parent that waits gives back its slots, and keeps its memory, GPUs and consumables."""
-        holding = self._ledger.holdings.get(attempt.id)
-        if holding is None or holding.lent == lent:
+        booking = self._ledger.bookings.get((attempt.id, number) if number else attempt.id)
+        if booking is None or booking.lent == lent:
             return
-        self._charge(holding, -1)
-        self._ledger.lend(holding, lent)
-        self._charge(holding, 1)
+        self._charge(booking, -1)
+        self._ledger.lend(booking, lent)
+        self._charge(booking, 1)
         if lent:
             self._backlog.parent_waits(job.id)
-        self._freed(holding)
+        self._freed(booking)
 
-    def decide(self, now: float) -> Iterator[Start | Evict]:
+    def admit_to_master(self, admission: Admission) -> None:
+        if admission > self._inputs.admission:
+            self._changes += 1
+        self._inputs.admission = admission
+
+    def set_pilot_status(self, status: dict[str, tuple[str, ...]]) -> None:
+        """By source: lines that `explain` adds for the jobs that its pilots could run."""
+        self._pilot_status = status
+
+    def restore_usage(self, snapshot: UsageSnapshot) -> None:
+        self._fair_share.restore(snapshot)
+
+    def decide(self, now: float) -> Iterator[StartTask | StartProgram | EvictAttempts]:
         """The caller carries out each decision, with `occupy` and `offer`, before the next."""
         self._advance(now)
         while self._considered != self._changes:
             changes = self._changes
-            for decision in Sitting(self._situation, self._promises).decisions():
+            for decision in SchedulingPass(self._inputs, self._carried).decisions():
                 self._starting = decision.job
                 try:
                     yield decision
                 finally:
                     self._starting = 0
             self._considered = changes
+            self._recalls = recalls(self._inputs, self._carried.reservations)
 
-    def explain(self, job: Job, now: float) -> Verdict:
-        self._advance(now)
-        if not job.spec.needs.min_slots and not job.spec.needs.whole_nodes:
-            return Verdict("it needs no node")
-        match = self._situation.matcher.match(self._applicant(job))
-        verdict = judge(self._situation, self._promises, match, self._backlog.entries.get(job.id))
-        if not self._outlooks:
-            return verdict
-        fits = self._situation.matcher.could_ever_run(match)
-        return prospects.amend(verdict, self._outlooks, match.applicant, fits)
+    def changed_recalls(self) -> list[AttemptId]:
+        """The attempts for which `recalled` has another answer than at the last call."""
+        before, self._recalls_told = self._recalls_told, self._recalls
+        if before is self._recalls:
+            return []
+        return [
+            each for each in before | self._recalls if before.get(each) != self._recalls.get(each)
+        ]
 
-    def pilots_wanted(self, room: dict[str, int], now: float) -> dict[str, Want]:
-        """By source. `room` is how many pilots each may have on their way."""
-        self._advance(now)
-        return prospects.wants(self._situation, self._outlooks, room)
+    # Queries. Anybody may call these, since they change nothing.
 
-    def tell_of_pilots(self, news: dict[str, tuple[str, ...]]) -> None:
-        """By source: lines for the verdicts on jobs that its pilots could run."""
-        for outlook in self._outlooks:
-            outlook.news = news.get(outlook.prospect.source, ())
+    def explain(self, job: Job, now: float) -> WaitExplanation:
+        if job.spec.needs.only_waits:
+            return WaitExplanation("it needs no node")
+        inputs = replace(self._inputs, now=now)
+        match = inputs.matcher.match(self._key_of(job))
+        if job.spec.needs.local:
+            return explain_local(inputs, match)
+        return self._explain(inputs, match, self._backlog.entries.get(job.id))
+
+    def explain_programs(self, attempt: AttemptId, now: float) -> dict[Need, WaitExplanation]:
+        inputs, entries = replace(self._inputs, now=now), self._backlog.programs.get(attempt, {})
+        first = list(entries.items())[:EXPLAINED_NEEDS]
+        return {need: self._explain(inputs, inputs.match(each.shape), each) for need, each in first}
+
+    def recalled(self, attempt: AttemptId) -> tuple[str, ...]:
+        return self._recalls.get(attempt, ())
+
+    def program_needs(
+        self, job: Job, attempt: Attempt, need: Need, avoided: Collection[str] = ()
+    ) -> Needs:
+        return programs.needs_of(self._inputs, job, attempt, need, avoided)
+
+    def grant_without_slots(self, job: Job, need: Need, needs: Needs) -> Grant | None:
+        return programs.grant_without_slots(self._inputs, job, need, needs)
+
+    def largest_node(self, job: Job, attempt: Attempt) -> Need:
+        return programs.largest(self._inputs, job, attempt)
+
+    def reach(self, job: Job, attempt: Attempt) -> dict[str, int]:
+        """The nodes that an elastic attempt's programs could use now, with their slots."""
+        return programs.reach(self._inputs, job, attempt)
+
+    def nodes_of(self, attempt: Attempt) -> list[str]:
+        """Those on which it may start a program by name."""
+        if not attempt.elastic or attempt.elastic.closed:
+            return attempt.grant.nodes
+        return list(self.reach(self._ledger.bookings[attempt.id].job, attempt))
+
+    def most_slots(self, job: Job, attempt: Attempt) -> int:
+        """That an elastic attempt could get, with every pilot that could come for it."""
+        key = self._key_of(job)
+        ways = ((each.offer.count, each.route(key)) for each in self._pilot_matchers)
+        to_come = sum(count * way[1].slots for count, way in ways if way)
+        reach, named = self.reach(job, attempt), self._ledger.named
+        of_pilots = sum(slots for node, slots in reach.items() if named[node].node.pilot)
+        slots = sum(reach.values()) + max(0, to_come - of_pilots)
+        return min(slots, programs.quota(self._inputs, job, attempt) or slots)
+
+    def _explain(self, inputs: Inputs, match: Match, entry: BacklogEntry | None) -> WaitExplanation:
+        found = explain_wait(inputs, self._carried.for_dry_run(), match, entry)
+        if not self._pilot_matchers:
+            return found
+        fits = inputs.matcher.could_ever_run(match)
+        return pilot_demand.amend(found, self._pilot_matchers, self._pilot_status, match.key, fits)
+
+    def pilots_wanted(self, allowed: dict[str, int]) -> dict[str, PilotDemand]:
+        """By source. `allowed` is how many pilots each may have on their way."""
+        return pilot_demand.demand_by_source(self._inputs, self._pilot_matchers, allowed)
 
     def suitable(self, owner: User, group: str, needs: Needs) -> list[tuple[str, str]]:
         """Each queue and node that would match when idle."""
-        routes = self._situation.matcher.match(Applicant(owner, group, needs)).routes
-        hosts = self._ledger.hosts
-        found = ((r.queue.name, hosts[i].node.name) for r in routes for i in members(r.suited))
+        routes = self._inputs.matcher.match(MatchKey(owner, group, needs)).routes
+        known = self._ledger.hosts
+        found = ((r.queue.name, known[i].node.name) for r in routes for i in members(r.suited))
         return list(dict.fromkeys(found))
 
     def could_ever_run(self, owner: User, group: str, needs: Needs) -> bool:
         if not needs.min_slots and not needs.whole_nodes:
             return True
-        matcher, applicant = self._situation.matcher, Applicant(owner, group, self._essence(needs))
-        pilots = (outlook.route(applicant) for outlook in self._outlooks)
-        return matcher.could_ever_run(matcher.match(applicant)) or any(pilots)
+        matcher, key = self._inputs.matcher, MatchKey(owner, group, self._relevant_needs(needs))
+        pilots = (each.route(key) for each in self._pilot_matchers)
+        return matcher.could_ever_run(matcher.match(key)) or any(pilots)
 
     def pending_slots(self, job: Job) -> int:
         """What a waiting range counts as, by its environment's urgency_slots."""
         needs = job.spec.needs
         if needs.max_slots <= needs.min_slots:
             return needs.min_slots
-        routes = self._situation.matcher.match(self._applicant(job)).routes
+        routes = self._inputs.matcher.match(self._key_of(job)).routes
         if not routes or not (environment := routes[0].environment):
             return needs.min_slots
         least, most = needs.min_slots, min(needs.max_slots, environment.slots)
@@ -188,17 +296,18 @@ class Scheduler:
         return urgency if isinstance(urgency, int) else counts.get(urgency, least)
 
     def shares(self, now: float) -> list[ShareRow]:
-        site, waiting, groups = self._situation.site, Counter[Tally](), dict[Tally, Tally]()
-        for holdings in self._ledger.by_job.values():
-            *group, user = payers(self._applicant(next(iter(holdings)).job), site)
+        """A row for each user and group that runs, waits or has recent usage."""
+        site, waiting, groups = self._inputs.site, Counter[Tally](), dict[Tally, Tally]()
+        for bookings in self._ledger.by_job.values():
+            *group, user = share_owners(self._key_of(next(iter(bookings)).job), site)
             groups |= {user: group[0]} if group else {}
         for shape in self._backlog.shapes.values():
-            *group, user = payers(shape.applicant, site)
+            *group, user = share_owners(shape.key, site)
             groups |= {user: group[0]} if group else {}
             tasks = sum(entry.ready for entry in shape.entries.values())
-            waiting.update(
-                dict.fromkeys((*group, user), tasks * self.pending_slots(shape.first.job))
-            )
+            first = shape.first
+            slots = first.need.cpus if first.need else self.pending_slots(first.job)
+            waiting.update(dict.fromkeys((*group, user), tasks * slots))
         return self._fair_share.rows(waiting, groups, now)
 
     def slots_used(self, node: str, queue: str | None = None) -> int:
@@ -207,64 +316,76 @@ class Scheduler:
             return 0
         return host.slots_used if queue is None else host.queue_used.get(queue, 0)
 
+    def in_use(self, tally: Tally) -> int:
+        return self._ledger.counts[tally]
+
+    def free_on(self, node: str) -> Resources:
+        return self._ledger.named[node].free("", 0)
+
     def queue_instances(self) -> list[tuple[Queue, Node, int]]:
+        """Each queue is as it is on that node."""
         nodes = [self._ledger.hosts[index].node for index in members(self._ledger.known)]
         return [
-            (queue, node, queues.slots_on(queue, node))
-            for queue in self._situation.site.queues.values()
+            (
+                hosts.queue_on(queue, node.name, self._inputs.site),
+                node,
+                queues.slots_on(queue, node),
+            )
+            for queue in self._inputs.site.queues.values()
             for node in nodes
             if queues.covers(queue, node)
         ]
 
     def queue_named(self, name: str) -> Queue | None:
-        aliased = (queue for queue in self._situation.site.queues.values() if name in queue.aliases)
-        return self._situation.site.queues.get(name) or next(aliased, None)
+        aliased = (queue for queue in self._inputs.site.queues.values() if name in queue.aliases)
+        return self._inputs.site.queues.get(name) or next(aliased, None)
 
     def node_ad(self, name: str) -> Ad:
-        return ads.node_ad(self._ledger.named[name].node, self._situation.site.policy)
+        return ads.node_ad(self._ledger.named[name].node, self._inputs.site.policy)
 
     def usage_snapshot(self) -> UsageSnapshot:
-        return self._fair_share.snapshot(self._situation.now)
+        return self._fair_share.snapshot(self._inputs.now)
 
-    def restore_usage(self, snapshot: UsageSnapshot) -> None:
-        self._fair_share.restore(snapshot)
-
-    def _essence(self, needs: Needs) -> Needs:
+    def _relevant_needs(self, needs: Needs) -> Needs:
         if not needs.attributes:
             return needs
-        return ads.essence(needs, self._situation.matcher.read_by_nodes)
+        return ads.relevant_needs(needs, self._inputs.matcher.read_by_nodes)
 
-    def _applicant(self, job: Job) -> Applicant:
-        return Applicant(job.owner, job.group, self._essence(job.spec.needs))
+    def _key_of(self, job: Job) -> MatchKey:
+        return MatchKey(job.owner, job.group, self._relevant_needs(job.spec.needs))
+
+    def _charges(self, job: Job, grant: Grant) -> dict[Tally, int]:
+        key, site = self._key_of(job), self._inputs.site
+        return charges(key, grant, site, lambda name: self._ledger.host(name).node)
 
     def _advance(self, now: float) -> None:
-        self._situation.now = self._situation.matcher.now = now
-        if not 0 <= now - self._reviewed < REVIEW:
+        self._inputs.now = self._inputs.matcher.now = now
+        if not 0 <= now - self._reviewed < REVIEW_SECONDS:
             self._reviewed = now
-            self._situation.matcher.census.time_passed()
+            self._inputs.matcher.node_index.time_passed()
             self._changes += 1
 
-    def _charge(self, holding: Holding, sign: int) -> None:
-        if not holding.lent:
-            self._fair_share.charge(holding.tallies, sign, self._situation.now)
+    def _charge(self, booking: Booking, sign: int) -> None:
+        if not booking.lent:
+            self._fair_share.charge(booking.tallies, sign, self._inputs.now)
 
-    def _file(self, holding: Holding) -> None:
-        if self._situation.site.policy.preempt:
-            applicant = self._applicant(holding.job)
-            if not self._situation.matcher.has_favourites:  # Then only the owner matters.
-                applicant = applicant._replace(needs=Needs())
-            self._promises.tenants.add(holding, applicant)
+    def _add_victim(self, booking: Booking) -> None:
+        if self._inputs.site.policy.preempt:
+            key = self._key_of(booking.job)
+            if not self._inputs.matcher.nodes_rank_jobs:  # Then only the owner matters.
+                key = key._replace(needs=Needs())
+            self._carried.victim_groups.add(booking, key)
 
-    def _refile(self, job: Job) -> None:
+    def _regroup_victims(self, job: Job) -> None:
         """Its priority may have been changed while it runs."""
-        tenants, holdings = self._promises.tenants, self._ledger.by_job.get(job.id, ())
-        tenant = tenants.filed.get(next(iter(holdings))) if holdings else None
-        if tenant and tenant.priority != job.spec.priority:
-            for holding in holdings:
-                tenants.remove(holding)
-                self._file(holding)
+        victim_groups, bookings = self._carried.victim_groups, self._ledger.by_job.get(job.id, ())
+        group = victim_groups.group_of.get(next(iter(bookings))) if bookings else None
+        if group and group.priority != job.spec.priority:
+            for booking in bookings:
+                victim_groups.remove(booking)
+                self._add_victim(booking)
 
-    def _freed(self, holding: Holding) -> None:
-        for host in holding.hosts:
-            self._promises.reservations.freed(host)
+    def _freed(self, booking: Booking) -> None:
+        for host in booking.hosts:
+            self._carried.reservations.freed(host)
         self._changes += 1

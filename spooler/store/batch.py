@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from msgspec.msgpack import encode
 from msgspec.structs import replace
 
-from spooler.model.attempt import Attempt, Fate, Record
+from spooler.model.attempt import Attempt, Disposition, Record
 from spooler.model.job import Job, Payload
 from spooler.model.node import Node
-from spooler.model.note import Note
 from spooler.model.receipt import Receipt
 from spooler.model.site import Definition
+from spooler.model.user_log import UserLogEvent
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class Batch:
     receipts: dict[bytes, Receipt] = field(default_factory=dict)
     ended_jobs: dict[int, Job] = field(default_factory=dict)
     records: dict[int, Record] = field(default_factory=dict)  # By position.
-    notes: dict[int, Note] = field(default_factory=dict)  # By serial.
+    log_events: dict[int, UserLogEvent] = field(default_factory=dict)  # By serial.
 
     def __bool__(self) -> bool:
         return any(getattr(self, table) for table in self.__slots__)
@@ -54,7 +54,7 @@ class Batch:
         drop("attempts WHERE job = ? AND task = ?", (k for k, a in self.attempts.items() if not a))
         put("receipts", (_receipt_row(*item) for item in self.receipts.items()))
         put("records", (_record_row(*item) for item in self.records.items()))
-        put("notes", ((serial, encode(note)) for serial, note in self.notes.items()))
+        put("notes", ((serial, encode(event)) for serial, event in self.log_events.items()))
         put("ended_jobs", map(_ended_job_row, self.ended_jobs.values()))
         drop("jobs WHERE id = ?", ((job,) for job in self.ended_jobs))
         drop("bulk WHERE job = ?", ((job,) for job in self.ended_jobs))
@@ -85,6 +85,6 @@ def _record_row(position: int, record: Record) -> tuple[object, ...]:
         record.started or record.ended,
         record.ended - record.started if record.started else 0,
         *(usage.user_seconds, usage.system_seconds, usage.peak_memory),
-        record.fate is Fate.END and not record.succeeded,
+        record.disposition is Disposition.END and not record.succeeded,
         encode(record),
     )

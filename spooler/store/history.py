@@ -1,25 +1,24 @@
 """Reads and prunes the history of ended work."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
 from typing import Any
 
-from msgspec.msgpack import Decoder
-
-from spooler.model.attempt import Fate, Record
+from spooler.model.attempt import Disposition, Record
 from spooler.model.history import Heading, Search, Totals
 from spooler.model.job import Job
-from spooler.model.task_set import NO_TASKS, TaskSet
+from spooler.model.task_set import TaskSet
 from spooler.store import schema
-from spooler.store.store import JOB, Store
+from spooler.store.rows import JOB, RowDecoder
+from spooler.store.store import Store
 
 PRUNED_AT_ONCE = 200
 RECEIPTS_AT_ONCE = 2000
 RECEIPT_SECONDS = 86_400
 
-_RECORD = Decoder(Record)
+_RECORD = RowDecoder(Record)
 
 
 class StoredHistory:
@@ -37,17 +36,22 @@ class StoredHistory:
         body = self._store.body("ended_jobs WHERE id = ?", job) if 0 < job < 2**63 else b""
         return JOB.decode(body) if body else None
 
+    def job_above(self, number: int) -> Job | None:
+        (stored,) = self._rows("SELECT min(id) FROM ended_jobs WHERE id > ?", (number,)).fetchone()
+        above = (job for job in (*self._store.batch.ended_jobs, stored or 0) if job > number)
+        return self.job(min(above, default=0))
+
     def jobs(self, owner: str | None, limit: int, since: float = 0) -> Iterator[Job]:
         batch = reversed(self._store.batch.ended_jobs.values())
         fresh = [job for job in batch if owner in (None, job.owner.name)]
         whose = "?1 IS NULL" if owner is None else "owner = ?1"
         rows = self._rows(
-            f"SELECT body FROM ended_jobs WHERE {whose} AND ended >= ?2 "
-            "ORDER BY ended DESC LIMIT ?3",
+            f"SELECT id FROM ended_jobs WHERE {whose} AND ended >= ?2 ORDER BY ended DESC LIMIT ?3",
             (owner, since, limit),
         )
-        stored = (JOB.decode(body) for (body,) in rows.fetchall())
-        return islice(chain(fresh, stored), limit)
+        # An index has the ids. The rows are read as they are wanted, so a caller can pause.
+        bodies = (self._store.body("ended_jobs WHERE id = ?", job) for (job,) in rows.fetchall())
+        return islice(chain(fresh, map(JOB.decode, filter(None, bodies))), limit)
 
     def descendants(self, job: Job) -> list[Job]:
         """Those that have ended."""
@@ -73,7 +77,7 @@ class StoredHistory:
 
     def failed_tasks(self, job: Job) -> TaskSet:
         runs = tuple(run for record in self._failures(job) for run in record.tasks.runs)
-        return TaskSet(runs, job.spec.tasks.step) | NO_TASKS  # The union puts the runs in order.
+        return TaskSet.of_runs(runs, job.spec.tasks.step)
 
     def first_failure(self, job: Job) -> Record | None:
         return next(self._failures(job, limit=1), None)
@@ -85,7 +89,11 @@ class StoredHistory:
         for (body,) in self._rows(query, (job.id, limit)).fetchall():
             yield _RECORD.decode(body)
         for record in self._store.batch.records.values():
-            if record.job == job.id and record.fate is Fate.END and not record.succeeded:
+            if (
+                record.job == job.id
+                and record.disposition is Disposition.END
+                and not record.succeeded
+            ):
                 yield record
 
     async def search(
@@ -113,7 +121,7 @@ class StoredHistory:
         )
         return [Totals(row[: len(by)], *row[len(by) :]) for row in rows if row[len(by)]]
 
-    def prune(self, now: float, seconds: float, most: int) -> list[int]:
+    def prune(self, now: float, seconds: float, most: int, kept: Container[int] = ()) -> list[int]:
         """Forgets a few of the jobs that are too old or too many, and returns them."""
         oldest = self._rows(
             "SELECT id, ended FROM ended_jobs ORDER BY ended LIMIT ?", (PRUNED_AT_ONCE,)
@@ -121,7 +129,7 @@ class StoredHistory:
         jobs = [
             job
             for rank, (job, ended) in enumerate(oldest.fetchall())
-            if ended < now - seconds or rank < self._store.ended_jobs - most
+            if (ended < now - seconds or rank < self._store.ended_jobs - most) and job not in kept
         ]
         with self._store.database as database:
             database.execute("BEGIN")

@@ -24,7 +24,8 @@ class Reserve:
             return False
         if missing > 0:
             try:
-                with self._path.open("ab") as file:
+                # Without fallocate, as on NFS 4.1, libc writes zeros, but not with O_APPEND.
+                with self._path.open("r+b") as file:
                     os.posix_fallocate(file.fileno(), 0, self._size)
             except OSError:  # A quota, which statvfs does not show.
                 return False

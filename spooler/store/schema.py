@@ -9,6 +9,8 @@ payload's environment and script, which go when the job ends; the rest stays wit
 import sqlite3
 from pathlib import Path
 
+from spooler.store.errors import Damaged, StoreError
+
 MIGRATIONS = (
     """
     CREATE TABLE facts (name TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
@@ -59,34 +61,30 @@ MIGRATIONS = (
 )
 
 
-class StoreError(Exception):
-    pass
-
-
-def connect(path: Path) -> sqlite3.Connection:
-    """Opens or creates the store. Every commit on this connection reaches the disk."""
-    path.touch(0o600)
-    try:
-        connection = sqlite3.connect(path, isolation_level=None)
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version > len(MIGRATIONS):
-            raise StoreError(
-                f"{path} has format {version}, and this bpspool reads up to {len(MIGRATIONS)}; "
-                "install the newer release again"
-            )
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")
-        for number, step in enumerate(MIGRATIONS[version:], version + 1):
-            connection.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
-    except sqlite3.Error as error:
+def connect(path: Path, is_new: bool = False) -> sqlite3.Connection:
+    """Brings the store up to date. Every commit on this connection reaches the disk."""
+    connection = _connect(path)
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > len(MIGRATIONS):
         raise StoreError(
-            f"{path}: {error}; free some space, or put a backup in its place"
-        ) from None
+            f"{path} has format {version}, and this bpspool reads up to {len(MIGRATIONS)}; "
+            "install the newer release again"
+        )
+    if version <= 0 and not is_new:
+        raise Damaged(path, "has been emptied, or is not a store of bpspool's")
+    connection.execute("PRAGMA synchronous = FULL")
+    for number, step in enumerate(MIGRATIONS[version:], version + 1):
+        connection.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
     return connection
 
 
 def connect_to_read(path: Path) -> sqlite3.Connection:
     """A second connection, for long reads in a thread beside the spooler's loop."""
-    connection = sqlite3.connect(path, isolation_level=None)
+    connection = _connect(path)
     connection.execute("PRAGMA query_only = ON")
     return connection
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    """SQLite would otherwise make an empty database in the place of a missing one."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", isolation_level=None, uri=True)

@@ -1,6 +1,8 @@
 import json
 import os
+import pty
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -25,6 +27,20 @@ def test_wait_shows_an_arrays_progress_and_exits_as_its_failed_task(cluster, qsu
     assert json.loads(done.stdout)[0]["succeeded"] == 3
 
 
+def test_wait_draws_its_progress_on_a_terminal(cluster, qsub):
+    job = qsub("-t", "1-2", "-b", "y", "false")
+    ours, theirs = pty.openpty()
+    with cluster.start("bpspool", "wait", job, stderr=theirs, env={"TERM": "xterm"}) as waiting:
+        os.close(theirs)
+        drawn = b""
+        with suppress(OSError):  # That is how a terminal ends.
+            while part := os.read(ours, 4096):
+                drawn += part
+    os.close(ours)
+    assert waiting.returncode == 1
+    assert b"2/2 ended, 2 failed, 0 running" in drawn and b"see `bpspool why" in drawn
+
+
 def test_logs_follow_a_job_to_its_end(cluster, qsub, tmp_path):
     text = "echo one; until [ -e go ]; do sleep 0.02; done; echo two; echo bad >&2"
     job = qsub("-N", "talk", "-b", "y", text)
@@ -47,10 +63,8 @@ def test_logs_follow_a_job_to_its_end(cluster, qsub, tmp_path):
 )
 def test_why_gives_the_cause_and_the_cure(cluster, qsub, options, cause, cure):
     job = qsub(*options, "-b", "y", "true")
-    cluster.bpspool("wait", job, "--timeout", "0")
-    while (found := cluster.ask("why", job))["job"]["state"] == "running":
-        pass
-    assert any(cause in reason["cause"] for reason in found["reasons"]), found
+    eventually(lambda: any(cause in each["cause"] for each in cluster.ask("why", job)["reasons"]))
+    found = cluster.ask("why", job)
     assert any(cure in reason["cure"] for reason in found["reasons"]), found
     cluster.bpspool("cancel", job, check=True)
 
@@ -130,7 +144,7 @@ def test_a_claim_is_withdrawn_when_its_command_is_killed(cluster):
     with cluster.start("bpspool", "claim", 'Machine == "absent"') as waiting:
         (claim,) = eventually(lambda: {info.id for info in client.jobs()} - before)
         waiting.terminate()
-    assert client.job(claim).state == "cancelled"
+    assert client.wait(claim, timeout=60)[0].state == "cancelled"
 
 
 def test_a_backup_does_not_replace_a_pipe(cluster, tmp_path):

@@ -37,9 +37,10 @@ def test_removal_needs_force_while_tasks_run_and_revokes_the_key(small):
     eventually(pid.exists)
     assert "--force" in small.bpspool("node", "remove", "node1").stderr
     small.bpspool("node", "remove", "node1", "--force", check=True)
+    assert not is_running(int(pid.read_text()))
     assert small.bpspool("wait", job).returncode != 0
+    assert "node1 was removed" in small.bpspool("why", job).stdout
     assert small.agents["node1"].wait(60) == 0
-    eventually(lambda: not is_running(int(pid.read_text())))
 
     again = small.bpspool("agent", "--join", small.folder / "node1.join")
     assert again.returncode == 1

@@ -27,11 +27,12 @@ def busy(tmp_path_factory):
 
         def settled():
             lines = cluster.ask("ps")["processes"]
-            return len({line["node"] for line in lines if line["argv"][0] == "./dozer"}) == 2
+            nodes = [line["node"] for line in lines if line["argv"][0] == "./dozer"]
+            return (len(lines), len(nodes), len(set(nodes))) == (5, 3, 2)
 
         with cluster.start("bpspool", "run", "--slots", 4, "job.sh") as job:
             try:
-                eventually(lambda: settled() and len(cluster.ask("ps")["processes"]) == 5)
+                eventually(settled)
                 yield cluster
             finally:
                 job.kill()

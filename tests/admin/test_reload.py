@@ -32,7 +32,7 @@ def test_a_change_that_is_not_in_force_is_named(master):
     assert "no user 'no one'" in said and "'root'" not in said
     assert "slots = 3 takes effect after" in said
     assert "listen = 127.0.0.1:1 takes effect after" in said
-    assert "qconf has changed gone" in said
+    assert "qconf has deleted gone" in said
 
 
 def test_metrics_are_served_only_while_they_are_configured(master):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.cluster import Cluster, eventually, is_running
+from tests.cluster import Cluster, eventually, is_running, outer_pid
 
 
 def script(folder, text, mode=0o644, name="job.sh"):
@@ -51,9 +51,22 @@ def test_a_script_that_cannot_run_gets_one_line(cluster, tmp_path, text, status,
     assert cause in done.stderr and len(done.stderr.splitlines()) == 1
 
 
+def test_a_python_script_with_no_first_line_is_not_given_to_a_shell(cluster, tmp_path):
+    done = cluster.bpspool("run", script(tmp_path, "print(1)\n", name="a.py"), cwd=tmp_path)
+    assert done.returncode == 126 and "python3 a.py" in done.stderr
+
+
+@pytest.mark.parametrize("prefix", ["#$", "#PBS", "#SBATCH"])
+def test_directives_are_not_ignored_in_silence(cluster, tmp_path, prefix):
+    name = script(tmp_path, f"#$HOME/old\n{prefix} -a b\n{prefix} -c d\necho ran")
+    done = cluster.bpspool("run", name, cwd=tmp_path)
+    assert (done.stdout, len(done.stderr.splitlines())) == ("ran\n", 1)
+    assert f"job.sh:2: `bpspool run` ignores {prefix} lines" in done.stderr
+
+
 def test_it_says_how_many_slots_to_ask_for(cluster, tmp_path):
     name = script(tmp_path, "seq 100000 | gzip | gzip -d | sort -n | tail -1")
-    done = cluster.bpspool("run", name, cwd=tmp_path)
+    done = cluster.bpspool("run", "--slots", 1, name, cwd=tmp_path)
     assert done.stdout == "100000\n"
     assert "ask for --slots" in done.stderr
 
@@ -82,7 +95,7 @@ def test_nothing_is_left_when_it_is_killed(cluster, tmp_path, number):
     )
     name = script(tmp_path, f"{daemon}; sleep 999")
     with cluster.start("bpspool", "run", name, cwd=tmp_path, stdout=subprocess.PIPE) as run:
-        pid = int(run.stdout.readline())
+        pid = outer_pid(run.stdout.readline(), tmp_path)
         job = last_job(cluster)["id"]
         run.send_signal(number)
     cluster.bpspool("wait", job)

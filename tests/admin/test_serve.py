@@ -1,31 +1,34 @@
 import subprocess
 
+import pytest
+
 from tests.cluster import eventually
-from tests.hosts import hosts_of
+from tests.testbed import SPOOL, Testbed, obstacle
 
 
+@pytest.mark.skipif(bool(obstacle()), reason=obstacle())
 def test_an_ordinary_users_spooler_and_roots_agent_serve_others_and_survive_crashes():
     def owner(daemon):
-        return hosts.run("root", f"ps -o user= -p $(cat {hosts.home}/{daemon}.pid)")
+        return testbed.shell("root", f"ps -o user= -p $(cat {SPOOL}/{daemon}.pid)")
 
     def serve(user, daemon):
-        return hosts.start(user, f"exec bpspool serve {daemon}", stdout=subprocess.PIPE)
+        return testbed.start_shell(user, f"exec bpspool serve {daemon}", stdout=subprocess.PIPE)
 
-    with hosts_of(nodes=0, bare=True) as hosts:
-        hosts.run("root", f"install -d -o bob -g bob {hosts.home}")
+    with Testbed(nodes=0, bare=True) as testbed:
+        testbed.shell("root", f"install -d -o bob -g bob {SPOOL}")
         daemons = {"spooler": serve("bob", "spooler")}
         assert daemons["spooler"].stdout.readline() == "ready\n"
         daemons["agent"] = serve("root", "agent")
-        hosts.run("alice", "mkfifo gate; echo 'id -un; cat gate' | qsub -cwd -o out")
-        eventually(lambda: hosts.attempt("alice", "cat out")[1] == "alice")
+        testbed.shell("alice", "mkfifo gate; echo 'id -un; cat gate' | qsub -cwd -o out")
+        eventually(lambda: testbed.attempt("alice", "cat out")[1] == "alice")
         for daemon, user in (("spooler", "bob"), ("agent", "root")):
             assert owner(daemon) == user
-            hosts.run("root", f"kill -9 $(cat {hosts.home}/{daemon}.pid)")
+            testbed.shell("root", f"kill -9 $(cat {SPOOL}/{daemon}.pid)")
             daemons[daemon].wait()
             daemons[daemon] = serve(user, daemon)
-        hosts.run("alice", "echo > gate; bpspool wait 1")
+        testbed.shell("alice", "echo > gate; bpspool wait 1")
 
-        assert "another user" in hosts.attempt("alice", "bpspool down 2>&1")[1]
-        hosts.run("root", "bpspool down; bpspool up")
+        assert "another user" in testbed.attempt("alice", "bpspool down 2>&1")[1]
+        testbed.shell("root", "bpspool down; bpspool up")
         assert (owner("spooler"), owner("agent")) == ("bob", "root")
-        hosts.run("alice", "qsub -sync y -b y true")
+        testbed.shell("alice", "qsub -sync y -b y true")

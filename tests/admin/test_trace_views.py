@@ -82,6 +82,13 @@ def test_program_that_moved_for_nothing_is_advised_to_stay_unless_it_once_worked
     assert rules_from(*trifles, TOOL) == []
 
 
+def test_large_or_threaded_program_is_advised_a_need_under_its_scripts_name():
+    script = replace(TOOL, path="/usr/bin/python3.11", argv=["python3", "-u", "src/train.py"])
+    large = replace(script, peak_memory=1000 << 20, seconds=10, cpu_seconds=39)
+    lines = list(advice([(1, trace_of(large, replace(large, argv=["python3", "-c", "1"]), TOOL))]))
+    assert [line for line in lines if line[0] != "#"] == ["need train.py mem=1100M cpus=4"]
+
+
 def test_no_rule_is_advised_where_none_would_help():
     shell, unseen = replace(AWK, path="/bin/dash"), replace(AWK, reason="n2 cannot see /tmp/x")
     text = "\n".join(advice([(1, trace_of(shell, unseen))]))

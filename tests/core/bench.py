@@ -31,8 +31,7 @@ class Bench:
     def apply(self, event):
         """Returns what the spooler does in answer."""
         self.spooler.apply(event, self.now)
-        self.spooler.apply(events.Tick(), self.now)
-        acts = self.spooler.commit()
+        acts = self.spooler.settle(self.now)
         self.acts += acts
         return acts
 
@@ -57,9 +56,11 @@ class Bench:
         self.wait(LEASE + 13)
 
     def submit(self, name="job", parent=0, **spec):
-        past = self.spooler.past(each.job for each in spec.get("dependencies", ()))
+        histories = self.spooler.dependency_histories(
+            each.job for each in spec.get("dependencies", ())
+        )
         spec = JobSpec(name, "native", **spec)
-        self.apply(events.Submit(ALICE, "users", spec, parent=parent, past=past))
+        self.apply(events.Submit(ALICE, "users", spec, parent=parent, histories=histories))
         return self.state.last_job
 
     def running(self, job, task=0):
@@ -77,7 +78,9 @@ class Bench:
             self.hear(node, messages.Swept(attempt.id, attempt.step))
 
     def outcomes(self, job):
-        return [(each.failure, each.fate) for each in self.spooler.records if each.job == job]
+        return [
+            (each.failure, each.disposition) for each in self.spooler.records if each.job == job
+        ]
 
 
 def first(job):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spooler.core import dependency
+from spooler.core.task_states import never_met
 from spooler.model import events
 from spooler.model.job import Condition, Dependency, JobSpec
 from spooler.model.refusal import Cycle
@@ -37,7 +37,7 @@ def test_dependent_starts_or_says_why_it_never_will(
         assert not bench.running(job)
         bench.end_step(other, status)
     assert bool(bench.running(job)) == starts
-    assert bool(dependency.never_met(bench.state, bench.state.jobs[job])) != starts
+    assert bool(never_met(bench.state, bench.state.jobs[job])) != starts
 
 
 def test_each_task_waits_for_its_own_counterpart(bench):
@@ -46,7 +46,7 @@ def test_each_task_waits_for_its_own_counterpart(bench):
     job = bench.submit(array=tasks, dependencies=(Dependency(other, Condition.SUCCEEDED, True),))
     bench.end_step(other, 1, task=1)
     bench.end_step(other, 0, task=3)
-    assert list(bench.state.running[job]) == [3] and list(bench.state.jobs[job].doomed) == [1]
+    assert list(bench.state.running[job]) == [3] and list(bench.state.jobs[job].stuck) == [1]
 
 
 def test_tree_ends_with_its_last_descendant_even_across_a_restart(bench):

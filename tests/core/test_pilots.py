@@ -7,26 +7,26 @@ from msgspec.structs import replace
 
 from nodeagent.protocol import messages
 from spooler.model import events
-from spooler.model.attempt import Failure, Fate
+from spooler.model.attempt import Disposition, Failure
 from spooler.model.job import Placement
 from spooler.model.needs import Needs
 from spooler.model.node import Node
-from spooler.model.pilot import Prospect
+from spooler.model.pilot import PilotOffer
 from spooler.model.policy import Policy
 from spooler.model.task_set import TaskSet
 from tests.core.bench import Bench, sent
 
 GB = 1 << 30
-RUN_AGAIN = (Failure.NODE_LOST, Fate.RUN_AGAIN)
+RUN_AGAIN = (Failure.NODE_LOST, Disposition.RUN_AGAIN)
 
 
-def prospect(name="s", gpus=0):
-    return Prospect(name, 0, 10, (messages.Machine(4, 4, 8 * GB, "x86_64", gpus),), 600)
+def offer(name="s", gpus=0):
+    return PilotOffer(name, 0, 10, (messages.Machine(4, 4, 8 * GB, "x86_64", gpus),), 600)
 
 
-def login_node(*prospects, **site):
+def login_node(*offers, **site):
     bench = Bench(nodes=())
-    site |= {"pilots": prospects or (prospect(),), "placement": Placement.NODE, "login_node": True}
+    site |= {"pilots": offers or (offer(),), "placement": Placement.NODE, "login_node": True}
     bench.apply(events.Configure(replace(bench.state.configured, **site)))
     return bench
 
@@ -39,7 +39,7 @@ def join(bench, name, seconds=inf):
 
 
 def wanted(bench, **room):
-    wants = bench.state.scheduler.pilots_wanted(room or {"s": 10}, bench.now)
+    wants = bench.state.scheduler.pilots_wanted(room or {"s": 10})
     return [want.pilots for want in wants.values()]
 
 
@@ -68,10 +68,10 @@ def test_a_pilot_takes_a_stated_run_time_only_while_it_would_outlast_it():
 
 
 @pytest.mark.parametrize("placement", [Placement.NODE, Placement.AUTO])
-def test_a_job_that_the_site_killed_before_its_pilot_runs_again(placement):
+def test_a_rerunnable_job_that_the_site_killed_before_its_pilot_runs_again(placement):
     bench = login_node()
     join(bench, "s-1")
-    job = bench.submit(placement=placement)
+    job = bench.submit(placement=placement, rerunnable=True)
     acts = bench.end_step(job, signal=15, moved=int(placement is Placement.AUTO))
     assert [sweep.delay for _, sweep in sent(acts, messages.Sweep)] == [1]
     bench.hear("s-1", messages.Departed())
@@ -84,7 +84,7 @@ def test_a_job_that_fails_on_a_pilot_that_stays_has_failed():
     job = bench.submit()
     bench.end_step(job, status=1)
     bench.sweep(job)
-    assert bench.outcomes(job) == [(None, Fate.END)]
+    assert bench.outcomes(job) == [(None, Disposition.END)]
 
 
 def test_a_client_whose_job_cannot_run_again_is_not_kept_waiting():
@@ -94,24 +94,25 @@ def test_a_client_whose_job_cannot_run_again_is_not_kept_waiting():
     acts = bench.hear("s-1", messages.Departed())
     assert [(host, kill.signal) for host, kill in sent(acts, messages.Signal)] == [("master", 9)]
     bench.end_step(job, signal=9)
-    assert bench.outcomes(job) == [(Failure.NODE_LOST, Fate.END)]
+    assert bench.outcomes(job) == [(Failure.NODE_LOST, Disposition.END)]
 
 
-def test_a_job_that_forbids_it_does_not_run_again():
+@pytest.mark.parametrize("rerunnable", [None, False])
+def test_being_on_a_pilot_makes_no_job_rerunnable(rerunnable):
     bench = login_node()
     join(bench, "s-1")
-    job = bench.submit(rerunnable=False)
+    job = bench.submit(rerunnable=rerunnable)
     bench.apply(events.RemoveNode("s-1", ended="it ended"))
-    assert bench.outcomes(job) == [(Failure.NODE_LOST, Fate.END)]
+    assert bench.outcomes(job) == [(Failure.NODE_LOST, Disposition.END)]
 
 
 def test_a_job_that_outlasts_pilot_after_pilot_waits_for_a_person():
     bench = login_node()
-    job = bench.submit()
+    job = bench.submit(rerunnable=True)
     for number in range(10):
         join(bench, f"s-{number}")
         bench.apply(events.RemoveNode(f"s-{number}", ended="it ended"))
-    assert bench.outcomes(job) == [*[RUN_AGAIN] * 9, (Failure.NODE_LOST, Fate.AWAIT_REPAIR)]
+    assert bench.outcomes(job) == [*[RUN_AGAIN] * 9, (Failure.NODE_LOST, Disposition.AWAIT_REPAIR)]
     assert wanted(bench) == [0]
 
 
@@ -146,11 +147,11 @@ def test_a_wide_job_keeps_the_pilots_that_have_come_and_wants_the_rest():
     bench = login_node()
     bench.submit(needs=Needs(12, 12))
     join(bench, "s-1")
-    assert bench.state.scheduler.pilots_wanted({"s": 9}, bench.now)["s"] == (2, {"s-1"})
+    assert bench.state.scheduler.pilots_wanted({"s": 9})["s"] == (2, {"s-1"})
 
 
 def test_the_second_source_gets_what_the_first_cannot_run_or_has_no_room_for():
-    bench = login_node(prospect("cpu"), prospect("gpu", gpus=1))
+    bench = login_node(offer("cpu"), offer("gpu", gpus=1))
     bench.submit(array=TaskSet.of(range(1, 9)))
     bench.submit(needs=Needs(gpus=1))
     assert wanted(bench, cpu=10, gpu=10) == [2, 1]

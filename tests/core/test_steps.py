@@ -7,7 +7,7 @@ import pytest
 from nodeagent.protocol import messages
 from nodeagent.protocol.attempt import Ending, Fault
 from spooler.model import events
-from spooler.model.attempt import Failure, Fate
+from spooler.model.attempt import Disposition, Failure
 from spooler.model.needs import Needs
 from tests.core.bench import Bench, first, sent
 
@@ -47,7 +47,7 @@ def test_cancel_spares_the_clean_up_and_overrules_its_wish_to_run_again(bench):
     bench.end_step(job)
     assert not sent(bench.apply(events.Cancel(job, None, "root", force=True)), messages.Signal)
     assert stages(bench, job, epilog=99) == "epilog"
-    assert bench.outcomes(job) == [(Failure.CANCELLED, Fate.END)]
+    assert bench.outcomes(job) == [(Failure.CANCELLED, Disposition.END)]
 
 
 def test_clean_up_that_a_reboot_cut_short_runs_again(bench):
@@ -56,7 +56,7 @@ def test_clean_up_that_a_reboot_cut_short_runs_again(bench):
     bench.end_step(job)
     bench.hello("master", (first(job), 2), epoch="second")
     bench.end_step(job, signal=SIGKILL, fault=Fault.LOST)
-    assert stages(bench, job) == "epilog" and bench.outcomes(job) == [(None, Fate.END)]
+    assert stages(bench, job) == "epilog" and bench.outcomes(job) == [(None, Disposition.END)]
 
 
 def test_reports_from_the_wrong_node_step_or_attempt_change_nothing(bench):
@@ -84,14 +84,31 @@ def test_warning_before_a_kill_runs_out_across_a_restart():
     assert [each.signal for _, each in sent(bench.acts, messages.Signal)] == [SIGUSR2, SIGKILL]
 
 
+def test_job_is_not_blamed_for_a_host_that_runs_out_of_memory():
+    bench = Bench()
+    job = bench.submit()
+    bench.hear("n1", messages.OutOfMemory(first(job), 100 << 20, host_was_full=True))
+    bench.end_step(job, signal=SIGKILL)
+    assert "all of n1 ran out of memory" in bench.spooler.records[0].detail
+
+
 def test_moved_program_that_runs_out_of_memory_takes_its_script_along():
     bench = Bench()
     job = bench.submit(rerunnable=True)
     acts = bench.hear("n1", messages.OutOfMemory(first(job), 100 << 20))
     assert sent(acts, messages.Signal) == [("master", messages.Signal(first(job), 0, SIGKILL))]
     bench.end_step(job, signal=SIGKILL)
-    assert bench.outcomes(job) == [(Failure.MEMORY, Fate.END)]
+    assert bench.outcomes(job) == [(Failure.MEMORY, Disposition.END)]
     assert "100 MB; ask for more, such as -l h_vmem=200M" in bench.spooler.records[0].detail
+
+
+def test_claim_outlasts_the_loss_and_the_reboot_of_its_machine():
+    bench = Bench(nodes=("n1",))
+    job = bench.submit(needs=Needs(whole_nodes=1), lease=1000, rerunnable=True)
+    bench.lose("n1")
+    bench.hello("n1", epoch="second")
+    bench.apply(events.ReleaseClaim(job, None, "alice"))
+    assert bench.outcomes(job) == [(None, Disposition.END)]
 
 
 def test_claim_ends_unless_it_is_renewed():
@@ -102,7 +119,7 @@ def test_claim_ends_unless_it_is_renewed():
     bench.wait(9)
     assert bench.running(job)
     bench.wait(1)
-    assert bench.outcomes(job) == [(Failure.TIMEOUT, Fate.END)]
+    assert bench.outcomes(job) == [(Failure.TIMEOUT, Disposition.END)]
 
 
 def test_host_fault_after_the_job_has_run_does_not_run_it_again():
@@ -111,4 +128,4 @@ def test_host_fault_after_the_job_has_run_does_not_run_it_again():
     bench.end_step(job)
     bench.end_step(job)
     bench.end_step(job, 1, fault=Fault.HOST)
-    assert bench.outcomes(job) == [(Failure.OUTPUT, Fate.AWAIT_REPAIR)]
+    assert bench.outcomes(job) == [(Failure.OUTPUT, Disposition.AWAIT_REPAIR)]

@@ -15,7 +15,7 @@ from nodeagent.protocol import messages, wire
 from nodeagent.protocol.attempt import AttemptId, Ending
 from spooler import frames
 from spooler.daemon import admission
-from spooler.daemon.opening import Opening, read_opening
+from spooler.daemon.call_header import CallHeader, read_header
 from spooler.frames import HEADER, Kind, frame
 from spooler.home import socket_address
 from spooler.model import requests
@@ -77,7 +77,7 @@ def test_the_wire_decoder_gives_messages_that_can_be_sent_again_or_one_error(dat
 @given(st.sampled_from([Kind.CALL, Kind.QUERY, 99]), damaged([CALL, *QUERIES]) | st.binary())
 def test_a_first_frame_gives_an_opening_or_a_refusal(kind, payload):
     with suppress(Refusal):
-        assert isinstance(read_opening(kind, payload), Opening)
+        assert isinstance(read_header(kind, payload), CallHeader)
 
 
 @given(
@@ -150,9 +150,10 @@ def test_a_node_cannot_end_or_control_a_job_that_it_does_not_hold(own, dial):
     eventually(lambda: own.ask("why", job)["job"]["state"] == "running")
     line, _ = dial()
     attempt = AttemptId(job, 1, 1)
+    stranger = messages.ClientOpened(1, 54321, 0)  # Its refusal shows that the lies were heard.
     lies = [messages.StepEnded(attempt, 0, Ending()), messages.OutOfMemory(attempt, 1)]
-    line.send(*wire.encode([*lies, messages.Swept(attempt, 0), messages.ClientOpened(1, 0, 0)]))
-    assert b"you have no job on other" in await_message(line, messages.ClientData).data
+    line.send(*wire.encode([*lies, messages.Swept(attempt, 0), stranger]))
+    assert b"the master" in await_message(line, messages.ClientData).data
     assert own.ask("why", job)["job"]["state"] == "running"
 
 

@@ -56,15 +56,41 @@ def test_the_shipped_file_changes_nothing_and_loads_with_every_line_switched_on(
     assert read(UNCOMMENTED).policy.consumables == {"matlab": 4}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_from_windows_reads_the_same(read, encoding):
-    assert read(UNCOMMENTED.replace("\n", "\r\n").encode(encoding)) == read(UNCOMMENTED)
+def test_a_file_from_windows_reads_the_same(read):
+    assert read(UNCOMMENTED.replace("\n", "\r\n").encode("utf-8-sig")) == read(UNCOMMENTED)
 
 
 def test_a_line_that_is_not_toml_is_shown_with_its_hidden_characters(read):
     with pytest.raises(Refusal, match=r"line 2.*'lease =\\xa05'"):
         read('placement = "Node"\nlease =\xa05\n')
     assert read('placement = "Node"').placement == "node"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("slots = -1", "slots is -1; write a whole number from 0 up to 2,147,483,648"),
+        ('view = "no"', 'view is "no"; write true or false'),
+        ('listen = "master"', 'listen is "master"; write "HOST:PORT"'),
+        ('shared = "/data"', "write a list in [ ], each item a full path"),
+        ('shared = ["data"]', 'an item of shared is "data"; write a full path'),
+        ('placement = "here"', "write one of auto, master, node"),
+        ("[queues.a]\nruntime = 1", "no key `queues.a.runtime`; did you mean `run_time`?"),
+        ("[policy.pools.a]", "`policy.pools.a.nodes` is missing"),
+        ("[policy.nodes.a]\nattributes = { slots = 1 }", "policy.nodes.a: slots cannot be set"),
+        ("cache = 4G", "line 1, 'cache = 4G', has no valid value"),
+        ("mailer = \u201cmail\u201d", "has a curly quote"),
+        ('mailer = "mail\n', "line 1, 'mailer = \"mail', has a quote that is never closed"),
+        ("slots = 1\nslots = 2", "line 2, 'slots = 2', sets a key or a table that is set above"),
+        ('shared = ["/a"\n', "a list that is not closed"),
+        ("slots = 1".encode("utf-16"), "save it as UTF-8"),
+        (b'\nmailer = "\xe9"', "line 2 is not UTF-8"),
+    ],
+)
+def test_a_mistake_is_told_in_our_own_words(read, text, message):
+    with pytest.raises(Refusal) as refusal:
+        read(text)
+    assert message in str(refusal.value)
 
 
 def test_a_nodes_own_attribute_is_not_taken_for_a_setting(read):

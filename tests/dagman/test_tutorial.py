@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-TUTORIAL = Path(__file__).parents[2] / "docs/dag-tutorial.md"
+TUTORIAL = Path(__file__).parents[2] / "docs/how-to/dags.md"
 DIVIDER = "@@@\n"
 
 

@@ -58,9 +58,9 @@ def test_out_of_memory_ends_the_whole_job_with_the_peak_and_the_request(capped, 
 
 @both_placements
 def test_program_gets_one_cpu_for_each_slot(capped, placement):
-    script = """perl -e 'print `grep Cpus_allowed_list /proc/self/status`, $ENV{OMP_NUM_THREADS}'"""
+    script = """perl -e 'print `grep Cpus_allowed_list /proc/self/status`, `nproc`'"""
     told = output(capped, submit(capped, script, placement=placement))
-    assert re.fullmatch(r"Cpus_allowed_list:\s+\d+\n1", told)
+    assert re.fullmatch(r"Cpus_allowed_list:\s+\d+\n1\n", told)
 
 
 @both_placements
@@ -71,7 +71,8 @@ def test_each_gpu_goes_to_one_job_at_a_time(capped, placement):
         for n in range(2)
     ]
     both = submit(capped, tell, "-l", "gpu=2", placement=placement)
-    assert output(capped, submit(capped, tell, "-p", "10", placement=placement)) == ""
+    without = submit(capped, tell, "-p", "10", placement="node")  # The master may be full.
+    assert output(capped, without) == ""
     assert Client(capped.home).job(both).started is None
     for holder in holders:
         holder.finish()
@@ -103,12 +104,21 @@ def test_what_stays_on_the_master_is_held_to_the_cpu_cap(capped):
     assert quota.read_text().split()[0] == "50000"
 
 
-def test_full_master_sends_new_scripts_to_their_nodes_and_the_trace_says_so(capped):
+def test_job_waits_for_room_on_a_full_master_and_why_says_so(capped):
     fillers = [Probe(capped, f"filler{n}").started() for n in range(2)]
     job = submit(capped, "echo ${BPSPOOL_AGENT##*/}")
-    assert output(capped, job) == "node1\n"
-    assert "the master was full (master.scripts is 2)" in capped.bpspool("trace", job).stdout
+    why = capped.bpspool("why", job).stdout
+    assert "the master is full (master.scripts is 2)" in why and "raise master.scripts" in why
     for filler in fillers:
         filler.finish()
-        Client(capped.home).wait(filler.id)
-    assert output(capped, submit(capped, "echo ${BPSPOOL_AGENT##*/}")) == "agent\n"
+    assert output(capped, job) == "agent\n"
+
+
+def test_programs_of_an_elastic_job_get_their_own_gpus_and_a_scripts_choice_is_among_those(capped):
+    script = """tell() { perl -le 'open F, ">$ARGV[0]"; 1 until -e $ARGV[1];
+            print $ENV{CUDA_VISIBLE_DEVICES}' "$@"; }
+        export CUDA_VISIBLE_DEVICES=0; tell a b & tell b a & wait
+        CUDA_VISIBLE_DEVICES= tell a a; CUDA_VISIBLE_DEVICES=1 tell a a >/dev/null"""
+    done = capped.bpspool("run", "--gpus", 1, "bash", "-c", script, check=True)
+    assert sorted(done.stdout.splitlines()) == ["", "4", "5"]
+    assert done.stderr.count("CUDA_VISIBLE_DEVICES=1 names a GPU that it was not granted") == 1

@@ -50,6 +50,7 @@ def test_black_hole_is_stopped_before_any_other_task_ends_and_is_then_drained(ow
     assert 5 <= ended.failed <= 20
     assert states(own) == ["up", "drained", "up"]
     assert "bpspool node resume node2" in own.status()["nodes"][2]["reason"]
+    assert "node2 is drained" in (own.home / "spooler.log").read_text()
 
 
 @pytest.mark.parametrize("script", ["exit 1", "exit $((BPSPOOL_TASK > 20 && BPSPOOL_TASK < 70))"])
@@ -57,4 +58,5 @@ def test_jobs_that_simply_fail_drain_no_node(own, script):
     client = Client(own.home)
     client.wait(client.submit(array(own, "true", 12)))
     client.wait(client.submit(array(own, script, 120)))
-    eventually(lambda: states(own) == ["up"] * 3)
+    assert states(own) == ["up"] * 3  # At once: a node that still rests would come back by itself.
+    assert "drained" not in (own.home / "spooler.log").read_text()

@@ -12,7 +12,9 @@ from tests.faults.jobs import Probe
 from tests.testbed import Testbed, obstacle
 
 LEASE = 5
-LOST = re.compile(r"Cause: .*(node1 was (lost|restarted)|lost contact with node1)")
+LOST = re.compile(
+    r"Cause: .*(node1 was (lost|restarted)|lost contact with node1|node1, together with)"
+)
 SUCCEEDED, FAILED = JobState.SUCCEEDED, JobState.FAILED
 
 pytestmark = pytest.mark.skipif(bool(obstacle()), reason=obstacle())
@@ -39,6 +41,11 @@ def ends(testbed, *probes):
     for probe in probes:
         probe.finish()
     return [job.state for job in testbed.client.wait(*(probe.id for probe in probes), timeout=60)]
+
+
+def states_on_node1(testbed):
+    listed = testbed.run("ps", "-C", "perl", "-o", "state=", node="node1")
+    return set(listed.stdout.split())
 
 
 def test_power_loss_reruns_some_jobs_and_fails_the_others_with_the_cause(testbed):
@@ -90,10 +97,18 @@ def test_long_cut_never_runs_a_task_twice_at_once_and_leaves_no_strays(testbed):
     assert [probe.started(2).starts for probe in probes[:2]] == [["node1", "node2"]] * 2
     assert ends(testbed, *probes[:2]) == [SUCCEEDED] * 2
     assert [job.state for job in testbed.client.wait(probes[2].id, probes[3].id)] == [FAILED] * 2
-    assert testbed.job_processes(), "jobs that are not rerunnable run on behind the cut"
+    assert states_on_node1(testbed) == {"T"}
     testbed.switch("plug", "node1")
     eventually(lambda: not testbed.job_processes())
     assert [probe.starts for probe in probes[2:]] == [["node1"]] * 2
+
+
+def test_task_that_cannot_run_again_is_paused_while_the_master_is_down_and_then_goes_on(testbed):
+    (probe,) = on_node1(testbed, ("n", "node"))
+    testbed.bpspool("down", check=True)
+    eventually(lambda: states_on_node1(testbed) == {"T"})
+    testbed.up()
+    assert ends(testbed, probe) == [SUCCEEDED] and probe.starts == ["node1"]
 
 
 def test_script_sees_no_failure_when_its_node_gave_up_before_the_spooler_did(testbed):
@@ -106,29 +121,55 @@ def test_script_sees_no_failure_when_its_node_gave_up_before_the_spooler_did(tes
     assert probe.output == "" and "node1 lost touch" in probe.why
 
 
+def admit_only(testbed, daemon):
+    """Of all that node1 sends the master, only its connection to this daemon gets through."""
+    pid = testbed.pid(daemon)
+
+    def client_ports():
+        listing = testbed.run("ss", "-Htnp", "dst", "10.77.0.2", check=True).stdout
+        return re.findall(rf"10.77.0.2:(\d+) .*pid={pid},", listing)
+
+    (port,) = eventually(client_ports)
+    for rule in (f"sport {port} lookup main priority 1", "dport 6444 blackhole priority 2"):
+        if testbed.run(*f"ip rule add ipproto tcp {rule}".split(), node="node1").returncode:
+            pytest.skip("this kernel cannot route by port")
+
+
 def test_node_that_reaches_only_the_hub_does_not_run_a_task_beside_its_rerun(testbed):
     (probe,) = on_node1(testbed, ("y", "node"))
-    block = ("ip", "rule", "add", "ipproto", "tcp", "dport", "6444", "blackhole")
-    if testbed.run(*block, node="node1").returncode:
-        pytest.skip("this kernel cannot route by port")
+    admit_only(testbed, "agent")
     assert probe.started(2).starts == ["node1", "node2"]
 
 
 @pytest.mark.parametrize("agent_is_away", [False, True])
 def test_rerunnable_job_whose_ghost_gives_up_runs_again(testbed, agent_is_away):
     (probe,) = on_node1(testbed, ("y", "auto"))
-    hub = (testbed.home / "agent/hub.port").read_text().strip()
-    block = ("ip", "rule", "add", "ipproto", "tcp", "dport", hub, "blackhole")
-    if testbed.run(*block, node="node1").returncode:
-        pytest.skip("this kernel cannot route by port")
+    admit_only(testbed, "spooler")
     testbed.run("qmod", "-d", "all.q@node1", check=True)
     if agent_is_away:
-        eventually(lambda: any((testbed.home / "agent/outages").iterdir()))
+        eventually(lambda: any((testbed.home / "agent/scoreboards").iterdir()))
         testbed.kill("agent")
         eventually(lambda: "lost contact" in probe.output)
         testbed.up()
     assert probe.started(2).starts == ["node1", "node2"]
     assert ends(testbed, probe) == [SUCCEEDED]
+
+
+@pytest.mark.parametrize("listen", ["0.0.0.0:6444", "[fd00::1]:6444"])
+def test_node_tries_each_address_of_the_masters_name(listen):
+    with Testbed(nodes=1, bare=True) as testbed:
+        script = """ip address add fd00::1/64 dev br0 nodad
+            on node1 ip address add fd00::2/64 dev eth0 nodad
+            echo fd00::1 master >>/etc/hosts"""
+        testbed.run("sh", "-ec", script, check=True)
+        testbed.bpspool("up", "--slots", 0, "--listen", listen, check=True)
+        join = testbed.bpspool("node", "invite", "node1", check=True).stdout
+        (testbed.folder / "node1.join").write_text(join.replace("[fd00::1]", "master"))
+        testbed.start_agent("node1")
+        moved = testbed.bpspool(
+            "run", "sh", "-c", "$BPSPOOL_AGENT/bin/ghost --on node1 -- hostname"
+        )
+        assert moved.stdout == "node1\n"
 
 
 def test_dead_spooler_alone_kills_nothing(testbed):

@@ -1,3 +1,5 @@
+import random
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,3 +28,20 @@ def test_select_gives_the_members_in_a_range(at, step, first, last, stride):
 def test_arrays_with_other_steps_meet_chunk_by_chunk():
     assert list(TaskSet.span(1, 9, 4).overlapping(TaskSet.of([6]))) == [5]
     assert list(TaskSet.span(1, 9).overlapping(TaskSet.of([4], 3))) == [4, 5, 6]
+
+
+def test_a_set_with_many_gaps_agrees_with_a_plain_set_as_it_changes():
+    chance, plain = random.Random(1), set(range(3, 3000, 6))
+    tasks = TaskSet.of(plain, 3)
+    for _ in range(300):
+        first = chance.randrange(0, 3100, 3)
+        some = set(chance.sample(range(first, first + 30, 3), chance.randrange(6)))
+        other = TaskSet.of(some, 3)
+        assert tasks & other == other & tasks == TaskSet.of(plain & some, 3)
+        assert other - tasks == TaskSet.of(some - plain, 3)
+        if chance.random() < 0.7:
+            tasks, plain = tasks - other, plain - some
+        else:
+            tasks, plain = tasks | other, plain | some
+        assert tasks == TaskSet.of(plain, 3)
+        assert (len(tasks), first in tasks) == (len(plain), first in plain)

@@ -4,7 +4,18 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster import Cluster, without_cgroups
 from tests.nodeagent.stand_in import StandIn
+
+
+@pytest.fixture(scope="module", params=["cgroups", "no-cgroups"])
+def any_cluster(tmp_path_factory, request):
+    wanted = request.param == "cgroups"
+    wrapper = () if wanted else without_cgroups()
+    with Cluster(tmp_path_factory.mktemp("any"), nodes=1, wrapper=wrapper) as cluster:
+        if cluster.has_cgroups() != wanted:
+            pytest.skip(f"this user cannot start an agent with {request.param}")
+        yield cluster
 
 
 @pytest.fixture
@@ -27,6 +38,6 @@ def node(stand_in):
 @pytest.fixture(params=["cgroups", "no-cgroups"])
 def any_node(stand_in, request):
     hello = stand_in.start(request.param)
-    if request.param == "cgroups" and not hello.enforcement.startswith("cgroup"):
+    if hello.enforcement.startswith("cgroup") != (request.param == "cgroups"):
         pytest.skip(hello.enforcement)
     return stand_in

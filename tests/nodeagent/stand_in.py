@@ -1,23 +1,25 @@
-"""A real agent in a process of its own, and just enough of a spooler to talk to it."""
+"""The spooler's end of the protocol, by hand, for a real agent.
+
+It serves the tests that need what no spooler sends on demand: a repeated or reordered message, or a
+lease left to lapse. What a user can bring about is tested on a Cluster.
+"""
 
 import os
 import pwd
-import select
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-import psutil
 import zmq
 
 from nodeagent.protocol import messages, wire
 from nodeagent.protocol.attempt import AttemptId, Launch, Permit, Share, User
 from nodeagent.protocol.invitation import Invitation
+from spooler.provision.agent_command import agent_command
+from tests.cluster import eventually, without_cgroups
 
 M = TypeVar("M")
 PATIENCE = 30
@@ -26,51 +28,12 @@ ME = User(pwd.getpwuid(os.getuid()).pw_name, os.getuid(), os.getgid())
 NOBODY = User("nobody", 65534, 65534, (65534, 4242))
 ENVIRONMENT = (b"PATH=/usr/bin:/bin",)
 
-AGENT = """
-import logging, os, sys, msgspec
-from pathlib import Path
-from nodeagent import agent
-from nodeagent.process import cgroup_files
-from nodeagent.protocol.invitation import Invitation
-
-def deny():
-    raise PermissionError(13, "Permission denied")
-
-invitation, directory, options = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
-if "no-cgroups" in options:
-    cgroup_files.own_cgroups = deny
-logging.basicConfig(level=logging.INFO)
-master = directory / "real.sock" if "master" in options else None
-try:
-    invitation = msgspec.json.decode(invitation, type=Invitation)
-    agent.serve(invitation, directory, 4, Path("/bin/true"), master)
-except agent.AgentError as error:
-    sys.exit(str(error))
-"""
-
-
-def until(condition: Callable[[], Any]) -> Any:
-    deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.005)
-    return found
-
-
-def is_alive(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
 
 class StandIn:
     def __init__(self, home: Path) -> None:
         self.home, self.directory = home, home / "agent"
         self.options: tuple[str, ...] = ()
-        self.environment = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
         self.welcome = messages.Welcome(60, "master", (), ("sge/bin/qsub",), b"ticket", None)
-        self.renews = True
         self.inbox: list[Any] = []
         self.agent: subprocess.Popen[bytes] | None = None
         self._jobs = 0
@@ -93,16 +56,19 @@ class StandIn:
             except zmq.ZMQError:  # A closed socket gives its port up a moment later.
                 return False
 
-        until(bound)
-
-    def spawn_agent(self, **popen: Any) -> subprocess.Popen[bytes]:
-        invitation = msgspec.json.encode(self.invitation)
-        argv = [sys.executable, "-c", AGENT, invitation, self.directory, *self.options]
-        return subprocess.Popen(argv, env=self.environment, stdin=subprocess.DEVNULL, **popen)
+        eventually(bound)
 
     def start(self, *options: str, **popen: Any) -> messages.Hello:
+        """The options are "master" and "no-cgroups". They hold for later starts too."""
         self.options = options or self.options
-        self.agent = self.spawn_agent(**popen)
+        self.directory.mkdir(exist_ok=True)
+        argv, descriptor = agent_command(self.invitation, self.directory, slots=4)
+        if "master" in self.options:
+            argv.append(f"--spooler-socket={self.directory / 'real.sock'}")
+        wrapper = without_cgroups() if "no-cgroups" in self.options else ()
+        popen["pass_fds"] = (descriptor, *popen.get("pass_fds", ()))
+        self.agent = subprocess.Popen([*wrapper, *argv], stdin=subprocess.DEVNULL, **popen)
+        os.close(descriptor)
         return self.greet()
 
     def greet(self) -> messages.Hello:
@@ -119,7 +85,7 @@ class StandIn:
     def close(self) -> None:
         if self.agent and self.agent.poll() is None:
             self.send(*(messages.Forget(AttemptId(job + 1, 1, 1)) for job in range(self._jobs)))
-            until(lambda: self.agent.poll() is not None or not self.records())
+            eventually(lambda: self.agent.poll() is not None or not self.records())
             self.agent.terminate()
             self.agent.wait()
         self.context.destroy()
@@ -143,7 +109,7 @@ class StandIn:
             self._peer, frame = self.socket.recv_multipart()
             for message in wire.decode_from_agent(frame):
                 self.inbox.append(message)
-                if isinstance(message, messages.Heartbeat) and self.renews:
+                if isinstance(message, messages.Heartbeat):
                     self.send(messages.Renewed(message.sent))
 
     def settle(self) -> None:
@@ -196,7 +162,7 @@ class StandIn:
 
     def pids(self, run: messages.Run, count: int = 1) -> list[int]:
         """The numbers that the script prints, once there are enough."""
-        until(lambda: len(self.output(run).split()) >= count)
+        eventually(lambda: len(self.output(run).split()) >= count)
         return [int(word) for word in self.output(run).split()[:count]]
 
     def gate(self) -> tuple[str, Callable[[], None]]:
@@ -211,12 +177,3 @@ class StandIn:
         connection.settimeout(PATIENCE)
         connection.connect(str(self.directory / "spooler.sock"))
         return connection
-
-
-def read_until(fd: int, text: bytes) -> bytes:
-    seen = b""
-    while text not in seen:
-        assert select.select([fd], [], [], PATIENCE)[0], seen
-        seen += (more := os.read(fd, 4096))
-        assert more, seen
-    return seen

@@ -1,6 +1,7 @@
 import os
 
 from nodeagent.protocol.messages import ClientClosed, ClientData, ClientOpened, Hello, WhoAreYou
+from spooler.home import CLIENT
 
 
 def test_command_talks_to_the_spooler_under_the_kernels_name_for_it(node):
@@ -30,5 +31,5 @@ def test_restart_of_the_spooler_cuts_old_commands_off_and_holds_new_ones(node):
 
 def test_directory_links_the_commands_and_on_the_master_the_real_socket(stand_in):
     stand_in.start("master")
-    assert os.readlink(stand_in.directory / "sge/bin/qsub") == "/bin/true"
+    assert os.readlink(stand_in.directory / "sge/bin/qsub") == str(CLIENT)
     assert (stand_in.directory / "spooler.sock").readlink() == stand_in.directory / "real.sock"

@@ -2,14 +2,14 @@ import pytest
 
 from nodeagent import journal
 from nodeagent.core.effects import Erase, Remember
-from nodeagent.core.state import Attempt, State
+from nodeagent.core.state import AgentState, HeldAttempt
 from nodeagent.journal import Journal
 from nodeagent.protocol.attempt import AttemptId, Permit, User
 from nodeagent.protocol.messages import Hello, Machine
 
 
 def empty_state():
-    return State("node1", Hello("", "", 0, "", Machine(1, 1, 1, ""), ()), is_master=False)
+    return AgentState("node1", Hello("", "", 0, "", Machine(1, 1, 1, ""), ()), is_master=False)
 
 
 def restored(path, key="key"):
@@ -19,7 +19,7 @@ def restored(path, key="key"):
 
 
 def remember(first, state, job):
-    attempt = Attempt(Permit(AttemptId(job, 1, 1), User("a", 1, 1), ()), step=0)
+    attempt = HeldAttempt(Permit(AttemptId(job, 1, 1), User("a", 1, 1), ()), step=0)
     state.attempts[attempt.permit.id] = attempt
     first.write([Remember(attempt)], state)
 

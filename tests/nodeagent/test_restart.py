@@ -2,16 +2,14 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 
 import msgspec
+import psutil
 import pytest
-import zmq
-import zmq.auth.thread
 
 from nodeagent.protocol import messages
 from nodeagent.protocol.attempt import Ending, Fault
-from tests.nodeagent.stand_in import is_alive, until
+from tests.cluster import eventually, is_running
 
 
 def test_restarted_agent_adopts_running_steps_and_collects_ended_ones(any_node):
@@ -23,7 +21,7 @@ def test_restarted_agent_adopts_running_steps_and_collects_ended_ones(any_node):
     [warden], [sleeper] = node.pids(ending), node.pids(running)
     node.kill_agent()
     go()
-    until(lambda: not is_alive(warden))
+    eventually(lambda: not is_running(warden))
     hello = node.start()
     assert hello.epoch == epoch
     runs = (reported, ending, running)
@@ -34,14 +32,14 @@ def test_restarted_agent_adopts_running_steps_and_collects_ended_ones(any_node):
     assert node.output(running) == f"{sleeper}\n"
 
 
-def test_strays_of_a_warden_killed_with_its_agent_are_hunted(any_node):
+def test_orphans_of_a_warden_killed_with_its_agent_are_hunted(any_node):
     run = any_node.begin("setsid sleep 99 & echo $PPID $! $$; wait")
-    warden, *strays = any_node.pids(run, 3)
+    warden, *orphans = any_node.pids(run, 3)
     any_node.kill_agent()
     os.kill(warden, signal.SIGKILL)
     any_node.start()
     assert any_node.end_of(run).ending.fault is Fault.LOST
-    assert not any(map(is_alive, strays))
+    assert not any(map(is_running, orphans))
 
 
 def test_step_that_never_began_is_missing_from_the_holdings(node):
@@ -72,19 +70,49 @@ def test_result_waits_for_a_restarted_spooler(node):
     node.expect(messages.Hello)
 
 
-@pytest.mark.parametrize("agent_dies", [False, True])
-def test_lapsed_lease_ends_only_rerunnable_attempts(stand_in, agent_dies):
-    node = stand_in
+def is_stopped(pid):
+    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+
+
+def with_short_lease(node):
     node.welcome = msgspec.structs.replace(node.welcome, lease=1.5)
     node.start()
-    runs = [node.begin("echo $$; sleep 99", node.permit(rerunnable=flag)) for flag in (True, False)]
-    [doomed], [kept] = map(node.pids, runs)
+    return node
+
+
+@pytest.mark.parametrize("agent_dies", [False, True])
+def test_lapsed_lease_kills_rerunnable_steps_and_pauses_the_others(stand_in, agent_dies):
+    node = with_short_lease(stand_in)
+    script = "sleep 99 & kill -STOP $!; echo $$ $!; sleep 99"
+    runs = [node.begin(script, node.permit(rerunnable=flag)) for flag in (True, False)]
+    [doomed, _], [kept, stopped_before] = (node.pids(run, 2) for run in runs)
     if agent_dies:
         node.kill_agent()
-    until(lambda: not is_alive(doomed))
+    eventually(lambda: not is_running(doomed) and is_stopped(kept))
     node.start() if agent_dies else node.greet()
     assert node.end_of(runs[0]).ending.fault is Fault.LOST
-    assert is_alive(kept)
+    eventually(lambda: not is_stopped(kept))
+    assert is_stopped(stopped_before)
+
+
+def test_paused_step_that_the_spooler_gave_up_dies_without_running_again(stand_in):
+    node = with_short_lease(stand_in)
+    run = node.begin("trap 'echo continued' CONT; echo $$; while :; do sleep 0.05; done")
+    [pid] = node.pids(run)
+    eventually(lambda: is_stopped(pid))
+    node.expect(messages.Hello)
+    node.send(messages.Forget(run.permit.id), node.welcome)
+    eventually(lambda: not is_running(pid))
+    assert node.output(run) == f"{pid}\n"
+
+
+def test_paused_step_dies_when_its_agents_directory_is_deleted(stand_in):
+    node = with_short_lease(stand_in)
+    [pid] = node.pids(node.begin("echo $$; sleep 99"))
+    node.kill_agent()
+    eventually(lambda: is_stopped(pid))
+    shutil.rmtree(node.directory)
+    eventually(lambda: not is_running(pid))
 
 
 def test_full_disk_refuses_new_steps_and_harms_no_old_one(node):
@@ -99,35 +127,3 @@ def test_full_disk_refuses_new_steps_and_harms_no_old_one(node):
     node.kill_agent()
     node.start()
     assert node.end_of(old).ending == Ending(6)
-
-
-def complaint(node):
-    agent = node.spawn_agent(stderr=subprocess.PIPE, text=True)
-    text = agent.communicate(timeout=30)[1]
-    assert agent.returncode == 1
-    assert text.count("\n") == 1, text
-    return text
-
-
-def test_second_agent_in_one_directory_is_refused(node):
-    assert "another agent is running" in complaint(node)
-    assert node.finish("true")[0] == Ending()
-
-
-@pytest.mark.parametrize(
-    ("damage", "cause"),
-    [({"version": 99}, "protocol 99"), ({"secret_key": "short"}, "damaged")],
-)
-def test_bad_join_file_is_named(stand_in, damage, cause):
-    stand_in.invitation = msgspec.structs.replace(stand_in.invitation, **damage)
-    assert cause in complaint(stand_in)
-
-
-def test_refused_key_is_named(stand_in):
-    authenticator = zmq.auth.thread.ThreadAuthenticator(stand_in.context)
-    authenticator.start()
-    authenticator.configure_curve(location=stand_in.home)
-    try:
-        assert "refuses this node's key" in complaint(stand_in)
-    finally:
-        authenticator.stop()

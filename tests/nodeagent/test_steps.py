@@ -1,13 +1,15 @@
 import os
 import signal
 import stat
+import subprocess
 
 import psutil
 import pytest
 
 from nodeagent.protocol.attempt import Ending, Fault
 from nodeagent.protocol.messages import Forget, Signal, Sweep, Swept
-from tests.nodeagent.stand_in import ME, NOBODY, is_alive, until
+from tests.cluster import eventually, is_running
+from tests.nodeagent.stand_in import ME, NOBODY
 
 as_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root")
 
@@ -21,9 +23,9 @@ def test_step_reports_its_status_signal_and_usage(node):
 
 
 def test_job_starts_clean_whatever_the_agent_inherited(stand_in):
-    with open(os.devnull) as stray:
+    with open(os.devnull) as orphan:
         ignore = lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)  # noqa: E731
-        stand_in.start(pass_fds=[stray.fileno()], preexec_fn=ignore)
+        stand_in.start(pass_fds=[orphan.fileno()], preexec_fn=ignore)
     grep = (b"grep", b"-E", b"^Sig(Ign|Blk)", b"/proc/self/status")
     _, masks = stand_in.finish("", program=b"grep", argv=grep)
     assert masks.split()[1::2] == ["0" * 16] * 2
@@ -116,9 +118,9 @@ def test_stop_and_continue_reach_daemons_and_the_last_wins(node):
     processes = [psutil.Process(pid) for pid in node.pids(run, 2)]
     stop, resume = (Signal(run.permit.id, 0, n) for n in (signal.SIGSTOP, signal.SIGCONT))
     node.send(resume, stop)
-    until(lambda: all(each.status() == psutil.STATUS_STOPPED for each in processes))
+    eventually(lambda: all(each.status() == psutil.STATUS_STOPPED for each in processes))
     node.send(stop, resume)
-    until(lambda: all(each.status() == psutil.STATUS_SLEEPING for each in processes))
+    eventually(lambda: all(each.status() == psutil.STATUS_SLEEPING for each in processes))
 
 
 def test_nothing_survives_a_sweeping_step(any_node):
@@ -126,14 +128,14 @@ def test_nothing_survives_a_sweeping_step(any_node):
     hop.write_text(f"exec 9>>{hop}.lock; flock -s 9; perl -e 'fork and exit while time < $^T + 60'")
     run = any_node.begin(f"(setsid env -i sleep 99 & echo $!); setsid sh {hop}")
     any_node.end_of(run)
-    assert not is_alive(*any_node.pids(run))
+    assert not is_running(*any_node.pids(run))
     assert os.system(f"flock -n {hop}.lock true") == 0
 
 
 def test_nothing_survives_a_killed_warden(any_node):
     run = any_node.begin("(setsid env -i sleep 99 & echo $!); echo $$; kill -9 $PPID; sleep 99")
     assert any_node.end_of(run).ending.fault is Fault.LOST
-    assert not any(map(is_alive, any_node.pids(run, 2)))
+    assert not any(map(is_running, any_node.pids(run, 2)))
 
 
 def test_stopped_warden_does_not_save_its_job(node):
@@ -149,10 +151,10 @@ def test_daemons_of_a_prep_step_live_until_the_sweep(node):
     prep = node.begin(script, permit, sweeps=False, last=False, exports=exports)
     assert node.end_of(prep).exports == b"A=1\n"
     node.finish("true", permit, step=1, sweeps=False, last=False)
-    assert is_alive(*node.pids(prep))
+    assert is_running(*node.pids(prep))
     node.send(Sweep(permit.id, 1))
     node.expect(Swept)
-    assert not is_alive(*node.pids(prep))
+    assert not is_running(*node.pids(prep))
 
 
 def test_forget_kills_and_removes_an_awkward_scratch_directory(node):
@@ -163,8 +165,8 @@ def test_forget_kills_and_removes_an_awkward_scratch_directory(node):
     run = node.begin(script, node.permit(NOBODY if os.getuid() == 0 else ME), last=False)
     [pid] = node.pids(run)
     node.send(Forget(run.permit.id))
-    until(lambda: not os.path.exists(run.launch.scratch))
-    assert not is_alive(pid)
+    eventually(lambda: not os.path.exists(run.launch.scratch))
+    assert not is_running(pid)
     assert (node.home / "kept/file").exists()
 
 
@@ -195,3 +197,12 @@ def test_scratch_directory_that_another_user_made_is_refused(node):
     (node.home / "planted").chmod(0o777)
     ending, _ = node.finish("true", node.permit(NOBODY), scratch=bytes(node.home / "planted"))
     assert ending.fault is Fault.HOST
+
+
+@as_root
+def test_only_the_owner_may_attach(node):
+    run = node.begin("echo secret", node.permit(NOBODY), attached=True)
+    warden = [node.directory / "bin/warden", "attach", node.directory, str(run.permit.id)]
+    refused = subprocess.run(warden, capture_output=True)
+    assert (refused.returncode, refused.stdout) == (125, b"")
+    assert b"another user's" in refused.stderr

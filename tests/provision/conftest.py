@@ -9,9 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from spooler.provision.host_setup import SYSTEMD
 from tests.cluster import eventually
 
-SSHD = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin")
+SSH, SSHD = shutil.which("ssh"), shutil.which("sshd")
+# Root would install its agents as units of this machine's systemd, if its hosts could see that.
+HIDE = 'mount -t tmpfs none "$0" && exec "$@"'
+HIDE_SYSTEMD = ("unshare", "--mount", "sh", "-c", HIDE, SYSTEMD.parent)
 
 
 class Server:
@@ -25,9 +29,13 @@ class Server:
         self.make_key(folder / "host-ecdsa", "ecdsa")
         (folder / "authorized").write_text(self.make_key(self.ssh / "cluster"))
         (self.ssh / "hosts.conf").write_text(
-            f"Host n?? gate\n HostName 127.0.0.1\n Port {self.port}\n IdentityFile ~/.ssh/cluster\n"
+            f"Host n?? gate\n HostName 127.0.0.1 # rack 2\n Port {self.port}\n ConnectTimeout 30s\n"
+            f" IdentityFile {self.ssh}/cluster\n UserKnownHostsFile {self.ssh}/known_hosts\n"
         )
-        (self.ssh / "config").write_text("Include *.conf\n")
+        (self.ssh / "config").write_text(f"Include {self.ssh}/*.conf\nMatch final all\n")
+        (folder / "client").mkdir()  # ssh finds its settings by the password file, not by $HOME.
+        (folder / "client/ssh").write_text(f'#!/bin/sh\nexec {SSH} -F {self.ssh}/config "$@"\n')
+        (folder / "client/ssh").chmod(0o755)
         self.know(self.host_key)
         (folder / "bin").mkdir()  # A test may put stand-ins for the host's programs here.
         (folder / "sshd_config").write_text(
@@ -58,8 +66,9 @@ def sshd(tmp_path, monkeypatch):
         os.makedirs("/run/sshd", exist_ok=True)
     server = Server(tmp_path / "sshd")
     monkeypatch.setenv("HOME", str(server.home))
-    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    with subprocess.Popen([SSHD, "-De", "-f", server.folder / "sshd_config"]) as process:
+    monkeypatch.setenv("PATH", f"{server.folder}/client:{os.environ['PATH']}")
+    wrapper = HIDE_SYSTEMD if os.getuid() == 0 and SYSTEMD.is_dir() else ()
+    with subprocess.Popen([*wrapper, SSHD, "-De", "-f", server.folder / "sshd_config"]) as process:
         try:
             eventually(server.answers)
             yield server

@@ -7,12 +7,7 @@ import psutil
 import pytest
 
 from spooler.home import PACKAGE, SHIPPED_CONF
-from spooler.provision.resident import SYSTEMD
 from tests.cluster import Cluster, eventually
-
-pytestmark = pytest.mark.skipif(
-    os.getuid() == 0 and SYSTEMD.is_dir(), reason="it would install units on this machine"
-)
 
 
 def agents(folder):

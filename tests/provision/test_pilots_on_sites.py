@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests import tutorial
 from tests.cluster import eventually, is_running
 from tests.testbed import Testbed, obstacle
 
@@ -112,6 +114,7 @@ def test_a_script_runs_on_a_pilot_that_offers_its_allocation_and_then_leaves(sit
         assert run.stdout.readline() == "node1\n"
         master, pilot = site.status()["nodes"]
         assert (master["slots"], pilot["slots"], pilot["memory"]) == (0, 2, 2 << 30)
+        eventually(lambda: site.source()["pilots"][0]["time_left"])
         (listed,) = site.source()["pilots"]
         assert [listed["site_job"], listed["host"]] == [*site.jobs(), "node1"]
         assert 500 < listed["time_left"] <= 600
@@ -125,57 +128,72 @@ def test_a_script_runs_on_a_pilot_that_offers_its_allocation_and_then_leaves(sit
     assert "no node has any slots" in site.why(site.qsub("twice", "never"))
 
 
+@on("slurm")
+def test_the_tutorial_runs_its_script_on_a_pilot(site):
+    site.write("compress.sh", tutorial.SCRIPT)
+    said = site.shell("alice", tutorial.commands("On your site's Slurm"))
+    assert re.search(r"slurm-\d+ +up", said)
+    assert site.shell("alice", "bash compress.sh") in said
+
+
+@on("slurm")
+def test_our_sbatch_runs_its_job_on_a_pilot_of_the_sites_own(site):
+    ours = ("shell", "--dialect", "slurm")
+    site.bpspool(*ours, "bpspool", "pilot", "add", "slurm", "--", *site.size, check=True)
+    line = "srun sh -c 'echo $SLURM_JOB_NAME $SLURM_CPUS_ON_NODE ${SLURM_MEM_PER_NODE-}$(uname -n)'"
+    site.bpspool(*ours, "sbatch", "-W", "-J", "mine", "-o", "out", "--wrap", line, check=True)
+    assert (site.alice / "out").read_text() == "mine 1 node1\n"
+    assert len(site.jobs()) == 1
+    found = site.bpspool("run", "bpsh", "0", "sh", "-c", "command -v sbatch", check=True)
+    assert found.stdout == "/usr/bin/sbatch\n"
+
+
 @on_both
-def test_jobs_of_a_cancelled_pilot_run_again_even_if_they_are_hit_first(site):
+def test_only_rerunnable_jobs_of_a_cancelled_pilot_run_again_even_if_they_are_hit_first(site):
     site.add(limits=("--max-pilots", 1))
     site.write("auto.sh", "uname -n; python3 -c 'import os; print(os.uname()[1])'")
     assert site.bpspool("run", "--placement", "auto", "auto.sh").stdout == "master\nnode1\n"
-    batch = site.qsub("-o", "batch.out", "twice", "batch")
-    with site.start("bpspool", "run", "twice", "run", stdout=subprocess.PIPE) as run:
+    assert site.bpspool("run", "auto.sh").stdout == "node1\nnode1\n"
+    batch = site.qsub("-r", "y", "-o", "batch.out", "twice", "batch")
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    with site.start("bpspool", "run", "twice", "run", **pipes) as run:
         sleepers = eventually(lambda: len(found := site.running("4321")) == 2 and found)
         (pilot,) = site.running("pilot_job")
         for process in (*sleepers, pilot) if site.scheduler == "slurm" else ():
             process.terminate()  # As a site with cgroups does.
         if site.scheduler == "gridengine":
             site.cancel(*site.jobs())
-        assert run.communicate()[0] == "run again\n"
-    assert run.returncode == 0
+        out, err = run.communicate()
+    assert run.returncode != 0 and out == ""
+    assert re.search(r"its pilot, \S+, was ended; run it again", err)
     site.bpspool("wait", batch, check=True)
     assert (site.alice / "batch.out").read_text() == "batch again\n"
     assert not any(is_running(process.pid) for process in sleepers)
 
 
 @on("slurm")
-def test_a_run_starts_again_with_all_of_its_input_or_not_at_all(site):
-    site.add("-c", 3, limits=("--max-pilots", 1))
-    site.bpspool("run", "true", check=True)  # A pilot that has done work ends with no back-off.
-    site.write("lines", "skipped\nfirst\nsecond\n")
-    site.write("early", f"read line; {TWICE} $line")
-    site.write("late", f"{TWICE}; cat")
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    runs = [
-        site.start("sh", "-c", command, **pipes)
-        for command in (
-            "{ read _; bpspool run early file; } <lines",
-            "cat lines | bpspool run late unread",
-            "cat lines | bpspool run early used",
-        )
-    ]
-    eventually(lambda: len(site.running("4321")) == 3)
+def test_jobs_die_with_a_pilot_that_is_killed_outright(site):
+    site.add(limits=("--max-pilots", 1))
+    job = site.qsub("twice", "once")
+    (sleeper,) = eventually(lambda: site.running("4321"))
     cures = [check["cure"] for check in site.ask("doctor")["checks"]]
     assert not [cure for cure in cures if "root" in cure or "systemd" in cure]
-    site.cancel(*site.jobs())
-    file, unread, used = (run.communicate() for run in runs)
-    assert (file[0], unread[0]) == ("file again first\n", "unread again\nskipped\nfirst\nsecond\n")
-    assert (used[0], "has used up input from a pipe" in used[1]) == ("", True)
-    assert [run.returncode for run in runs] == [0, 0, 1]
-    assert not site.ask("trace", 1)["programs"]
+    (parent,), (agent,) = site.running("pilot_job"), site.running("--allocation")
+    parent.suspend()  # It would kill what the agent leaves behind.
+    agent.kill()
+    eventually(lambda: not is_running(sleeper.pid))
+    parent.kill()
+    assert site.bpspool("wait", job).returncode != 0
+    assert "was ended" in site.why(job)
 
 
 @on("gridengine")
 def test_a_job_with_no_run_time_is_taken_and_runs_again_when_its_pilot_expires(site):
     site.add("-l", "h_rt=5")
-    stated, unstated = site.qsub("-l", "h_rt=30", "twice", "long"), site.qsub("twice", "short")
+    stated, unstated = (
+        site.qsub("-l", "h_rt=30", "twice", "long"),
+        site.qsub("-r", "y", "twice", "short"),
+    )
     site.bpspool("wait", unstated, check=True)
     assert "went back to the queue" in site.why(unstated)
     assert "no pilot of gridengine offers a run time of 30 s" in site.why(stated)
@@ -189,7 +207,7 @@ def test_pilots_outlive_a_killed_spooler_but_neither_its_absence_nor_down(site):
     site.run("sh", "-c", "mkdir spool; echo lease = 4 > spool/bpspool.toml", check=True)
     site.bpspool("up", "--slots", 0, check=True)
     site.add(limits=("--idle", 2, "--max-pilots", 1))
-    job = site.qsub("twice", "a")
+    job = site.qsub("-r", "y", "twice", "a")
     (sleeper,) = eventually(lambda: site.running("4321"))
     before = site.jobs()
     site.kill()
@@ -227,7 +245,7 @@ def test_a_rejected_pilot_backs_off_and_why_has_the_sites_words(site):
 def test_a_pilot_that_is_queued_but_can_never_start_keeps_no_work_from_the_next_source(site):
     site.add("-c", 100)
     job = site.qsub("-b", "y", "true")
-    assert "Requested node configuration is not available" in site.why(job)
+    eventually(lambda: "Requested node configuration is not available" in site.why(job))
     site.add()
     site.bpspool("wait", job, check=True)
 
@@ -250,7 +268,8 @@ def test_queued_pilots_keep_to_the_limit_and_their_keys_are_private(site):
     waiting = site.start("qsub", "-sync", "y", "twice", "never", env={"BPSPOOL_TIMEOUT": "1"})
     eventually(lambda: "hqw" in site.why(job))
     eventually(lambda: len(site.jobs()) == 2)
-    assert len(site.source()["pilots"]) == 2
+    eventually(lambda: len(site.source()["pilots"]) >= 2)
+    assert len(site.source()["pilots"]) == len(site.jobs()) == 2
     keys = list(site.alice.glob(".cache/bpspool/*-pilots/*.join"))
     assert [key.stat().st_mode & 0o77 for key in (*keys, keys[0].parent)] == [0, 0, 0]
     secret = json.loads(keys[0].read_text())["invitation"]["secret_key"]

@@ -2,8 +2,10 @@ import subprocess
 
 import pytest
 
+from nodeagent.protocol.invitation import Invitation
 from spooler.model.refusal import Refusal
 from spooler.provision import installation
+from spooler.provision.host_setup import InstallRequest
 from spooler.provision.ssh import log_in
 from tests.cluster import eventually
 
@@ -41,7 +43,7 @@ def test_a_revoked_host_key_is_refused(sshd):
 
 
 def test_a_new_host_key_needs_consent_and_is_then_recorded(sshd):
-    (sshd.ssh / "known_hosts").write_text("# no newline")
+    (sshd.ssh / "known_hosts").write_text("# no hosts\n")
     with pytest.raises(Refusal, match="--accept-new"):
         echo()
     assert echo(accept_new=True)
@@ -77,10 +79,30 @@ def test_another_architecture_is_named(sshd):
     (sshd.folder / "bin/uname").write_text("#!/bin/sh\necho Linux s390\n")
     (sshd.folder / "bin/uname").chmod(0o755)
     with log_in("n01", False) as login, pytest.raises(Refusal, match="it runs Linux s390"):
-        installation.survey(login)
+        installation.probe_host(login)
 
 
-def test_another_python_is_named(sshd, monkeypatch):
-    monkeypatch.setattr(installation.sysconfig, "get_config_var", lambda name: "cpython-399")
-    with log_in("n01", False) as login, pytest.raises(Refusal, match=r"it has cpython-3.*needs"):
-        installation.survey(login)
+def test_host_with_another_python_gets_the_masters(sshd, monkeypatch, tmp_path):
+    order = InstallRequest(str(tmp_path / "a b"), Invitation(2, "n01", "", "", "", ""))
+    with log_in("n01", False) as login:
+        with monkeypatch.context() as patch:
+            patch.setattr(installation.sysconfig, "get_config_var", lambda name: "cpython-399")
+            host = installation.probe_host(login)
+        _, python = installation.copy_build(login, host, order, lambda step: None)
+        code = "import ssl, sys, zmq; print(sys.executable); print(open('/proc/self/maps').read())"
+        executable, *maps = login.run([python, "-Ic", code]).splitlines()
+    assert executable == python
+    loaded = [line for line in maps if ".so" in line and "/gconv/" not in line]
+    assert loaded and all(order.directory in line for line in loaded)
+
+
+def test_faulty_settings_are_named_in_the_words_of_ssh(sshd):
+    (sshd.ssh / "bad.conf").write_text("Prot 22\n")
+    with pytest.raises(Refusal, match=r"bad.conf: line 1: Bad configuration option: prot"):
+        echo()
+
+
+def test_host_that_cannot_be_reached_is_named(sshd):
+    (sshd.ssh / "a.conf").write_text("Host n01\n ProxyCommand false\n")
+    with pytest.raises(Refusal, match="check that `ssh n01` works"):
+        echo()

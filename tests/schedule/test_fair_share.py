@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from benchmarks.scheduling import FACTORS, mixed_workload
 from benchmarks.simulation import GB, Simulation, site_with
-from spooler.schedule.scheduler import UsageSnapshot
+from spooler.model.snapshot import UsageSnapshot
 
 
 def test_one_users_jobs_start_by_priority_and_then_by_id():

@@ -7,7 +7,6 @@ import pytest
 
 from benchmarks.simulation import GB, USERS, Simulation
 from spooler.model.site import Queue
-from spooler.schedule.node_sets import Gauge, members, set_of
 
 REQUESTS = [
     {},
@@ -41,6 +40,17 @@ def random_cluster(chance):
     return cluster
 
 
+def submit_at_random(cluster, chance):
+    return cluster.submit(
+        user=chance.choice(list(USERS)),
+        tasks=chance.choice([1, 1, 3]),
+        lasts=chance.uniform(1, 50),
+        priority=chance.randrange(3),
+        run_time=chance.choice([0, 50]),
+        **chance.choice(REQUESTS),
+    )
+
+
 def check(cluster):
     grants = [attempt.grant for attempt in cluster.running.values()]
     for name, node in cluster.nodes.items():
@@ -62,14 +72,7 @@ def test_random_history_keeps_the_ledger_and_drains(seed):
     chance = random.Random(seed)
     cluster = random_cluster(chance)
     for _ in range(60):
-        job = cluster.submit(
-            user=chance.choice(list(USERS)),
-            tasks=chance.choice([1, 1, 3]),
-            lasts=chance.uniform(1, 50),
-            priority=chance.randrange(3),
-            run_time=chance.choice([0, 50]),
-            **chance.choice(REQUESTS),
-        )
+        job = submit_at_random(cluster, chance)
         if chance.random() < 0.1:
             cluster.offer(chance.randint(1, job), 0)
         if chance.random() < 0.1:
@@ -86,16 +89,3 @@ def test_random_history_keeps_the_ledger_and_drains(seed):
     could = cluster.scheduler.could_ever_run
     assert [job.id for job in left if could(job.owner, job.group, job.spec.needs)] == []
     assert max(Counter(cluster.evicted).values(), default=1) == 1
-
-
-def test_gauge_agrees_with_plain_lists():
-    chance, gauge, amounts = random.Random(1), Gauge(), [0] * 70
-    for _ in range(500):
-        index, level = chance.randrange(70), chance.randint(1, 9)
-        amounts[index] = chance.randrange(9)
-        gauge.set(index, amounts[index])
-        reaching = [n for n, amount in enumerate(amounts) if amount >= level]
-        assert list(members(gauge.at_least(level))) == reaching
-        for sign in 1, -1:
-            ordered = sorted(reaching, key=lambda n: sign * amounts[n])
-            assert list(gauge.ordered(set_of(reaching), sign < 0)) == ordered

@@ -79,7 +79,7 @@ def test_tasks_of_an_array_evict_side_by_side(width, victims):
     assert (cluster.slots_of("bob"), len(cluster.evicted)) == (6, victims)
 
 
-def test_earmark_of_a_deleted_job_is_given_up():
+def test_preemption_for_a_deleted_job_is_given_up():
     cluster = full()
     job = cluster.submit(4, priority=1)
     cluster.decide()
@@ -88,7 +88,7 @@ def test_earmark_of_a_deleted_job_is_given_up():
     assert (len(cluster.evicted), len(cluster.running)) == (4, 12)
 
 
-def test_job_looks_elsewhere_when_an_earmarked_node_fails():
+def test_job_looks_elsewhere_when_the_node_that_it_evicted_from_fails():
     cluster = full()
     job = cluster.submit(4, environment="smp", priority=1)
     cluster.decide()

@@ -5,9 +5,12 @@ from collections import Counter, defaultdict
 from msgspec.msgpack import decode
 
 from spooler.core import tasks
-from spooler.model.attempt import Attempt, Failure, Fate, Stage
-from spooler.model.job import Condition, Job
-from tests.simulation.host import KEEPER_MISSING
+from spooler.core.task_states import states
+from spooler.model.attempt import Attempt, Disposition, Failure, Stage, Step
+from spooler.model.job import Condition, Job, Placement
+from spooler.model.task_state import TaskState
+from tests.simulation.processes import GHOST_DIED
+from tests.simulation.program_invariants import ProgramInvariants
 
 ASKED_FOR_ANOTHER_RUN = (Failure.REQUEUED, Failure.PREEMPTED, Failure.HELD)
 
@@ -21,11 +24,17 @@ class Invariants:
         self.checked_records = 0
         self.ended_tasks = Counter()
         self.seen_attempts = set()
+        self.paused = set()
+        self.programs = ProgramInvariants(world)
 
     def on_spawn(self, host, process):
         attempt = process.permit.id
+        granted = any(share.node == host.name and share.slots for share in process.permit.shares)
+        moved_here = process.step is None and not host.is_master
+        if self.world.site.node_scripts.prolog and (granted or moved_here):
+            assert attempt in host.prepared, f"{attempt} runs on {host.name} before its prolog"
         if process.stage == "job":
-            for other in (p for each in self.world.hosts.values() for p in each.processes):
+            for other in self._may_write():
                 same_task = other.permit.id[:2] == attempt[:2] and other.stage == "job"
                 assert not same_task or other.permit.id == attempt, f"{attempt} runs twice at once"
         if process.step is None:
@@ -33,9 +42,31 @@ class Invariants:
         boots = self.starts[attempt, process.stage.removeprefix("failed ")]
         repeatable = process.stage.endswith(("pe_stop", "epilog")) and host.boots not in boots
         assert not boots or repeatable, f"{process.stage} of {attempt} started twice"
+        if boots:
+            self.programs.on_repeat(process)
         boots.append(host.boots)
         if process.stage == "job":
             self._check_another_run(attempt, process.permit.rerunnable)
+
+    def _may_write(self):
+        """The processes that are neither paused, nor being killed in their pause."""
+        for host in self.world.hosts.values():
+            for process in host.processes:
+                if process.is_paused:
+                    self.paused.add(process)
+                elif not process.doomed:
+                    self.paused.discard(process)
+                if process.runs and process not in self.paused:
+                    yield process
+
+    def after_step(self, seconds):
+        self.programs.after_step(seconds)
+        stored = self.world.spooler.tables["attempts"]
+        for process in self._may_write():
+            attempt = process.permit.id
+            body = stored.get(attempt[:2])
+            is_live = body and decode(body, type=Attempt).id == attempt
+            assert is_live, f"{attempt} was reported as ended, and its {process.stage} runs on"
 
     def _check_another_run(self, attempt, rerunnable):
         before, self.last_run[attempt[:2]] = self.last_run.get(attempt[:2]), attempt.number
@@ -45,20 +76,28 @@ class Invariants:
                 for record in self.world.spooler.records
                 if (record.job, record.tasks.first, record.attempt) == (*attempt[:2], before)
             )
-            asked = record.failure in ASKED_FOR_ANOTHER_RUN or record.fate is Fate.AWAIT_REPAIR
+            asked = (
+                record.failure in ASKED_FOR_ANOTHER_RUN
+                or record.disposition is Disposition.AWAIT_REPAIR
+            )
             assert asked, f"{attempt} is not rerunnable, yet follows {record.failure}"
 
     def after_commit(self):
         spooler = self.world.spooler
         attempts = [each for job in spooler.state.running.values() for each in job.values()]
         self._check_store(spooler, attempts)
+        for record in spooler.records[self.checked_records :]:
+            self.programs.on_record(record)
         self._check_no_task_is_lost(spooler)
         self._check_ledger(spooler.state, attempts)
         self._check_indexes(spooler.state, attempts)
         for attempt in attempts:
             if attempt.id not in self.seen_attempts:
                 self.seen_attempts.add(attempt.id)
+                self.programs.on_attempt(attempt)
                 self._check_dependencies(spooler, attempt)
+                asked = spooler.state.jobs[attempt.id.job].spec.placement or Placement.AUTO
+                assert attempt.placement is not Placement.NODE or asked is Placement.NODE
 
     def _check_store(self, spooler, attempts):
         jobs, stored, _ = spooler.tables.values()
@@ -73,7 +112,9 @@ class Invariants:
     def _check_no_task_is_lost(self, spooler):
         state = spooler.state
         for record in spooler.records[self.checked_records :]:
-            self.ended_tasks[record.job] += len(record.tasks) * (record.fate is Fate.END)
+            self.ended_tasks[record.job] += len(record.tasks) * (
+                record.disposition is Disposition.END
+            )
         self.checked_records = len(spooler.records)
         assert len(state.jobs) + len(spooler.ended_jobs) == spooler.last_job
         for job in state.jobs.values():
@@ -87,11 +128,24 @@ class Invariants:
                 assert last is None or (task in running and running[task].id.number == last)
 
     def _check_ledger(self, state, attempts):
-        assert state.scheduler._ledger.holdings.keys() == {attempt.id for attempt in attempts}
+        bookings, held = state.scheduler._ledger.bookings, []
+        for attempt in attempts:
+            if attempt.elastic:
+                grants = attempt.elastic.grants.items()
+                held += ((attempt, (attempt.id, number), each.grant) for number, each in grants)
+                cap = state.jobs[attempt.id.job].spec.max_slots
+                assert not cap or sum(each.grant.slots for _, each in grants) <= cap
+            else:
+                held.append((attempt, attempt.id, attempt.grant))
+                assert bookings[attempt.id].lent == (attempt.id in state.lenders)
+        assert bookings.keys() == {each.id for each in attempts} | {key for _, key, _ in held}
+        assert state.demands.keys() == {each.id for each in attempts if each.elastic}
+        assert state.scheduler._backlog.programs.keys() <= state.demands.keys()
         for name in state.nodes:
-            shares = [(a, s) for a in attempts for s in a.grant.shares if s.node == name]
-            busy = sum(len(share.slots) for a, share in shares if a.id not in state.lenders)
+            here = [(a, key, s) for a, key, grant in held for s in grant.shares if s.node == name]
+            busy = sum(len(share.slots) for _, key, share in here if not bookings[key].lent)
             assert state.scheduler.slots_used(name) == busy
+            shares = [(attempt, share) for attempt, _, share in here]
             gpus = [gpu for _, share in shares for gpu in share.gpus]
             assert len(gpus) == len(set(gpus)), f"a GPU of {name} is granted twice"
             # A parent takes its slots back at once, even if its children are using them.
@@ -109,11 +163,16 @@ class Invariants:
         assert _pairs(state.named) == {((job.owner.uid, job.spec.name), job.id) for job in jobs}
         assert +state.jobs_of == Counter(job.owner.uid for job in jobs)
         assert state.jobs_owned(lambda *_: True) == list(jobs)
-        assert {job.id for job in jobs if job.doomed} <= state.doomed <= state.jobs.keys()
+        assert {job.id for job in jobs if job.stuck} <= state.stuck <= state.jobs.keys()
         assert all(map(state.attempt, state.lenders))
+        on_master = Step(Stage.JOB, state.site.master)
+        assert state.scripts == {attempt.id for attempt in attempts if on_master in attempt.steps}
         for job in jobs:
             entry = state.scheduler._backlog.entries.get(job.id)
             assert (entry.ready if entry else 0) == tasks.startable(state, job)
+            found = states(state, job)
+            assert sorted(t for each in found.values() for t in each) == list(state.unfinished(job))
+            assert list(found.get(TaskState.WAITING, ())) == list(tasks.ready(state, job))
 
     def _check_dependencies(self, spooler, attempt):
         job, task, _ = attempt.id
@@ -124,7 +183,7 @@ class Invariants:
             tree = [other, *(each for each in tree if each.id < job)]
             if wanted.each_task:
                 records = (r for r in spooler.records if r.job == other.id and task in r.tasks)
-                final = [record for record in records if record.fate is Fate.END]
+                final = [record for record in records if record.disposition is Disposition.END]
                 started, ended = True, bool(final)
                 failed = not all(record.succeeded for record in final)
             else:
@@ -148,12 +207,13 @@ class Invariants:
         for host in self.world.hosts.values():
             assert not host.processes, f"{host.name} has strays"
             assert not host.state.attempts, f"{host.name} holds {host.state.attempts}"
+        self.programs.at_rest()
         for attempt, stage in list(self.starts):
             if stage == "pe_start":
                 assert self.starts[attempt, "pe_stop"], f"{attempt} was never stopped"
         for record in spooler.records:
             spec = spooler.ended_jobs[record.job].spec
-            if spec.rerunnable and record.ending == KEEPER_MISSING:
+            if spec.rerunnable and record.ending == GHOST_DIED:
                 assert record.failure, f"job {record.job} failed with its node, and was not rerun"
             if record.succeeded and not spec.lease:
                 attempt = record.job, record.tasks.first, record.attempt

@@ -2,8 +2,8 @@
 
 from nodeagent.protocol.attempt import User
 from spooler.model import events
-from spooler.model.conduct import Conduct, HoldReason, HoldRule
 from spooler.model.job import Condition, Dependency, JobSpec, Placement
+from spooler.model.job_rules import HoldReason, HoldRule, JobRules
 from spooler.model.needs import Needs
 from spooler.model.task_set import NO_TASKS, TaskSet
 
@@ -18,9 +18,9 @@ NEEDS = (
     Needs(consumables=(("licence", 1),)),
     Needs(0, 0),
 )
-CONDUCTS = (
-    Conduct(grace=2, end_on_exit="ExitCode =?= 0"),
-    Conduct(hold=HoldRule("JobStatus == 2 && NumJobStarts == 1"), release_when="true"),
+JOB_RULES = (
+    JobRules(grace=2, end_on_exit="ExitCode =?= 0"),
+    JobRules(hold=HoldRule("JobStatus == 2 && NumJobStarts == 1"), release_when="true"),
 )
 ON_TASKS = (
     *(events.Cancel, events.SetHold, events.ReleaseHold, events.Suspend, events.Resume),
@@ -35,9 +35,10 @@ def submit(world):
         return events.Submit(rng.choice(OWNERS), "users", spec)
     array = rng.choice([None, None, TaskSet.span(1, 4), TaskSet.span(1, 5, 2)])
     dependencies = _dependencies(world, array)
+    job_rules = rng.choice(JOB_RULES) if rng.random() < 0.1 else None
     spec = JobSpec(
         name=rng.choice(["align", "train"]),
-        dialect="native",
+        dialect="condor" if job_rules else "native",
         needs=rng.choice(NEEDS),
         array=array,
         max_running=rng.choice([0, 0, 2]),
@@ -50,13 +51,34 @@ def submit(world):
         attached_to=rng.choice(list(world.hosts)) if not array and rng.random() < 0.06 else "",
         notify=rng.random() < 0.2,
         staged=rng.random() < 0.1,
-        conduct=rng.choice(CONDUCTS) if rng.random() < 0.1 else None,
+        job_rules=job_rules,
         requeue_status=99,
         error_status=100,
     )
     parent = rng.choice(list(state.running)) if state.running and rng.random() < 0.25 else 0
-    past = world.spooler.past(each.job for each in dependencies)
-    return events.Submit(rng.choice(OWNERS), "users", spec, rng.random() < 0.05, parent, past)
+    histories = world.spooler.dependency_histories(each.job for each in dependencies)
+    return events.Submit(rng.choice(OWNERS), "users", spec, rng.random() < 0.05, parent, histories)
+
+
+def submit_pipeline(world):
+    """A script whose programs spread over several nodes."""
+    rng, slots = world.rng, world.rng.choice([2, 3])
+    needs = Needs(slots, slots, environment="mpi", queues=("plain",))
+    spec = JobSpec("pipeline", "native", needs, rerunnable=rng.random() < 0.3)
+    return events.Submit(rng.choice(OWNERS), "users", spec)
+
+
+def submit_elastic(world):
+    """As from `bpspool run`, from the API, or to an elastic queue."""
+    rng = world.rng
+    spec = rng.choice(
+        [
+            JobSpec("run", "native", rerunnable=False, attached_to="master", elastic=True),
+            JobSpec("api", "native", elastic=True, max_slots=rng.choice([0, 2]), rerunnable=True),
+            JobSpec("queued", "native", Needs(queues=("growing",)), rerunnable=False),
+        ]
+    )
+    return events.Submit(rng.choice(OWNERS), "users", spec)
 
 
 def _dependencies(world, array):
@@ -89,6 +111,8 @@ def look_at_children(world):
 
 def administer(world):
     rng, node = world.rng, world.rng.choice(list(world.hosts))
+    if rng.random() < 0.2:
+        return events.ClearNode(node)
     if rng.random() < 0.5:
         return events.Drain(node, rng.choice(["", "", "repairs"]))
     return events.SwitchQueue("plain", node, suspended=rng.random() < 0.3, clear_error=True)
@@ -104,5 +128,5 @@ def tidy_up(state):
         for remedy in (events.ReleaseHold, events.Resume, events.ClearError):
             yield remedy(number, None, "root")
         job = state.jobs[number]
-        if job.doomed & job.waiting:
-            yield events.Cancel(number, job.doomed & job.waiting, "root")
+        if job.stuck & job.waiting:
+            yield events.Cancel(number, job.stuck & job.waiting, "root")

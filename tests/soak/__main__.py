@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tests.cluster import eventually
 from tests.soak.faults import LEASE, Faults
-from tests.soak.jobs import Jobs
+from tests.soak.jobs import QUEUES, Jobs
 from tests.testbed import Testbed, obstacle
 
 BACKLOG = 200
@@ -28,7 +28,7 @@ def main():
         parser.error("give 1 to 100 nodes")
     if why := obstacle():
         sys.exit(f"soak: {why}")
-    with Testbed(options.nodes, slots=8, settings=f"lease = {LEASE}\n") as testbed:
+    with Testbed(options.nodes, slots=8, settings=f"lease = {LEASE}\n{QUEUES}") as testbed:
         failed = soak(testbed, options)
     print(f"soak: FAILED: {', '.join(failed)}" if failed else "soak: passed")
     sys.exit(bool(failed))
@@ -40,7 +40,7 @@ def soak(testbed, options):
     began = time.monotonic()
     for turn in range(options.faults):
         if turn == int(options.faults * MEASURED_FROM):
-            settle(testbed, faults)
+            settle(testbed, faults, jobs)
             before, jobs_before = measure(testbed), jobs.count
         with suppress(AssertionError):
             eventually(lambda: not has_jobs(testbed, BACKLOG), SETTLE_SECONDS)
@@ -49,7 +49,7 @@ def soak(testbed, options):
         if turn % 20 == 19:
             seconds = time.monotonic() - began
             print(f"{seconds:4.0f} s: {jobs.count:,} jobs, {turn + 1} faults", file=sys.stderr)
-    settle(testbed, faults)
+    settle(testbed, faults, jobs)
     after = measure(testbed)
 
     harm, facts = jobs.audit()
@@ -59,7 +59,7 @@ def soak(testbed, options):
         print(f"{count:8,}  {name}")
     for name, cases in harm.items():
         print(f"{len(cases):8,}  {name}", *cases[:10])
-    for job in harm["lost"][:3]:
+    for job in harm["lost"][:3] + harm["wrong results"][:3]:
         print(testbed.bpspool("why", job).stdout)
         print(testbed.run("sh", "-c", f"cat /home/*/locks/{jobs.by_id[job].key}.errors").stdout)
     print(f"At rest, before and after the last {jobs.count - jobs_before:,} jobs:")
@@ -73,11 +73,11 @@ def has_jobs(testbed, least):
     return count >= least
 
 
-def settle(testbed, faults):
+def settle(testbed, faults, jobs):
     """Whatever is still there after this is counted as lost, or as a stray."""
     faults.cease()
     with suppress(AssertionError):
-        eventually(lambda: not has_jobs(testbed, 1), SETTLE_SECONDS)
+        eventually(lambda: jobs.runs_have_returned() and not has_jobs(testbed, 1), SETTLE_SECONDS)
     testbed.await_nodes()
     with suppress(AssertionError):
         eventually(lambda: not testbed.job_processes(), 2 * LEASE)

@@ -47,6 +47,7 @@ def test_sums_follow_the_records_as_they_are_pruned(history):
 
 
 def test_pruning_twice_keeps_as_many_as_pruning_once(history):
+    assert history.prune(60, 1000, 4, kept={1, 2}) == []
     assert history.prune(60, 1000, 4) == [1, 2]
     assert history.prune(60, 1000, 4) == []
 

@@ -1,4 +1,4 @@
-/* Finds out who else holds a file that the program is to write.
+/* Finds out who else holds an open file or a pipe of the program's.
 
    The keeper may open the file itself only if nobody moves the shared offset meanwhile: every other
    holder is an ancestor that waits for this one child. Any doubt counts as "no". */
@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "kin.h"
+#include "procfs.h"
 #include "stream.h"
 
 enum {
@@ -67,7 +67,7 @@ static bool none_below_holds(struct family *family, pid_t pid) {
     return true;
 }
 
-bool sole_writer(int fd) {
+bool sole_holder(int fd) {
     struct family family = {.waiting = {getpid()}, .depth = 1, .budget = PROCESSES_MAX, .fd = fd};
     pid_t pid = getppid(), parent;
     for (int held; (parent = parent_within_job(pid)) > 0 && (held = holds(pid, fd)); pid = parent) {

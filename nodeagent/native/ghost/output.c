@@ -1,10 +1,13 @@
 /* A pipe, a socket or an appended file that the program writes. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-#include "errand.h"
+#include "program.h"
 #include "stream.h"
 #include "waiting.h"
 
@@ -28,23 +31,39 @@ void output_open(struct stream *stream, int fd) {
     sink->style = own < 0 ? SINK_BLOCKING : SINK_PIPE;
 }
 
-void output_fail(struct stream *stream, int error) {
-    if (error != EPIPE && error != ECONNRESET) {
-        errand_complain("write error on descriptor %d: %s", *stream->numbers, strerror(error));
-        output_lost = true;
+/* The program was told that its write succeeded, and its stderr may lie on the same full disk. */
+static void report_lost_output(int fd, int error) {
+    char line[PATH_MAX + 256];
+    snprintf(line, sizeof line, "write error on descriptor %s: %s", descriptor_name(fd),
+             strerror(error));
+    program_warn("%s", line);
+    if (error == ENOSPC || error == EDQUOT) {
+        strcat(line, "; free some space there, and run the job again");
+        program_fail_job(FAILURE_OUTPUT, line);
     }
+    output_lost = true;
+}
+
+void output_fail(struct stream *stream, int error) {
+    if (error != EPIPE && error != ECONNRESET)
+        report_lost_output(*stream->numbers, error);
     channel_tell(MESSAGE_CLOSED, stream->index, 0);
     stream_close(stream);
 }
 
 static void pump(struct stream *stream) {
     struct sink *sink = &stream->sink;
+    if (!program.started) /* It may stay after all, and then needs its descriptors. */
+        return;
     int error = stream->events & (POLLERR | POLLHUP) ? EPIPE : sink_write(sink);
     if (error)
         return output_fail(stream, error);
-    if (stream->at_eof && sink->start == sink->end)
+    if (stream->at_eof && sink->start == sink->end) {
+        if (stream->shuts_down)
+            shutdown(sink->fd, SHUT_WR);
         return stream_close(stream);
-    pairing_consider(stream);
+    }
+    local_pipe_consider(stream);
     bool flushed = stream->flushing && sink->start == sink->end;
     stream->flushing &= !flushed;
     /* A file's unfinished line counts as taken, or its rest could not come. */
@@ -67,11 +86,14 @@ static void on_message(struct stream *stream, const struct message *message) {
     }
     if (message->type == MESSAGE_WANTED) {
         stream->flushing = true;
-        stream->sink.cut = false;
+        stream->sink.cut = DATA_WHOLE;
     }
+    if (message->type == MESSAGE_UNCARRIED)
+        stream_fail(stream, PASSES_FILES);
     if (message->type == MESSAGE_EOF) {
+        stream->shuts_down = message->value;
         stream->at_eof = true;
-        stream->sink.cut = false;
+        stream->sink.cut = DATA_WHOLE;
     }
 }
 

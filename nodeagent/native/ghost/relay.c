@@ -7,15 +7,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "aim.h"
-#include "circuit.h"
-#include "errand.h"
-#include "onward.h"
+#include "control.h"
+#include "description.h"
+#include "program.h"
+#include "children.h"
+#include "replay.h"
 #include "retry.h"
+#include "scoreboard.h"
+#include "stops.h"
 #include "stream.h"
 #include "trace.h"
+#include "view_control.h"
 #include "waiting.h"
-#include "witnesses.h"
+#include "path_checks.h"
 
 /* `timeout` signals its child and then its group. A local program sees the two as one. */
 enum { SIGNALS_MERGE_MICROSECONDS = 5000 };
@@ -29,7 +33,6 @@ static const struct stream_class *const CLASSES[STREAM_KINDS] = {
 
 static int signals;
 static sigset_t caught;
-static int64_t continues;
 static struct ending ending;
 static bool lingering, emptied;
 
@@ -41,35 +44,47 @@ static void catch_signals(void) {
     sigdelset(&caught, SIGTTOU);
     signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
     if (signals < 0)
-        errand_stay("its ghost cannot watch for signals; raise `ulimit -n`", STATUS_LOST);
+        program_stay("its ghost cannot watch for signals; raise `ulimit -n`");
     sigprocmask(SIG_BLOCK, &caught, NULL);
 }
 
 /* The program has ended, but here it would still be waiting to write, and open to signals. */
 static void suffer_signals(void) {
-    uint64_t harmless = errand.context.ignored | errand.context.blocked | ending.survived |
+    uint64_t harmless = program.context.ignored | program.context.blocked | ending.survived |
                         signal_bit(SIGCHLD) | signal_bit(SIGCONT) | signal_bit(SIGURG) |
                         signal_bit(SIGWINCH);
     for (int signal = 1; signal <= 64; signal++) {
-        if (sigismember(&errand.forwarded, signal) == 1 && !(harmless & signal_bit(signal))) {
+        if (sigismember(&program.forwarded, signal) == 1 && !(harmless & signal_bit(signal))) {
             ending.wait_status = signal;
-            errand_end(&ending);
+            program_end(&ending);
         }
     }
+}
+
+/* The message that passes a signal on depends on whether it was for the ghost or for its group. */
+static enum message_type signal_target(const struct signalfd_siginfo *info) {
+    int signal = info->ssi_signo;
+    if (info->ssi_code == SI_KERNEL && signal != SIGALRM && signal != SIGXCPU)
+        return MESSAGE_GROUP_SIGNAL; /* From the terminal. */
+    pid_t sender;
+    int64_t to_group = scoreboard_recent_signal(program.scoreboard, -getpgrp(), signal, &sender);
+    int64_t to_ghost = scoreboard_recent_signal(program.scoreboard, getpid(), signal, &sender);
+    if (to_ghost > to_group && sender == (pid_t)info->ssi_pid)
+        return MESSAGE_SOLE_SIGNAL;
+    return to_group ? MESSAGE_GROUP_SIGNAL : MESSAGE_SIGNAL;
 }
 
 static void forward_signals(void) {
     for (struct signalfd_siginfo info; read(signals, &info, sizeof info) == sizeof info;) {
         int signal = info.ssi_signo;
-        bool own = (signal == SIGPIPE && (pid_t)info.ssi_pid == getpid()) ||
+        bool own = (info.ssi_code == SI_USER && (pid_t)info.ssi_pid == getpid()) ||
                    (signal == SIGCHLD && info.ssi_code > 0);
-        if (own)
+        if (own || (signal == SIGCONT && !stops_on_continue(&info)))
             continue;
         if (signal == SIGWINCH)
             terminal_resize();
-        continues += signal == SIGCONT;
-        sigaddset(&errand.forwarded, signal);
-        channel_tell(aim_of(&info), 0, signal);
+        sigaddset(&program.forwarded, signal);
+        channel_tell(signal_target(&info), 0, signal);
     }
 }
 
@@ -98,39 +113,72 @@ static void pass_to_stream(const struct message *message) {
     if (message->stream >= stream_count)
         return;
     struct stream *stream = &streams[message->stream];
-    if (!stream->closed && CLASSES[stream->descriptor.kind])
-        CLASSES[stream->descriptor.kind]->on_message(stream, message);
+    const struct stream_class *class = CLASSES[stream->descriptor.kind];
+    if (stream->closed || !class || replay_takes(stream, message, class))
+        return;
+    if (message->type != MESSAGE_TAKEN || message->value <= stream->sent - stream->taken)
+        class->on_message(stream, message);
+}
+
+static void on_view_failure(const struct message *message) {
+    char line[VIEW_FAILURE_MAX];
+    snprintf(line, sizeof line, "%.*s", (int)message->length, message->data);
+    if (message->value)
+        program_die(line);
+    bool fails_job = *line == *VIEW_FAILS_JOB;
+    program_warn("%s", line + fails_job);
+    if (fails_job)
+        program_fail_job(FAILURE_OUTPUT, line + 1);
+    output_lost = true;
 }
 
 static void on_message(const struct message *message) {
-    static char reason[2 * PATH_MAX];
     switch (message->type) {
+    case MESSAGE_DIGEST:
+        path_checks_send_digest(message);
+        break;
     case MESSAGE_REFUSED:
-        snprintf(reason, sizeof reason, "%.*s", (int)message->length, message->data);
-        retry_elsewhere();
-        errand_stay(reason, message->value);
+        obstacle_from_node(message);
+        break;
     case MESSAGE_STARTED:
-        trace_moved(errand.trace, errand.node, errand.slot);
+        program.started = true;
+        control_tell("Started");
+        trace_moved(program.trace, program.node, program.slot);
         break;
     case MESSAGE_SIGNAL:
         flush_output();
         kill(getppid(), message->value);
         break;
-    case MESSAGE_STOPPED:
+    case MESSAGE_GROUP_SIGNAL:
         flush_output();
-        forward_signals();
-        if (message->value == continues)
-            raise(SIGSTOP);
+        scoreboard_note_signal(program.scoreboard, -getpgrp(), message->value);
+        kill(0, message->value);
+        break;
+    case MESSAGE_STOPPED:
+    case MESSAGE_CONTINUED:
+        flush_output();
+        stops_on_message(message);
+        break;
+    case MESSAGE_MEASURED:
+        if (message->length == sizeof(struct measurement))
+            scoreboard_note_measurement(program.scoreboard, (const void *)message->data);
         break;
     case MESSAGE_ENDED:
         memcpy(&ending, message->data, message->length == sizeof ending ? sizeof ending : 0);
-        errand.ended = true;
-        witnesses_revalidate();
+        program.ended = true;
+        control_tell_exit(&ending);
+        ending.failed &= program.context.may_repeat && !ending.descendants && !output_lost;
+        if (ending.failed)
+            replay_hold();
+        path_checks_revalidate();
         emptied = !ending.descendants;
         mark_output_due();
         break;
     case MESSAGE_TRACE:
-        onward_keep_trace(message);
+        children_keep_trace(message);
+        break;
+    case MESSAGE_FAILURE:
+        on_view_failure(message);
         break;
     case MESSAGE_EMPTIED:
         emptied = true;
@@ -154,56 +202,90 @@ static void let_own_children_finish(void) {
 }
 
 /* A signal to the group that came too late to be passed on is still meant for the descendants. */
-static void bequeath_signals(pid_t heir) {
+static void pass_on_late_signals(pid_t child) {
     for (struct signalfd_siginfo info; read(signals, &info, sizeof info) == sizeof info;)
-        if (aim_of(&info) == MESSAGE_GROUP_SIGNAL)
-            kill(heir, info.ssi_signo);
+        if (signal_target(&info) == MESSAGE_GROUP_SIGNAL)
+            kill(child, info.ssi_signo);
 }
 
 /* The parent learns of the program's end, and a child serves the descendants that outlive it. */
 static void finish(void) {
     if (lingering)
         _exit(0);
+    if (ending.failed) {
+        retry_on_failure(&ending);
+        ending.failed = false;
+        ending.survived = 0;
+        return;
+    }
+    if (ending.wait_status == 0)
+        replay_check_end();
     if (!emptied) {
-        channel_notify(LETTER_ENDED);
-        pid_t heir = fork();
-        lingering = heir == 0;
-        if (heir > 0)
-            bequeath_signals(heir);
+        control_tell("Ended");
+        pid_t child = fork();
+        lingering = child == 0;
+        if (child > 0)
+            pass_on_late_signals(child);
     } else {
         let_own_children_finish();
     }
     if (lingering) {
-        errand.trace = "";
-        errand.before_end = NULL;
+        program.trace = "";
+        program.before_end = NULL;
         return;
     }
     bool unaware = ending.wait_status == 0 || ending.wait_status == SIGPIPE;
     if (output_lost && unaware)
         ending.wait_status = W_EXITCODE(1, 0);
-    errand_end(&ending);
+    program_end(&ending);
+}
+
+static void pump_streams(void) {
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
+        const struct stream_class *class = CLASSES[stream->descriptor.kind];
+        if (!stream->closed && class && !obstacle_found() && !replay_pumps(stream, class))
+            class->pump(stream);
+    }
+}
+
+static void begin_again(void) {
+    description_send();
+    for (int signal = 1; signal <= 64; signal++)
+        if (sigismember(&program.forwarded, signal) == 1)
+            channel_tell(MESSAGE_SIGNAL, 0, signal);
+    stops_begin_again(sigismember(&program.forwarded, SIGCONT) == 1);
 }
 
 void relay(void) {
-    static const struct listener listener = {on_message, circuit_on_notice};
     catch_signals();
     for (short signalled = 0;;) {
-        for (struct stream *stream = streams; stream < streams + stream_count; stream++)
-            if (!stream->closed && CLASSES[stream->descriptor.kind])
-                CLASSES[stream->descriptor.kind]->pump(stream);
-        if (errand.ended && (emptied || !lingering) && output_complete())
+        pump_streams();
+        if (emptied && !retry_is_undecided())
+            control_finish(); /* All has arrived, so nothing that befalls the node matters. */
+        if (program.ended && (emptied || !lingering) && !retry_is_undecided() && output_complete())
             finish();
-        if (errand.ended && !lingering)
+        if ((program.ended && !lingering) || retry_is_between_runs())
             suffer_signals();
-        if (!channel_attached() && !emptied)
-            circuit_open();
+        if (obstacle_found()) {
+            control_refuse();
+            begin_again();
+            continue;
+        }
+        if (!emptied || retry_is_undecided())
+            control_pump();
+        if (retry_begins()) {
+            ending = (struct ending){0};
+            emptied = false;
+            begin_again();
+        }
         channel_flush();
+        stops_follow();
         wait_for(signals, POLLIN, &signalled);
         wait_now();
         if (signalled) {
             usleep(SIGNALS_MERGE_MICROSECONDS);
             forward_signals();
         }
-        channel_receive(&listener);
+        channel_receive(on_message);
     }
 }

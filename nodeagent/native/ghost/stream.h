@@ -2,7 +2,8 @@
 #pragma once
 
 #include "channel.h"
-#include "conversation.h"
+#include "messages.h"
+#include "offered.h"
 #include "sink.h"
 #include "turn.h"
 
@@ -12,21 +13,27 @@ struct stream {
     int *numbers; /* The user's descriptors. */
     size_t count;
     bool closed;
+    bool failed; /* The user has been told that it could not be carried truly. */
     short events; /* Found by the last wait. */
 
     struct sink sink; /* What the program wrote. */
     int64_t credited; /* How much of that the keeper knows to be written. */
     int64_t due;      /* How much of it precedes the program's end. */
     bool at_eof;
+    bool shuts_down;  /* The program has shut its socket down, so its reader sees the end at once. */
     int64_t searched; /* How much had been written at the last search for its reader. */
     bool flushing;    /* The keeper waits until all is written. */
 
     int64_t sent, taken; /* What the program may read, and how much of it has been consumed. */
     bool sending;
+    struct offered unread;
     int64_t owed; /* What the program read after another process had taken it from the pipe. */
     struct turn turn;
     double offered; /* When the program was last sent input. */
     bool turn_used, recalling;
+
+    int64_t reserved_at, reserved; /* The part of a file that is set aside for what comes next. */
+    struct stat copied;            /* The file as it was when it was copied, until it is patched. */
 };
 
 struct stream_class {
@@ -40,12 +47,26 @@ extern const struct stream_class INPUT_CLASS, OUTPUT_CLASS, DUPLEX_CLASS, FILE_C
 extern struct stream *streams;
 extern size_t stream_count;
 
-/* Sorts the inherited descriptors into streams, and describes them to the keeper. Returns why the
-   program cannot move, or NULL. */
-const char *streams_survey(void);
+/* Sorts the inherited descriptors into streams, or notes an obstacle (control.h). */
+void descriptors_find(void);
+
+/* Whether this is one end of a pair of stream sockets, as socketpair() makes. */
+bool is_socket_pair(int fd);
+
+/* Describes the streams to a new keeper. */
+void descriptors_send(void);
+
+/* As in "1 (/home/ann/out)". Valid until the next call. */
+const char *descriptor_name(int fd);
 
 /* Closes the user's descriptors, so that the processes at their far ends notice. */
 void stream_close(struct stream *stream);
+
+/* Fails the program and its job, because what it read or wrote there is not what it would have on
+   this host. `what` follows the descriptor's name. */
+void stream_fail(struct stream *stream, const char *what);
+
+#define PASSES_FILES "is a socket over which open files were sent, and they cannot reach another host"
 
 /* A pipe that the program both reads and writes holds tokens, as make's jobserver does, and one
    that it was given twice must not go back. Returns how many of these written bytes to drop. */
@@ -58,14 +79,19 @@ void output_open(struct stream *stream, int fd);
 extern bool output_lost;
 void output_fail(struct stream *stream, int error);
 
-/* Whether no other process can write through the offset of this file while the ghost lives. */
-bool sole_writer(int fd);
+/* Whether no other process can read or write through this open file while the ghost lives. */
+bool sole_holder(int fd);
+
+/* Reads the margins of a file (keeper/margins.h) into `bytes`, and returns their length. */
+size_t file_read_margins(struct stream *stream, char *bytes);
 
 /* Tells the keeper if this output has become busy, and another ghost alone reads it. */
-void pairing_consider(struct stream *stream);
+void local_pipe_consider(struct stream *stream);
 
 /* Whether two descriptors share an offset; -1 if the kernel will not say. */
 int same_description(int pid, int theirs, int ours);
 
+/* Opens /dev/tty, for a program that has the terminal at none of its descriptors; or -1. */
+int terminal_open(void);
 void terminal_describe(struct stream *stream);
 void terminal_resize(void);

@@ -1,6 +1,6 @@
 /* The user's terminal, for which the program has a pseudo-terminal on its node.
 
-   A terminal cannot be peeked at, so the ghost reads nothing until the program has tried to. The
+   A terminal cannot be peeked at, so the ghost reads a line only when the program reads. The
    real terminal does the editing, in the modes that the program sets. With --terminal it is raw,
    and the node's does the editing. */
 #include <errno.h>
@@ -10,7 +10,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "errand.h"
+#include "pipe_pages.h"
+#include "program.h"
 #include "stream.h"
 #include "waiting.h"
 
@@ -18,10 +19,22 @@ static struct stream *terminal;
 static int keyboard = -1;
 static short keyboard_events;
 static bool announced, made_raw;
+static bool typed_ahead; /* The last raw read ended at a line's end, and left more. */
 
 static void restore_modes(void) {
     if (made_raw)
         tcsetattr(keyboard, TCSADRAIN, &terminal->descriptor.modes);
+}
+
+int terminal_open(void) {
+    if (program.is_service)
+        return -1;
+    int fd = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int higher = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return higher;
 }
 
 void terminal_describe(struct stream *stream) {
@@ -34,7 +47,7 @@ void terminal_describe(struct stream *stream) {
         keyboard = access != O_WRONLY ? fd : keyboard;
         screen = access != O_RDONLY && (fd > 0 || screen < 0) ? fd : screen;
     }
-    if (errand.context.interactive && keyboard != STDIN_FILENO)
+    if (program.context.interactive && keyboard != STDIN_FILENO)
         keyboard = -1;
     /* Zeroed modes tell the keeper that there is no real terminal to copy. */
     tcgetattr(*stream->numbers, &descriptor->modes);
@@ -42,7 +55,7 @@ void terminal_describe(struct stream *stream) {
     descriptor->rows = size.ws_row;
     descriptor->columns = size.ws_col;
     output_open(stream, screen < 0 ? *stream->numbers : screen);
-    errand.before_end = restore_modes;
+    program.before_end = restore_modes;
 }
 
 void terminal_resize(void) {
@@ -51,10 +64,25 @@ void terminal_resize(void) {
         channel_send(MESSAGE_RESIZE, terminal->index, 0, &size, sizeof size);
 }
 
+/* In raw mode one read would take the lines that were typed for the next program too. */
+static ssize_t read_line(void) {
+    struct termios modes;
+    typed_ahead = false;
+    if (program.context.interactive || tcgetattr(keyboard, &modes) < 0 || modes.c_lflag & ICANON)
+        return read(keyboard, channel_scratch, CHUNK);
+    ssize_t length = 0, waiting = unread(keyboard);
+    for (char key = 0; length < waiting && key != '\n' && key != '\r'; channel_scratch[length++] = key)
+        if (read(keyboard, &key, 1) != 1)
+            break;
+    typed_ahead = length < waiting;
+    errno = EAGAIN;
+    return length ?: -1;
+}
+
 static void read_keyboard(struct stream *stream) {
-    ssize_t length = read(keyboard, channel_scratch, CHUNK);
+    ssize_t length = read_line();
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
-        return;
+        return channel_tell(MESSAGE_DATA, stream->index, DATA_WHOLE);
     channel_send(length > 0 ? MESSAGE_DATA : MESSAGE_EOF, stream->index, 0, channel_scratch,
                  length > 0 ? length : 0);
     stream->sent += length > 0 ? length : 0;
@@ -63,17 +91,28 @@ static void read_keyboard(struct stream *stream) {
         keyboard = -1;
 }
 
+/* Another process may have read what was announced. The keeper gets an answer either way. */
+static void answer(struct stream *stream) {
+    struct pollfd typed = {keyboard, POLLIN, 0};
+    announced = false;
+    keyboard_events = poll(&typed, 1, 0) > 0 ? typed.revents : 0;
+    if (keyboard_events)
+        read_keyboard(stream);
+    else
+        channel_tell(MESSAGE_DATA, stream->index, DATA_WHOLE);
+}
+
 static void pump(struct stream *stream) {
     if (keyboard_events && stream->sending) {
         read_keyboard(stream);
     } else if (keyboard_events) {
-        channel_tell(MESSAGE_TYPED, stream->index, 0);
+        channel_tell(MESSAGE_TYPED, stream->index, typed_ahead);
         announced = true;
     }
     keyboard_events = 0;
     OUTPUT_CLASS.pump(stream);
     bool listens = stream->sending ? stream->sent - stream->taken < STREAM_WINDOW : !announced;
-    if (keyboard >= 0 && listens && !stream->closed && !errand.ended)
+    if (keyboard >= 0 && listens && program.started && !stream->closed && !program.ended)
         wait_for(keyboard, POLLIN, &keyboard_events);
 }
 
@@ -99,10 +138,11 @@ static void copy_modes(const struct stream *stream, const struct message *messag
 static void on_message(struct stream *stream, const struct message *message) {
     switch (message->type) {
     case MESSAGE_WANTED:
-        stream->sending = true;
-        keyboard_events = 0; /* Another process may have read since the wait. */
-        if (errand.context.interactive)
+        if ((stream->sending = program.context.interactive))
             make_raw();
+        else
+            answer(stream);
+        keyboard_events = 0;
         break;
     case MESSAGE_TAKEN:
         stream->taken += message->value;

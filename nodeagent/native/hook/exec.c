@@ -14,7 +14,7 @@
 enum { SEARCHES = 1, TAKES_ENVIRONMENT = 2 };
 
 static int exec_vector(const char *path, char *const argv[], char *const environment[], int how) {
-    struct route route = {.arming = hook_arming, .path = path, .argv = argv,
+    struct route route = {.hook = active_hook, .path = path, .argv = argv,
                           .environment = environment};
     errno = how & SEARCHES ? route_search(&route, environment_value(environ, "PATH"))
                            : route_follow(&route);
@@ -87,7 +87,7 @@ static int exec_at(int directory, const char *path, char *const argv[], char *co
     struct route_at at = {{.path = path, .argv = argv, .environment = environment,
                            .start = start_at}, directory, flags, path};
     if (!is_refused(directory, path, flags)) {
-        at.route.arming = hook_arming;
+        at.route.hook = active_hook;
         if (directory != AT_FDCWD && *path != '/') {
             stpcpy(stpcpy(descriptor_path(whole, directory), *path ? "/" : ""), path);
             at.route.path = whole;

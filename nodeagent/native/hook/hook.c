@@ -10,14 +10,16 @@
 
 #include "route.h"
 
-const struct arming *hook_arming;
+const struct hook_environment *active_hook;
 
-static struct arming arming;
+static struct hook_environment hook;
+
+void hook_set_lowered(int lowered) { hook_environment_set_lowered(&hook, lowered); }
 
 static void conceal(char **environment) {
-    char *text = mmap(NULL, arming_space(environment), PROT_READ | PROT_WRITE,
+    char *text = mmap(NULL, hook_environment_space(environment), PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (text != MAP_FAILED) arming_remove(&arming, environment, &text);
+    if (text != MAP_FAILED) hook_environment_remove(&hook, environment, &text);
 }
 
 /* For a script, the kernel has put the interpreter and its option before the script's path. */
@@ -36,20 +38,20 @@ static void judge_self(char **argv, char **environment) {
     /* With no base, this is `ld.so OPTIONS PROGRAM`, and the options are no longer known. */
     if (!path || !getauxval(AT_BASE)) return;
     char **own_argv = script_argv(argv, path);
-    struct route route = {.arming = &arming, .path = path, .argv = own_argv,
+    struct route route = {.hook = &hook, .path = path, .argv = own_argv,
                           .environment = environment, .mode = ROUTE_UNLESS_STAY};
     route_follow(&route);
-    if (route.through_env) arming.judged = JUDGED_THROUGH;
+    if (route.through_env) hook.judged = JUDGED_THROUGH;
 }
 
 /* libc has not set `environ` yet, but will point it at this very array. */
 __attribute__((constructor)) static void enter(int argc, char **argv, char **environment) {
-    if (!arming_read(&arming, environment)) return;
+    if (!hook_environment_read(&hook, environment)) return;
     int saved = errno;
-    hook_arming = &arming;
+    active_hook = &hook;
     conceal(environment);
-    usage_begin();
-    if (arming.judged == JUDGED_NOT) judge_self(argv, environment);
+    if (hook.judged == JUDGED_NOT) judge_self(argv, environment);
     if (argc > 0) lend_cpu_count(argv, environment);
+    usage_recall();
     errno = saved;
 }

@@ -3,24 +3,32 @@
 #include <spawn.h>
 #include <sys/resource.h>
 
-#include "arming.h"
+#include "hook_environment.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
 /* NULL if the library was loaded outside a job; then every wrapper acts as libc's function does. */
-extern const struct arming *hook_arming;
+extern const struct hook_environment *active_hook;
 
 /* If the running program is one that counts CPUs, makes it count the job's slots. The environment
  * has room for one more entry. */
+/* cores.c: what sysconf says of the CPUs that are online. */
+long cores_online(void);
+
+/* clocks.c: this program is `timeout`, or `sleep`, in an elastic job. */
+void clocks_follow_timeout(void);
+void clocks_follow_sleep(void);
+
 void lend_cpu_count(char *const argv[], char **environment);
 
-/* What was traced before now is none of this program's. */
-void usage_begin(void);
+/* Changes active_hook->lowered, for this process and those that it starts. */
+void hook_set_lowered(int lowered);
 
-/* What moved programs used, of those that this process was the ghost of or has reaped, however
- * indirectly. It passes to the parent once the trace says that the process is reaped. */
-struct rusage usage_on_nodes(pid_t pid);
-void usage_add(struct rusage *usage, const struct rusage *more);
+/* Adds to what this process's children have used on nodes. */
+void usage_remember(const struct rusage *more);
+
+/* Takes up what had been added before this process's last exec. */
+void usage_recall(void);
 
 /* Starts `sh -c COMMAND` with the hook. Returns an errno or 0. */
 int spawn_shell(pid_t *pid, const char *command, const posix_spawn_file_actions_t *actions,

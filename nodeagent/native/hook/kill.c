@@ -1,23 +1,37 @@
-/* Puts in the trace whether a signal goes to a process or to a group, which the kernel does not
- * tell the ghost that gets it. */
+/* Puts on the scoreboard whether a signal goes to a process or to a group, which the kernel does not
+ * tell the ghost that gets it. Takes a signal to the job's other hosts, if it is meant for them. */
 #include <errno.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "agent_call.h"
 #include "hook.h"
-#include "trace.h"
+#include "scoreboard.h"
 
-static int kill_traced(pid_t target, int signal) {
-    bool catchable = signal > 0 && signal != SIGKILL && signal != SIGSTOP;
-    if (hook_arming && catchable) trace_signalled(hook_arming->trace, signal, target);
-    return (int)syscall(SYS_kill, target, signal);
+/* Beforehand, since the signal may end the caller. */
+static void tell_keeper(int signal) {
+    int saved = errno, note = getpgrp() << HOOK_SIGNAL_BITS | signal;
+    sigqueue(active_hook->keeper, HOOK_GROUP_SIGNAL, (union sigval){.sival_int = note});
+    errno = saved;
 }
 
-EXPORTED int kill(pid_t target, int signal) { return kill_traced(target, signal); }
+static int kill_noted(pid_t target, int signal) {
+    bool catchable = signal > 0 && signal != SIGKILL && signal != SIGSTOP;
+    if (active_hook && catchable)
+        scoreboard_note_signal(active_hook->scoreboard, target ? target : -getpgrp(), signal);
+    bool is_valid = active_hook && signal >= 0 && signal < NSIG;
+    if (is_valid && signal && active_hook->keeper && (!target || target == -getpgrp()))
+        tell_keeper(signal);
+    int result = (int)syscall(SYS_kill, target, signal);
+    if (result == 0 || errno != ESRCH || !is_valid || target == -1) return result;
+    return agent_signal(active_hook, target, signal) ? 0 : -1;
+}
+
+EXPORTED int kill(pid_t target, int signal) { return kill_noted(target, signal); }
 
 EXPORTED int killpg(pid_t group, int signal) {
-    if (group >= 0) return kill_traced(-group, signal);
+    if (group >= 0) return kill_noted(-group, signal);
     errno = EINVAL;
     return -1;
 }

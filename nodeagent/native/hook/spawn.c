@@ -4,6 +4,9 @@
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
+#if __GLIBC_PREREQ(2, 39)
+#include <sys/pidfd.h>
+#endif
 
 #include "executable.h"
 #include "hook.h"
@@ -18,11 +21,21 @@ struct spawn {
     struct route route;
     const posix_spawn_file_actions_t *actions;
     const posix_spawnattr_t *attributes;
+    int *pidfd; /* Set for pidfd_spawn. */
     bool searches, tried;
 };
 
 static int start_child(struct route *route, const char *ghost, char *const environment[]) {
     struct spawn *spawn = (struct spawn *)route;
+#if __GLIBC_PREREQ(2, 39)
+    if (spawn->pidfd) {
+        int error = (spawn->searches ? NEXT(pidfd_spawnp) : NEXT(pidfd_spawn))(
+            spawn->pidfd, ghost ? ghost : route->path, spawn->actions, spawn->attributes,
+            route->argv, environment);
+        if (!error) route->child = pidfd_getpid(*spawn->pidfd);
+        return error;
+    }
+#endif
     return (spawn->searches ? NEXT(posix_spawnp) : NEXT(posix_spawn))(
         &route->child, ghost ? ghost : route->path, spawn->actions, spawn->attributes, route->argv,
         environment);
@@ -50,12 +63,13 @@ static int try_place(const char *path, void *context) {
     return spawn_path(spawn, path);
 }
 
-static int spawn_program(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+static int spawn_program(pid_t *pid, int *pidfd, const char *path,
+                         const posix_spawn_file_actions_t *actions,
                          const posix_spawnattr_t *attributes, char *const argv[],
                          char *const environment[], bool searches) {
-    struct spawn spawn = {{.arming = hook_arming, .path = path, .argv = argv,
+    struct spawn spawn = {{.hook = active_hook, .path = path, .argv = argv,
                            .environment = environment, .start = start_child, .spawns = true},
-                          actions, attributes, false, false};
+                          actions, attributes, pidfd, false, false};
     int cancel_state, error;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     if (searches) {
@@ -73,19 +87,33 @@ static int spawn_program(pid_t *pid, const char *path, const posix_spawn_file_ac
 EXPORTED int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
                          const posix_spawnattr_t *attributes, char *const argv[],
                          char *const environment[]) {
-    return spawn_program(pid, path, actions, attributes, argv, environment, false);
+    return spawn_program(pid, NULL, path, actions, attributes, argv, environment, false);
 }
 
 EXPORTED int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_actions_t *actions,
                           const posix_spawnattr_t *attributes, char *const argv[],
                           char *const environment[]) {
-    return spawn_program(pid, name, actions, attributes, argv, environment, true);
+    return spawn_program(pid, NULL, name, actions, attributes, argv, environment, true);
 }
+
+#if __GLIBC_PREREQ(2, 39)
+EXPORTED int pidfd_spawn(int *pidfd, const char *path, const posix_spawn_file_actions_t *actions,
+                         const posix_spawnattr_t *attributes, char *const argv[],
+                         char *const environment[]) {
+    return spawn_program(NULL, pidfd, path, actions, attributes, argv, environment, false);
+}
+
+EXPORTED int pidfd_spawnp(int *pidfd, const char *name, const posix_spawn_file_actions_t *actions,
+                          const posix_spawnattr_t *attributes, char *const argv[],
+                          char *const environment[]) {
+    return spawn_program(NULL, pidfd, name, actions, attributes, argv, environment, true);
+}
+#endif
 
 int spawn_shell(pid_t *pid, const char *command, const posix_spawn_file_actions_t *actions,
                 const posix_spawnattr_t *attributes) {
     char *argv[] = {"sh", "-c", (char *)command, NULL};
-    return spawn_program(pid, "/bin/sh", actions, attributes, argv, environ, false);
+    return spawn_program(pid, NULL, "/bin/sh", actions, attributes, argv, environ, false);
 }
 
 #if __GLIBC_PREREQ(2, 29)

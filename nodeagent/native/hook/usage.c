@@ -1,75 +1,49 @@
-/* Counts what moved programs used as their ghosts' usage, so that `time` reports it.
- *
- * The trace has both that usage and who reaped whom. It is read only when a program asks. */
-#include <stdatomic.h>
+/* Counts what moved programs used as their ghosts' usage, so that `time` reports it. */
 #include <sys/syscall.h>
-#include <sys/time.h>
 #include <sys/times.h>
 #include <unistd.h>
 
 #include "hook.h"
-#include "trace_reader.h"
+#include "scoreboard.h"
 
-enum { ACCOUNTS = 256, MILLION = 1000000 };
+enum { MILLION = 1000000 };
 
-/* What was used on nodes by or below a process that nobody has reaped yet. */
-static struct account {
-    int64_t pid, user, system, peak;
-} accounts[ACCOUNTS];
-static size_t count;
-static off_t read_so_far;
-static atomic_flag busy = ATOMIC_FLAG_INIT; /* Shells also ask in signal handlers. */
+/* A copy of this process's note on the scoreboard. Programs read their time in inner loops, and in
+ * a view even the path to that file can cost a round trip. */
+static struct {
+    _Atomic pid_t owner; /* A forked child starts from nothing. */
+    _Atomic int64_t user, system, peak;
+} on_nodes;
 
-void usage_begin(void) { read_so_far = trace_length(hook_arming->trace); }
-
-static struct account *find(int64_t pid) {
-    for (size_t i = 0; i < count; i++)
-        if (accounts[i].pid == pid) return &accounts[i];
-    return NULL;
-}
-
-static void credit(int64_t pid, struct account amount) {
-    struct account *account = find(pid);
-    if (!account && count == ACCOUNTS) return;
-    if (!account) *(account = &accounts[count++]) = (struct account){.pid = pid};
-    account->user += amount.user;
-    account->system += amount.system;
-    if (amount.peak > account->peak) account->peak = amount.peak;
-}
-
-static void on_record(const struct trace_record *record) {
-    const int64_t *fields = record->fields;
-    if (record->kind == 'E')
-        credit(record->pid, (struct account){0, fields[2], fields[3], fields[4]});
-    struct account *reaped = record->kind == 'R' ? find(record->pid) : NULL;
-    if (!reaped) return;
-    struct account amount = *reaped;
-    *reaped = accounts[--count];
-    credit(fields[0], amount);
-}
-
-struct rusage usage_on_nodes(pid_t pid) {
-    struct account account = {0};
-    if (hook_arming && !atomic_flag_test_and_set(&busy)) {
-        read_so_far = trace_read(hook_arming->trace, read_so_far, on_record);
-        if (find(pid)) account = *find(pid);
-        atomic_flag_clear(&busy);
+void usage_remember(const struct rusage *more) {
+    if (on_nodes.owner != getpid()) {
+        on_nodes.user = on_nodes.system = on_nodes.peak = 0;
+        on_nodes.owner = getpid();
     }
-    return (struct rusage){.ru_utime = {account.user / MILLION, account.user % MILLION},
-                           .ru_stime = {account.system / MILLION, account.system % MILLION},
-                           .ru_maxrss = account.peak};
+    on_nodes.user += more->ru_utime.tv_sec * (int64_t)MILLION + more->ru_utime.tv_usec;
+    on_nodes.system += more->ru_stime.tv_sec * (int64_t)MILLION + more->ru_stime.tv_usec;
+    if (more->ru_maxrss > on_nodes.peak) on_nodes.peak = more->ru_maxrss;
 }
 
-void usage_add(struct rusage *usage, const struct rusage *more) {
-    timeradd(&usage->ru_utime, &more->ru_utime, &usage->ru_utime);
-    timeradd(&usage->ru_stime, &more->ru_stime, &usage->ru_stime);
-    if (more->ru_maxrss > usage->ru_maxrss) usage->ru_maxrss = more->ru_maxrss;
+void usage_recall(void) {
+    struct rusage reaped;
+    if (syscall(SYS_getrusage, RUSAGE_CHILDREN, &reaped) < 0 || !reaped.ru_maxrss) return;
+    struct rusage noted = scoreboard_usage(active_hook->scoreboard, getpid());
+    usage_remember(&noted);
+}
+
+static struct rusage usage_on_nodes(void) {
+    if (on_nodes.owner != getpid()) return (struct rusage){0};
+    int64_t user = on_nodes.user, system = on_nodes.system;
+    return (struct rusage){.ru_utime = {user / MILLION, user % MILLION},
+                           .ru_stime = {system / MILLION, system % MILLION},
+                           .ru_maxrss = on_nodes.peak};
 }
 
 EXPORTED int getrusage(__rusage_who_t who, struct rusage *usage) {
     int result = (int)syscall(SYS_getrusage, who, usage);
     if (result < 0 || who != RUSAGE_CHILDREN) return result;
-    struct rusage more = usage_on_nodes(getpid());
+    struct rusage more = usage_on_nodes();
     usage_add(usage, &more);
     return result;
 }
@@ -81,7 +55,7 @@ static clock_t ticks(struct timeval time) {
 EXPORTED clock_t times(struct tms *spent) {
     clock_t result = syscall(SYS_times, spent);
     if (!spent || result == -1) return result;
-    struct rusage more = usage_on_nodes(getpid());
+    struct rusage more = usage_on_nodes();
     spent->tms_cutime += ticks(more.ru_utime);
     spent->tms_cstime += ticks(more.ru_stime);
     return result;

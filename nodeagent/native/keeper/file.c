@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "sight.h"
+#include "path_check.h"
 #include "stream.h"
 #include "view.h"
 
@@ -16,7 +16,7 @@ static bool open_same(struct stream *stream) {
         revalidate(stream->path);
     if (stat(stream->path, &status) < 0)
         return false;
-    if (file->kind != STREAM_DEVICE && !sight_same(stream->path, &status, &file->identity)) {
+    if (file->kind != STREAM_DEVICE && !path_is_same_file(stream->path, &status, &file->identity)) {
         errno = ENOENT;
         return false;
     }
@@ -56,13 +56,24 @@ bool file_open_appended(struct stream *stream) {
     return true;
 }
 
-static bool settle(struct stream *stream, bool first) {
-    off_t offset = first ? lseek(stream->ours, 0, SEEK_CUR) : -1;
+static void send_offset(struct stream *stream) {
+    off_t offset = lseek(stream->ours, 0, SEEK_CUR);
     if (offset >= 0 && offset != stream->descriptor.offset) {
         channel_tell(MESSAGE_SEEK, stream->index, offset);
         stream->descriptor.offset = offset;
     }
+}
+
+/* A process that learns from the program's output that it has read goes on from where it stopped. */
+static void pump(struct stream *stream) {
+    if (stream->descriptor.read_back && S_ISREG(stream->descriptor.identity.mode))
+        send_offset(stream);
+}
+
+static bool settle(struct stream *stream, bool first) {
+    if (first)
+        send_offset(stream);
     return true;
 }
 
-const struct stream_class FILE_CLASS = {open_file, NULL, NULL, settle};
+const struct stream_class FILE_CLASS = {open_file, pump, NULL, settle};

@@ -8,12 +8,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "brood.h"
-#include "offspring.h"
+#include "descendants.h"
+#include "children.h"
+#include "pid_namespace.h"
 #include "share.h"
+#include "socket_calls.h"
 #include "stream.h"
 
 struct launch launch;
@@ -24,7 +28,8 @@ static struct part {
 } parts[MESSAGE_ORIGIN + 1];
 
 static int refusal_status = 255;
-static struct arming *arming;
+static struct hook_environment *hook;
+static char *warning; /* For the program's stderr. */
 
 void launch_add(const struct message *message) {
     struct part *part = &parts[message->type];
@@ -74,29 +79,33 @@ static char *rehome(char *entry, const struct part *origin) {
     return entry;
 }
 
-static char **build_environment(void) {
+static char **build_environment(const char *path) {
     char **environment = split(&parts[MESSAGE_ENVIRONMENT]);
     const struct part *origin = &parts[MESSAGE_ORIGIN];
     if (origin->length && strcmp(origin->bytes, launch.agent) != 0)
         for (char **entry = environment; *entry; entry++)
             *entry = rehome(*entry, origin);
-    for (char **variable = launch.variables; *variable; variable++)
-        environment = share_apply(environment, *variable);
-    return environment;
+    struct share share = {environment, hook, path, launch.context.by_hand, NULL};
+    share_apply(&share, launch.variables);
+    if (share.warning && asprintf(&warning, "bpspool: %s: %s\n", path, share.warning) < 0)
+        warning = NULL;
+    for (char *at = warning; at && at[1]; at++)
+        *at = (unsigned char)*at < ' ' ? '?' : *at;
+    return share.environment;
 }
 
-/* The next three run in a vfork child: no malloc, no stdio. */
+/* The next three run in the child, of which libc knows nothing: no malloc, no stdio. */
 static bool place_descriptors(void) {
     int above = 0;
     for (const struct stream *stream = streams; stream < streams + stream_count; stream++)
         for (size_t i = 0; i < stream->count; i++)
             above = stream->numbers[i] >= above ? stream->numbers[i] + 1 : above;
-    int aside[stream_count + 1];
+    int copies[stream_count + 1];
     for (size_t i = 0; i < stream_count; i++)
-        aside[i] = fcntl(streams[i].theirs, F_DUPFD_CLOEXEC, above);
+        copies[i] = fcntl(streams[i].theirs, F_DUPFD_CLOEXEC, above);
     for (size_t i = 0; i < stream_count; i++)
         for (size_t j = 0; j < streams[i].count; j++)
-            if (dup2(aside[i], streams[i].numbers[j]) < 0)
+            if (dup2(copies[i], streams[i].numbers[j]) < 0)
                 return false;
     return true;
 }
@@ -124,15 +133,19 @@ static void enter_context(const struct context *context) {
 }
 
 static void become_program(const char *path, char **argv) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* Without its keeper it counts as lost. */
     setpgid(0, launch.group);
     terminal_enter();
-    if (!place_descriptors())
+    socket_calls_enter();
+    if (!place_descriptors() || !scheduling_apply(&launch.context.scheduling))
         return;
+    if (warning && fcntl(STDERR_FILENO, F_GETFD) == 0)
+        (void)!write(STDERR_FILENO, warning, strlen(warning));
     enter_context(&launch.context);
     if (launch.context.by_hand)
         execvp(path, argv);
-    else if (arming)
-        brood_exec(arming, path, argv, environ);
+    else if (hook)
+        descendants_exec(hook, path, argv, environ);
     else
         execv(path, argv);
 }
@@ -149,26 +162,29 @@ static pid_t found_group(void) {
 }
 
 static int spawn(const char *path, char **argv) {
-    static volatile int error;
-    pid_t pid = vfork();
+    volatile int *error = mmap(NULL, sizeof *error, PROT_READ | PROT_WRITE,
+                               MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t pid = error == MAP_FAILED ? -1 : pid_namespace_fork(launch.context.ghost);
     if (pid == 0) {
         become_program(path, argv);
-        error = errno;
+        *error = errno;
         _exit(127);
     }
     if (pid < 0)
         return errno;
-    launch.pid = error ? 0 : pid;
-    return error;
+    launch.pid = *error ? 0 : pid;
+    return *error;
 }
 
 void launch_start(void) {
     const char *path = parts[MESSAGE_PROGRAM].bytes ? parts[MESSAGE_PROGRAM].bytes : "";
-    environ = build_environment(); /* execvp searches the PATH that it finds there. */
-    arming = offspring_prepare(parts[MESSAGE_RULES].bytes, parts[MESSAGE_RULES].length);
+    hook = children_prepare(parts[MESSAGE_RULES].bytes, parts[MESSAGE_RULES].length);
+    environ = build_environment(path); /* execvp searches the PATH that it finds there. */
     bool leads = launch.context.leads_group || launch.context.interactive;
     launch.group = leads ? 0 : found_group();
+    socket_calls_prepare(launch.context.by_hand ? NULL : hook, path);
     int error = spawn(path, split(&parts[MESSAGE_ARGUMENTS]));
+    socket_calls_begin();
     if (launch.group)
         waitpid(launch.group, NULL, 0);
     if (error) {

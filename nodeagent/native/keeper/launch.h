@@ -4,11 +4,12 @@
 #include <sys/types.h>
 
 #include "channel.h"
-#include "conversation.h"
+#include "messages.h"
 
 struct launch {
     const char *node, *agent; /* This host's name, and its agent's directory. */
     char **shared;            /* Trees that are declared to be the same on every host. */
+    char **system_trees, **package_trees; /* As in nodeagent/moving/heuristics.py. */
     char **variables;         /* The share's. */
     struct context context;
     bool refused;

@@ -1,8 +1,7 @@
 /* The keeper: runs one program on a node for its ghost, and outlives its agent if need be.
 
-       keeper NODE AGENT_DIRECTORY [SHARED_TREE...] -- [NAME=VALUE...]
-
-   Descriptor 4 is a listening socket, on which each connection is a new circuit to the ghost. */
+   Its order (lib/root/order.h) describes the node. Descriptor 4 is a listening socket, on which
+   each connection from the agent opens with one control message of nodeagent/moving/messages.py. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,40 +10,63 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "failure.h"
+#include "fields.h"
 #include "launch.h"
 #include "launcher.h"
-#include "offspring.h"
-#include "sight.h"
+#include "measuring.h"
+#include "order.h"
+#include "children.h"
+#include "connectors.h"
+#include "path_check.h"
+#include "pid_namespace.h"
+#include "socket_calls.h"
+#include "stops.h"
 #include "stream.h"
+#include "trace.h"
 #include "tree.h"
 #include "view.h"
+#include "view_control.h"
 #include "waiting.h"
 
-enum { LISTENER_FD = 4 };
+enum { LISTENER_FD = 4, CONTROL_MILLISECONDS = 5000 };
 
 static enum { DESCRIBING, PREPARING, RUNNING, SETTLING, LINGERING, LAST_SETTLING, DONE } phase;
 static struct ending ending;
 static uint64_t forwarded; /* Every signal that the ghost has passed on. */
-static uint64_t unaimed;   /* Those that may have been sent to its whole group. */
+static uint64_t ambiguous;   /* Those that may have been sent to its whole group. */
 static int64_t continues;
 static bool halted; /* On the ghost's or the agent's word, so the ghost need not be told. */
-static bool has_children, ghost_gone;
+static bool has_children, ghost_gone, lacks_pids;
+static double patience, give_up_at;
 
 static _Noreturn void quit(void) {
     tree_finish();
-    offspring_forget();
+    children_forget();
     _exit(0);
 }
 
-static void deliver(int signal, enum message_type aim) {
+/* Its locks have gone with the view, and it may have taken the errors that followed for answers. */
+static void end_if_view_is_lost(void) {
+    char line[512];
+    if (!launch.pid || phase == DONE || !view_is_lost())
+        return;
+    tree_signal(SIGKILL, 0);
+    snprintf(line, sizeof line, "%s " VIEW_LOST_LINE "; run the job again", launch.node);
+    channel_send(MESSAGE_FAILURE, 0, 1, line, strlen(line));
+    channel_flush();
+    quit();
+}
+
+static void deliver(int signal, enum message_type target) {
     if (signal < 1 || signal > 64)
         return;
     forwarded |= signal_bit(signal);
-    unaimed |= aim == MESSAGE_SIGNAL ? signal_bit(signal) : 0;
+    ambiguous |= target == MESSAGE_SIGNAL ? signal_bit(signal) : 0;
     continues += signal == SIGCONT;
     if (signal == SIGCONT && halted)
         tree_signal(SIGCONT, 0);
-    else if (launch.pid && (aim == MESSAGE_GROUP_SIGNAL || phase != RUNNING))
+    else if (launch.pid && (target == MESSAGE_GROUP_SIGNAL || phase != RUNNING))
         tree_signal(signal, launch.group);
     else if (launch.pid)
         kill(launch.pid, signal);
@@ -55,35 +77,74 @@ static void on_message(const struct message *message) {
     if (message->type <= MESSAGE_ORIGIN) {
         if (phase == DESCRIBING)
             launch_add(message);
-    } else if (message->type == MESSAGE_WITNESS) {
-        sight_check(message);
+    } else if (message->type == MESSAGE_PATH_CHECK) {
+        path_check(message);
+    } else if (message->type == MESSAGE_DIGEST) {
+        path_check_digest(message);
     } else if (message->type == MESSAGE_START) {
         if (phase != DESCRIBING || message->length != sizeof launch.context)
             return launch_refuse("%s runs another build of bpspool; upgrade it", launch.node);
         memcpy(&launch.context, message->data, sizeof launch.context);
         if (view_unfit())
             return launch_refuse("%s", view_unfit());
+        if (lacks_pids)
+            return launch_refuse("%s could not give it the job's pids", launch.node);
         streams_open();
         phase = PREPARING;
     } else if (message->type >= MESSAGE_SIGNAL && message->type <= MESSAGE_SOLE_SIGNAL) {
         deliver(message->value, message->type);
+    } else if (message->type == MESSAGE_CONTINUED) {
+        stops_on_answer(message->value);
     } else {
         streams_on_message(message);
     }
 }
 
-static void on_notice(const char *packet, size_t length) {
-    (void)length;
-    if (packet[0] == LETTER_STOPPED && phase == RUNNING) {
-        halted = true;
-        tree_signal(SIGSTOP, 0);
+static void pause_program(bool stopped) {
+    if (stopped && stops_explain_ghost())
+        return;
+    if (phase == RUNNING && (stopped || halted)) {
+        halted = stopped;
+        tree_signal(stopped ? SIGSTOP : SIGCONT, 0);
     }
-    if (packet[0] == LETTER_GONE) {
-        if (phase != LINGERING)
-            quit();
-        ghost_gone = true;
-        streams_close();
-    }
+}
+
+static void dismiss(bool whole) {
+    if (whole || phase != LINGERING)
+        quit();
+    ghost_gone = true;
+    streams_close();
+}
+
+/* The script goes on when this process has gone, so no write may still be on its way then. */
+static _Noreturn void quit_in_step_with_view(void) {
+    tree_kill(0, NULL);
+    while (!view_flush() && tree_lease_left() > 0)
+        continue;
+    quit();
+}
+
+/* The agent sends straight after it has connected. */
+static void on_agent_calls(void) {
+    uint8_t packet[256];
+    int connection = accept4(LISTENER_FD, NULL, NULL, SOCK_CLOEXEC);
+    if (connection < 0)
+        return;
+    poll(&(struct pollfd){connection, POLLIN, 0}, 1, CONTROL_MILLISECONDS);
+    ssize_t length = recv(connection, packet, sizeof packet, MSG_DONTWAIT);
+    struct value message = {packet, packet + (length > 0 ? length : 0)};
+    struct value type = field(message, "type");
+    if (value_is(type, "Carry"))
+        return channel_attach(connection);
+    if (value_number(field(message, "awaited")) && phase != LINGERING)
+        quit_in_step_with_view();
+    close(connection);
+    if (value_is(type, "Pause"))
+        pause_program(value_number(field(message, "stopped")));
+    if (value_is(type, "KeepAlive"))
+        give_up_at = 0;
+    if (value_is(type, "Dismiss"))
+        dismiss(value_number(field(message, "whole")));
 }
 
 static void on_program_end(int status, const struct rusage *usage) {
@@ -95,27 +156,38 @@ static void on_program_end(int status, const struct rusage *usage) {
         .peak_kilobytes = usage->ru_maxrss,
     };
     phase = SETTLING;
-    if (WIFSIGNALED(status) && unaimed & signal_bit(WTERMSIG(status)))
+    failure_judge(&ending, forwarded);
+    if (WIFSIGNALED(status) && ambiguous & signal_bit(WTERMSIG(status)))
         tree_signal(WTERMSIG(status), launch.group);
 }
 
-/* What the program wrote before it stopped, or signalled its parent, must arrive before that. */
+/* What the program wrote before it signalled its parent or its group must arrive before that. */
 static void tell_after_output(int type, int64_t value) {
     streams_pump();
     channel_tell(type, 0, value);
+}
+
+/* The rest of the program's process group is around its ghost. */
+static void pass_on_group_signal(int note) {
+    if (note >> HOOK_SIGNAL_BITS == launch.group)
+        tell_after_output(MESSAGE_GROUP_SIGNAL, note & ((1 << HOOK_SIGNAL_BITS) - 1));
 }
 
 static void reap(void) {
     struct rusage usage;
     int status;
     pid_t pid;
-    while ((pid = wait4(-1, &status, WNOHANG | WUNTRACED | __WALL, &usage)) > 0) {
+    while ((pid = wait4(-1, &status, WNOHANG | WUNTRACED | WCONTINUED | __WALL, &usage)) > 0) {
+        if (WIFEXITED(status) || WIFSIGNALED(status))
+            socket_calls_on_end(pid, status);
         if (pid != launch.pid || phase != RUNNING)
             continue;
         if (!WIFSTOPPED(status))
+            stops_note_going();
+        if (WIFEXITED(status) || WIFSIGNALED(status))
             on_program_end(status, &usage);
-        else if (!terminal_on_stop(WSTOPSIG(status)) && !halted)
-            tell_after_output(MESSAGE_STOPPED, continues);
+        else if (WIFSTOPPED(status) && !terminal_on_stop(WSTOPSIG(status)) && !halted)
+            stops_note_stop(continues);
     }
     has_children = pid == 0;
 }
@@ -126,7 +198,11 @@ static void on_signals(int signals) {
     for (struct signalfd_siginfo *info = batch; size > 0; size -= sizeof *info, info++) {
         int signal = info->ssi_signo;
         bool from_program = info->ssi_code == SI_USER && (pid_t)info->ssi_pid == launch.pid;
-        if (from_program && phase == RUNNING)
+        if (signal == TREE_KILL)
+            end_if_view_is_lost();
+        if (signal == HOOK_GROUP_SIGNAL && info->ssi_code == SI_QUEUE)
+            pass_on_group_signal(info->ssi_int);
+        else if (from_program && phase == RUNNING)
             tell_after_output(MESSAGE_SIGNAL, signal);
         else if (signal == TREE_KILL)
             quit();
@@ -138,6 +214,7 @@ static void on_signals(int signals) {
 }
 
 static void start(void) {
+    failure_prepare();
     launch_start();
     streams_hand_over();
     phase = launch.pid ? RUNNING : DONE;
@@ -147,14 +224,32 @@ static void start(void) {
             kill(launch.pid, signal);
 }
 
+static void report_view_failures(void) {
+    streams_report_view_failures();
+    end_if_view_is_lost();
+}
+
+/* As a line of the trace (nodeagent/protocol/trace.py). Under a second is not worth one. */
+static void report_view_time(void) {
+    char line[96];
+    double seconds = view_waited();
+    int length = snprintf(line, sizeof line, "V\t%lld\t0\t%.0f\n", (long long)trace_now(), seconds * 1e6);
+    if (seconds >= 1)
+        channel_send(MESSAGE_TRACE, 0, 0, line, length);
+}
+
 static void advance(void) {
     static bool first = true;
-    if (phase == PREPARING && !launch.refused && !streams_awaited())
+    if (phase == PREPARING && !launch.refused && !streams_awaited() && !path_checks_awaited())
         start();
+    if (phase == SETTLING && has_children && connectors_are_finishing())
+        return;
     if (phase == SETTLING && !(first = streams_settle(first)))
         return;
     if (phase == SETTLING) {
-        offspring_report(true);
+        report_view_failures();
+        children_report(true);
+        report_view_time();
         ending.descendants = has_children;
         channel_send(MESSAGE_ENDED, 0, 0, &ending, sizeof ending);
         phase = has_children ? LINGERING : DONE;
@@ -162,7 +257,8 @@ static void advance(void) {
     if (phase == LINGERING && !has_children)
         phase = LAST_SETTLING;
     if (phase == LAST_SETTLING && (first = streams_settle(first))) {
-        offspring_report(true);
+        report_view_failures();
+        children_report(true);
         channel_tell(MESSAGE_EMPTIED, 0, 0);
         phase = DONE;
     }
@@ -170,18 +266,28 @@ static void advance(void) {
         quit();
 }
 
-static void read_arguments(char **argv) {
-    char **divider = argv;
-    while (*divider && strcmp(*divider, "--") != 0)
-        divider++;
-    if (!*divider || divider - argv < 3) {
-        fputs("keeper: only an agent starts this program\n", stderr);
-        _exit(2);
+/* The ghost takes the program for ended soon after this, even if no agent is here to end it. */
+static void quit_if_abandoned(double now) {
+    if (channel_attached() || ghost_gone) {
+        give_up_at = 0;
+        return;
     }
-    *divider = NULL;
-    launch = (struct launch){.node = argv[1], .agent = argv[2]};
-    launch.shared = argv + 3;
-    launch.variables = divider + 1;
+    give_up_at = give_up_at ?: now + patience;
+    if (now >= give_up_at)
+        quit();
+    wait_at_most(give_up_at - now);
+}
+
+static void read_order(void) {
+    patience = order_number("patience");
+    launch = (struct launch){
+        .node = order_text("node"),
+        .agent = order_text("agent"),
+        .shared = order_list("shared"),
+        .system_trees = order_list("system_trees"),
+        .package_trees = order_list("package_trees"),
+        .variables = order_list("variables"),
+    };
 }
 
 static int prepare(void) {
@@ -198,30 +304,32 @@ static int prepare(void) {
     return signals;
 }
 
-int main(int argc, char **argv) {
-    static const struct listener listener = {on_message, on_notice};
-    (void)argc;
-    read_arguments(argv);
-    launcher_enter();
+int main(void) {
+    launcher_begin();
+    lacks_pids = !pid_namespace_become_owner();
+    read_order();
     int signals = prepare();
     double lease_end = 0;
     for (short signalled = 0, called = POLLIN;;) {
         if (signalled)
             on_signals(signals);
-        int circuit = called ? accept4(LISTENER_FD, NULL, NULL, SOCK_CLOEXEC) : -1;
-        if (circuit >= 0)
-            channel_attach(circuit);
-        channel_receive(&listener);
+        if (called)
+            on_agent_calls();
+        channel_receive(on_message);
         advance();
+        socket_calls_serve();
         if (phase != DONE) {
             streams_pump();
-            offspring_report(false);
+            children_report(false);
         }
+        if (phase == RUNNING)
+            measuring_report();
         channel_flush();
         double now = monotonic_seconds();
         if (now >= lease_end && (lease_end = now + tree_lease_left()) <= now)
             quit();
         wait_at_most(lease_end - now);
+        quit_if_abandoned(now);
         wait_for(signals, POLLIN, &signalled);
         wait_for(LISTENER_FD, POLLIN, &called);
         wait_now();

@@ -2,14 +2,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "pipe_pages.h"
+#include "socket_bytes.h"
 #include "stream.h"
 #include "waiting.h"
 
-enum { READ_END, WRITE_END };
+enum { READ_END, WRITE_END, HUNG_UP = POLLHUP | POLLRDHUP };
 static const double REPORT_SECONDS = 0.01, DUPLEX_LOOK_SECONDS = 0.1, WRITE_SECONDS = 0.1;
 
 static bool open_pipe(struct stream *stream, int their_end, int our_flags) {
@@ -17,16 +18,10 @@ static bool open_pipe(struct stream *stream, int their_end, int our_flags) {
     if (pipe2(ends, O_CLOEXEC) < 0)
         return false;
     stream->theirs = ends[their_end];
-    stream->ours = stream->sink.fd = stream->gauge = ends[!their_end];
+    stream->ours = stream->sink.fd = stream->unread_fd = ends[!their_end];
     fcntl(stream->theirs, F_SETFL, stream->descriptor.flags & (O_NONBLOCK | O_APPEND));
     fcntl(stream->ours, F_SETFL, O_NONBLOCK | our_flags);
     return true;
-}
-
-static int unread(int fd) {
-    int count = 0;
-    ioctl(fd, FIONREAD, &count);
-    return count;
 }
 
 static void enlarge_when_busy(const struct stream *stream, int64_t before, int64_t after) {
@@ -36,6 +31,8 @@ static void enlarge_when_busy(const struct stream *stream, int64_t before, int64
 
 /* Each read by the program sends a SIGIO, which wakes the keeper to count what is left. */
 static bool open_input(struct stream *stream) {
+    if (stream->descriptor.is_private)
+        return open_pipe(stream, READ_END, 0);
     return open_pipe(stream, READ_END, O_ASYNC) && fcntl(stream->ours, F_SETOWN, getpid()) == 0;
 }
 
@@ -48,15 +45,21 @@ static void report(struct stream *stream, int64_t consumed) {
     stream->report_by = 0;
 }
 
+static int64_t consumed_so_far(const struct stream *stream) {
+    if (stream->sink.written <= stream->reported || stream->descriptor.is_private)
+        return stream->sink.written;
+    return stream->sink.written - (stream->pair ? socket_pair_unread(stream) : unread(stream->unread_fd));
+}
+
 static void pump_input(struct stream *stream) {
     struct sink *sink = &stream->sink;
-    bool abandoned = stream->events & POLLERR || sink_write(sink);
-    int64_t consumed =
-        sink->written - (sink->written > stream->reported ? unread(stream->gauge) : 0);
+    bool abandoned = stream->events & (POLLERR | POLLHUP) || sink_write(sink);
+    int64_t consumed = consumed_so_far(stream);
     bool drained = consumed == sink->written && !sink_ready(sink);
-    if (abandoned || drained || consumed - stream->reported >= CHUNK) {
+    bool is_awaited = !stream->descriptor.is_private; /* Else a report only gives credit. */
+    if (abandoned || (drained && is_awaited) || consumed - stream->reported >= CHUNK) {
         report(stream, consumed);
-    } else if (consumed > stream->reported) {
+    } else if (consumed > stream->reported && is_awaited) {
         double now = monotonic_seconds();
         stream->report_by = stream->report_by ? stream->report_by : now + REPORT_SECONDS;
         wait_at_most(stream->report_by - now);
@@ -66,7 +69,7 @@ static void pump_input(struct stream *stream) {
     /* The EOF waits until all is read: without our end there would be nothing to count with. */
     if (abandoned || (drained && stream->at_eof)) {
         channel_tell(MESSAGE_CLOSED, stream->index, 0);
-        if (abandoned || !bridge_carry_on(stream))
+        if (abandoned || !local_pipe_carry_on(stream))
             stream_close(stream);
         return;
     }
@@ -75,8 +78,8 @@ static void pump_input(struct stream *stream) {
 
 /* Each byte goes either to the program or to these reads, so the count is exact. */
 static void take_back(struct stream *stream) {
-    bool is_socket = stream->gauge != stream->ours;
-    int fd = is_socket ? stream->gauge
+    bool is_socket = stream->unread_fd != stream->ours;
+    int fd = is_socket ? stream->unread_fd
                        : open(proc_fd_path(stream->ours), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     for (ssize_t length; (length = is_socket ? recv(fd, channel_scratch, CHUNK, MSG_DONTWAIT)
                                              : read(fd, channel_scratch, CHUNK)) > 0;)
@@ -93,13 +96,13 @@ static void on_input_message(struct stream *stream, const struct message *messag
     if (message->type == MESSAGE_RECALL)
         take_back(stream);
     if (message->type == MESSAGE_DATA)
-        sink_add(&stream->sink, message->data, message->length, false);
+        sink_add(&stream->sink, message->data, message->length, message->value);
     stream->at_eof |= message->type == MESSAGE_EOF;
 }
 
 static bool settle_input(struct stream *stream, bool first) {
     (void)first;
-    report(stream, stream->sink.written - unread(stream->gauge));
+    report(stream, consumed_so_far(stream));
     return true;
 }
 
@@ -113,63 +116,84 @@ static bool open_output(struct stream *stream) {
     return true;
 }
 
-static void read_output(struct stream *stream) {
-    for (ssize_t credit; (credit = stream_credit(stream));) {
-        ssize_t length = read(stream->ours, channel_scratch, credit);
-        if (length == 0) {
-            channel_tell(MESSAGE_EOF, stream->index, 0);
-            stream_close(stream);
-        }
+static void send_pages(void *stream, size_t length) {
+    stream_send(stream, MESSAGE_DATA, DATA_PAGES, channel_scratch, length);
+}
+
+/* All that waits ends where a write did, unless that write was too long for the pipe. A file would
+   have taken it whole. */
+static size_t send_waiting(struct stream *stream) {
+    size_t waiting = unread(stream->ours), left = waiting;
+    for (ssize_t length; left; left -= length) {
+        size_t most = left < CHUNK ? left : CHUNK;
+        bool had_files = false;
+        length = stream->pair ? socket_bytes(stream->ours, channel_scratch, most, 0, &had_files)
+                              : read(stream->ours, channel_scratch, most);
+        if (had_files)
+            channel_tell(MESSAGE_UNCARRIED, stream->index, 0);
         if (length <= 0)
-            return;
-        /* A shorter read has emptied the pipe, so it ends where a write did. */
-        bool cut = length == credit && unread(stream->ours);
-        enlarge_when_busy(stream, stream->sent, stream->sent + length);
-        /* Unless that write was too long for the pipe. A file would have taken it whole. */
+            break;
         bool doubted = S_ISREG(stream->descriptor.identity.mode) &&
                        channel_scratch[length - 1] != '\n' &&
-                       (stream->whole_by || length >= PIPE_BUF);
-        stream->whole_by = doubted ? monotonic_seconds() + WRITE_SECONDS : 0;
-        stream_send(stream, MESSAGE_DATA, cut || doubted, channel_scratch, length);
-        if (!cut && !(stream->events & POLLHUP))
+                       (stream->whole_by || waiting >= PIPE_BUF);
+        enum data_end end = (size_t)length < left ? DATA_PART : doubted ? DATA_DOUBTED : DATA_WHOLE;
+        if (end != DATA_PART)
+            stream->whole_by = doubted ? monotonic_seconds() + WRITE_SECONDS : 0;
+        stream_send(stream, MESSAGE_DATA, end, channel_scratch, length);
+    }
+    return waiting - left;
+}
+
+static size_t send_output(struct stream *stream, size_t most) {
+    bool is_pipe = stream->descriptor.kind == STREAM_OUTPUT && S_ISFIFO(stream->descriptor.identity.mode);
+    size_t length = is_pipe ? pipe_pages_read(stream->ours, most, send_pages, stream) : send_waiting(stream);
+    enlarge_when_busy(stream, stream->sent - length, stream->sent);
+    return length;
+}
+
+static void read_output(struct stream *stream) {
+    for (ssize_t credit; (credit = stream_credit(stream));) {
+        size_t length = send_output(stream, credit);
+        if (!length && stream->events & HUNG_UP) {
+            streams_report_view_failures(); /* At the EOF the ghost may close its standard error. */
+            channel_tell(MESSAGE_EOF, stream->index, stream->pair && socket_pair_is_open(stream));
+            return stream_close(stream);
+        }
+        if (length <= PIPE_BUF && !(stream->events & HUNG_UP))
             return;
     }
 }
 
 static void pump_output(struct stream *stream) {
-    if (stream->bridge >= 0 && stream->taken == stream->sent)
-        bridge_hand_over(stream);
-    if (stream->bridge >= 0 || stream->closed)
+    if (stream->local_pipe >= 0 && stream->taken == stream->sent)
+        local_pipe_hand_over(stream);
+    if (stream->local_pipe >= 0 || stream->closed)
         return;
-    if (stream->events)
+    if (stream->events & (POLLIN | HUNG_UP))
         read_output(stream);
     if (stream->closed || !stream_credit(stream))
         return;
-    wait_for(stream->ours, POLLIN, &stream->events);
+    wait_for(stream->ours, POLLIN | POLLRDHUP, &stream->events);
     if (!stream->whole_by)
         return;
     double left = stream->whole_by - monotonic_seconds();
     wait_at_most(left);
     if (left <= 0 && !unread(stream->ours)) {
-        channel_tell(MESSAGE_DATA, stream->index, false);
+        channel_tell(MESSAGE_DATA, stream->index, DATA_WHOLE);
         stream->whole_by = 0;
     }
 }
 
 static void on_output_message(struct stream *stream, const struct message *message) {
-    if (message->type == MESSAGE_PAIRED)
-        bridge_call(stream, message->value);
+    if (message->type == MESSAGE_SOLE_READER)
+        local_pipe_call(stream, message->value);
 }
 
 /* The rest goes without credit: the ghost must learn of the end even if its reader is stuck. */
 static bool settle_output(struct stream *stream, bool first) {
-    bridge_close(stream);
-    for (ssize_t left = first ? unread(stream->ours) : 0, length; left > 0; left -= length) {
-        length = read(stream->ours, channel_scratch, left < CHUNK ? left : CHUNK);
-        if (length <= 0)
-            break;
-        stream_send(stream, MESSAGE_DATA, length < left, channel_scratch, length);
-    }
+    local_pipe_close(stream);
+    for (ssize_t left = first ? unread(stream->ours) : 0, length = 1; left > 0 && length; left -= length)
+        length = send_output(stream, left);
     return true;
 }
 
@@ -179,8 +203,8 @@ static bool open_duplex(struct stream *stream) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return false;
     stream->ours = stream->sink.fd = ends[0];
-    stream->gauge = ends[1];
-    stream->theirs = fcntl(stream->gauge, F_DUPFD_CLOEXEC, 0);
+    stream->unread_fd = ends[1];
+    stream->theirs = fcntl(stream->unread_fd, F_DUPFD_CLOEXEC, 0);
     fcntl(stream->theirs, F_SETFL, stream->descriptor.flags & O_NONBLOCK);
     return fcntl(stream->ours, F_SETFL, O_NONBLOCK) == 0;
 }

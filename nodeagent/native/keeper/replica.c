@@ -7,24 +7,25 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "launch.h"
+#include "margins.h"
+#include "scratch_file.h"
 #include "stream.h"
 #include "waiting.h"
 
-enum { BLOCK = 64 << 10, PAGE = 4096, COPY_MAX = 1 << 30 };
+enum { BLOCK = 64 << 10, COPY_MAX = 1 << 30 };
 static const double QUICKEST_LOOK = 0.005, SLOWEST_LOOK = 0.1;
 
 struct replica {
     int fd;                 /* The keeper's own description, open both ways. */
-    off_t base, known;      /* The ghost has the bytes between these. Before `base` is a hole. */
+    off_t base, known;      /* The ghost has the bytes between these. Before `base`: margins.h. */
     uint64_t *prints;       /* Of each whole block from `base` on. */
     char *tail;             /* The bytes after the last whole block. */
     off_t offset;           /* Where the ghost's offset is, as far as this program moved it. */
     off_t compared, length; /* The progress and the goal of settling. */
-    bool cut;
+    off_t reserved;         /* The ghost has made room for the bytes up to here. */
     double grew;
 };
 
@@ -58,26 +59,25 @@ static bool is_written(const struct stream *stream) {
     return (stream->descriptor.flags & O_ACCMODE) != O_RDONLY;
 }
 
-static int nameless_file(void) {
-    int fd = open("/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    if (fd < 0)
-        fd = open("/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    return fd < 0 ? memfd_create("replica", MFD_CLOEXEC) : fd;
-}
-
 static bool open_replica(struct stream *stream) {
     const struct descriptor *file = &stream->descriptor;
     if (file->read_back && file->identity.size > COPY_MAX && !launch.context.by_hand) {
         launch_refuse("%s cannot see %s, and over 1 GiB is not copied", launch.node, stream->path);
         return false;
     }
+    /* Output has no known size. A program whose node was named cannot stay. */
+    int fd = scratch_file_open(launch.agent, !is_written(stream) || launch.context.by_hand);
+    if (fd < 0) {
+        launch_refuse("%s has no disk on which to hold %s", launch.node, stream->path);
+        return false;
+    }
     struct replica *replica = stream->replica = reallocate(NULL, sizeof *replica);
     off_t base = file->read_back ? 0 : file->offset;
-    *replica = (struct replica){.fd = nameless_file(), .base = base, .known = base};
+    *replica = (struct replica){.fd = fd, .base = base, .known = base};
     replica->offset = file->offset;
     replica->tail = reallocate(NULL, BLOCK);
     replica->grew = monotonic_seconds();
-    if (replica->fd < 0 || ftruncate(replica->fd, base) < 0)
+    if (ftruncate(replica->fd, base) < 0 || !margins_fill(stream, replica->fd))
         return false;
     stream->ours = open(proc_fd_path(replica->fd), (file->flags & O_ACCMODE) | O_CLOEXEC);
     if (stream->ours < 0)
@@ -94,7 +94,7 @@ static void on_message(struct stream *stream, const struct message *message) {
     stream->awaited &= message->type != MESSAGE_EOF;
     if (message->type != MESSAGE_DATA || launch.refused)
         return;
-    sink_add(&stream->sink, message->data, message->length, false);
+    sink_add(&stream->sink, message->data, message->length, DATA_WHOLE);
     int error = sink_write(&stream->sink);
     if (error)
         return launch_refuse("%s cannot copy %s: %s", launch.node, stream->path, strerror(error));
@@ -108,22 +108,34 @@ static off_t length_now(const struct replica *replica) {
     return fstat(replica->fd, &status) == 0 ? status.st_size : replica->known;
 }
 
+/* A file grows a page at a time, but lseek waits for a write through the same description. */
+static off_t length_between_writes(const struct stream *stream) {
+    off_t length = length_now(stream->replica);
+    if (length <= stream->replica->known)
+        return length;
+    off_t offset = lseek(stream->ours, 0, SEEK_CUR);
+    return offset > length && offset <= length_now(stream->replica) ? offset : length;
+}
+
 static void send_growth(struct stream *stream, off_t length) {
     struct replica *replica = stream->replica;
-    while (replica->known < length && stream_credit(stream)) {
-        off_t left = length - replica->known;
+    while ((replica->known < length || replica->known < replica->reserved) && stream_credit(stream)) {
+        bool is_reserved = replica->known < replica->reserved;
+        off_t left = (is_reserved ? replica->reserved : length) - replica->known;
         ssize_t got =
             pread(replica->fd, channel_scratch, left < CHUNK ? left : CHUNK, replica->known);
         if (got <= 0) {
-            replica->length = replica->known;
+            replica->length = replica->reserved = replica->known;
             return;
         }
         if (stream->descriptor.read_back) {
             stream_send(stream, MESSAGE_PATCH, replica->known, channel_scratch, got);
         } else {
-            /* A file grows a page at a time, so a write may be caught halfway. */
-            replica->cut = got < left || length % PAGE == 0;
-            stream_send(stream, MESSAGE_DATA, replica->cut, channel_scratch, got);
+            if (got < left && !is_reserved) {
+                channel_tell(MESSAGE_RESERVE, stream->index, left);
+                replica->reserved = length;
+            }
+            stream_send(stream, MESSAGE_DATA, DATA_WHOLE, channel_scratch, got);
             replica->offset += got;
         }
         remember(replica, channel_scratch, got);
@@ -136,35 +148,12 @@ static void pump(struct stream *stream) {
     struct replica *replica = stream->replica;
     if (!is_written(stream) || stream->descriptor.read_back || !launch.pid)
         return;
-    send_growth(stream, length_now(replica));
+    send_growth(stream, length_between_writes(stream));
     double quiet = monotonic_seconds() - replica->grew;
     if (!stream_credit(stream))
         return;
-    if (replica->cut && quiet > SLOWEST_LOOK) {
-        channel_tell(MESSAGE_DATA, stream->index, replica->cut = false);
-    }
     double pause = QUICKEST_LOOK + quiet / 20;
     wait_at_most(pause < SLOWEST_LOOK ? pause : SLOWEST_LOOK);
-}
-
-/* Nothing tells a written zero from the hole around it, so a block's outer zeros are left out. */
-static void compare_hole(struct stream *stream, off_t end) {
-    struct replica *replica = stream->replica;
-    off_t data = lseek(replica->fd, replica->compared, SEEK_DATA);
-    if (data < 0 || data >= end) {
-        replica->compared = end;
-        return;
-    }
-    ssize_t last =
-        pread(replica->fd, channel_scratch, end - data < BLOCK ? end - data : BLOCK, data);
-    ssize_t first = 0;
-    replica->compared = last > 0 ? data + last : end;
-    while (last > 0 && !channel_scratch[last - 1])
-        last--;
-    while (first < last && !channel_scratch[first])
-        first++;
-    if (first < last)
-        stream_send(stream, MESSAGE_PATCH, data + first, channel_scratch + first, last - first);
 }
 
 static void compare_block(struct stream *stream, off_t end) {
@@ -191,23 +180,20 @@ static void compare_block(struct stream *stream, off_t end) {
 static bool send_changes(struct stream *stream) {
     struct replica *replica = stream->replica;
     send_growth(stream, replica->length);
-    while (replica->compared < replica->length && stream_credit(stream)) {
-        if (replica->compared >= replica->base)
-            compare_block(stream,
-                          replica->length > replica->known ? replica->length : replica->known);
-        else
-            compare_hole(stream, replica->base < replica->length ? replica->base : replica->length);
-    }
+    while (replica->compared < replica->length && stream_credit(stream))
+        compare_block(stream, replica->length > replica->known ? replica->length : replica->known);
     return replica->known >= replica->length && replica->compared >= replica->length;
 }
 
 static bool settle(struct stream *stream, bool first) {
     struct replica *replica = stream->replica;
     if (first && is_written(stream)) {
-        replica->compared = 0;
-        replica->length = length_now(replica);
+        replica->compared = replica->base;
+        replica->length = length_between_writes(stream);
         if (replica->length < replica->known)
             channel_tell(MESSAGE_TRUNCATE, stream->index, replica->length);
+        if (replica->base)
+            margins_send_changes(stream, replica->fd, replica->length);
     }
     if (is_written(stream) && !send_changes(stream))
         return false;

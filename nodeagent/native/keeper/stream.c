@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "launch.h"
+#include "stand_in.h"
+#include "view_control.h"
 
 static const struct stream_class *const CLASSES[STREAM_KINDS] = {
     [STREAM_DEVICE] = &FILE_CLASS,   [STREAM_INPUT] = &INPUT_CLASS,
@@ -18,13 +20,18 @@ static bool opened;
 
 static void add(const struct message *message) {
     struct stream stream = {.index = stream_count, .theirs = -1, .ours = -1, .closed = true};
-    stream.bridge = -1;
+    stream.local_pipe = -1;
     size_t head = sizeof stream.descriptor;
     if (opened || stream_count == STREAMS_MAX || message->length <= head)
         return;
     memcpy(&stream.descriptor, message->data, head);
     stream.class = CLASSES[stream.descriptor.kind % STREAM_KINDS];
     stream.path = strndup(message->data + head, message->length - head);
+    size_t margins = (size_t)stream.descriptor.head_margin + stream.descriptor.tail_margin;
+    if (margins > message->length - head)
+        return;
+    stream.margins = reallocate(NULL, margins + 1);
+    memcpy(stream.margins, message->data + message->length - margins, margins);
     streams = reallocate(streams, (stream_count + 1) * sizeof stream);
     streams[stream_count++] = stream;
 }
@@ -47,16 +54,25 @@ void streams_on_message(const struct message *message) {
     }
 }
 
+/* A lock that the ghost holds may be taken again, since that changes nothing. */
+static bool is_stand_in(const struct stream *stream) {
+    mode_t mode = stream->descriptor.identity.mode;
+    return stream->class != &FILE_CLASS && !stream->closed && !stream->descriptor.locked &&
+           (S_ISREG(mode) || mode == (S_IFIFO | STAND_IN_MODE));
+}
+
 void streams_open(void) {
     opened = true;
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
         if (launch.refused)
             return;
         stream->closed = false;
-        if (!stream->class->open(stream)) {
+        if (!(stream->descriptor.is_paired ? socket_pair_open : stream->class->open)(stream)) {
             launch_refuse("%s cannot open its descriptor %d (%s): %s", launch.node,
                           stream->count ? *stream->numbers : -1, stream->path, strerror(errno));
             stream->closed = true;
+        } else if (is_stand_in(stream)) {
+            fchmod(stream->ours, STAND_IN_MODE);
         }
     }
 }
@@ -73,7 +89,7 @@ void streams_hand_over(void) {
         close(stream->theirs);
         stream->theirs = -1;
         if (launch.pid)
-            bridge_listen(stream);
+            local_pipe_listen(stream);
     }
 }
 
@@ -97,9 +113,11 @@ void streams_close(void) {
 }
 
 void stream_close(struct stream *stream) {
+    if (!stream->closed && stream->pair)
+        socket_pair_shut(stream);
     if (!stream->closed)
         close(stream->ours);
-    bridge_close(stream);
+    local_pipe_close(stream);
     sink_clear(&stream->sink);
     stream->closed = true;
 }
@@ -107,4 +125,10 @@ void stream_close(struct stream *stream) {
 void stream_send(struct stream *stream, int type, int64_t value, const char *data, size_t length) {
     channel_send(type, stream->index, value, data, length);
     stream->sent += length;
+}
+
+void streams_report_view_failures(void) {
+    char text[VIEW_FAILURE_MAX];
+    while (view_failure(text))
+        channel_send(MESSAGE_FAILURE, 0, 0, text, strlen(text));
 }

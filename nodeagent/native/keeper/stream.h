@@ -4,13 +4,13 @@
 #include <sys/types.h>
 
 #include "channel.h"
-#include "conversation.h"
+#include "messages.h"
 #include "sink.h"
 
 struct stream {
     int index;
     struct descriptor descriptor;
-    char *path;
+    char *path, *margins;
     int *numbers;
     size_t count;
     const struct stream_class *class;
@@ -21,7 +21,7 @@ struct stream {
 
     struct sink sink; /* What the program may read. */
     int64_t reported; /* How much of that the ghost knows to be consumed. */
-    int gauge;        /* Its FIONREAD is what the program has yet to read. */
+    int unread_fd;        /* Its FIONREAD is what the program has yet to read. */
     double report_by;
     bool at_eof;
     bool awaited; /* The program cannot start until the EOF has come. */
@@ -30,7 +30,8 @@ struct stream {
     double whole_by;     /* If no more comes until then, the last write is taken to be complete. */
     int64_t due;         /* How much of it precedes the program's end. */
     struct replica *replica;
-    int bridge; /* A socket of bridge.c, or the pipe that came through it; else -1. */
+    struct socket_pair *pair;
+    int local_pipe; /* A socket of local_pipe.c, or the pipe that came through it; else -1. */
 };
 
 struct stream_class {
@@ -76,19 +77,28 @@ void stream_send(struct stream *stream, int type, int64_t value, const char *dat
 /* Makes an output the very file that the ghost appends to, if that is safe. */
 bool file_open_appended(struct stream *stream);
 
+/* For either direction of a socket pair. It is open unless the program has closed its end. */
+bool socket_pair_open(struct stream *stream);
+bool socket_pair_is_open(const struct stream *stream);
+int64_t socket_pair_unread(const struct stream *input);
+void socket_pair_shut(const struct stream *stream);
+
 /* For an input: lets a writer's keeper call. At the EOF: whether one has left its pipe. */
-void bridge_listen(struct stream *stream);
-bool bridge_carry_on(struct stream *stream);
+void local_pipe_listen(struct stream *stream);
+bool local_pipe_carry_on(struct stream *stream);
 
 /* For an output: calls the reader's keeper, if it is on this node. Once the ghost has written all
    that was sent: gives that keeper the pipe. */
-void bridge_call(struct stream *stream, int reader);
-void bridge_hand_over(struct stream *stream);
+void local_pipe_call(struct stream *stream, int reader);
+void local_pipe_hand_over(struct stream *stream);
 
-void bridge_close(struct stream *stream);
+void local_pipe_close(struct stream *stream);
 
 /* For the program, between vfork and exec. */
 void terminal_enter(void);
 
 /* The program has stopped for touching its terminal. Returns false if that was not the reason. */
 bool terminal_on_stop(int signal);
+
+/* Tells the ghost of the writes that the view has failed to make. */
+void streams_report_view_failures(void);

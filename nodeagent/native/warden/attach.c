@@ -1,4 +1,4 @@
-/* Asks the agent for an attached step. The answer is the record's descriptor, or a refusal. */
+/* Asks the agent for an attached step. The answer is its record and the bell, or a refusal. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -11,7 +11,7 @@
 
 #include "warden.h"
 
-enum { PATIENCE_SECONDS = 45, RETRY_MICROSECONDS = 50000, REFUSED = 125 };
+enum { PATIENCE_SECONDS = 45, RETRY_MICROSECONDS = 50000 };
 
 static _Noreturn void refuse(const char *attempt, const char *cause) {
     dprintf(2, "bpspool: cannot start attempt %s: %s\n", attempt, cause);
@@ -31,11 +31,12 @@ static int dial(int directory, const char *attempt) {
 }
 
 /* Returns -1 if the agent went away. */
-static int receive_record(int link, const char *attempt) {
+static int receive_record(int link, const char *attempt, int *bell) {
+    int fds[2];
     char text[512] = "";
     union {
         struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof(int))];
+        char space[CMSG_SPACE(sizeof fds)];
     } control;
     struct msghdr message = {
         .msg_iov = &(struct iovec){text, sizeof text - 1},
@@ -49,12 +50,12 @@ static int receive_record(int link, const char *attempt) {
         refuse(attempt, strerror(EMFILE));
     if (!CMSG_FIRSTHDR(&message))
         refuse(attempt, text);
-    int fd;
-    memcpy(&fd, CMSG_DATA(&control.header), sizeof fd);
-    return fd;
+    memcpy(fds, CMSG_DATA(&control.header), sizeof fds);
+    *bell = control.header.cmsg_len == CMSG_LEN(sizeof fds) ? fds[1] : -1;
+    return fds[0];
 }
 
-int attach(const char *agent_directory, const char *attempt, pid_t client) {
+int attach(const char *agent_directory, const char *attempt, pid_t client, int *bell) {
     int directory = open(agent_directory, O_PATH | O_DIRECTORY | O_CLOEXEC), link = -1, fd = -1;
     if (directory < 0)
         refuse(attempt, "the master's agent is not on this host; run this command on the master");
@@ -66,7 +67,7 @@ int attach(const char *agent_directory, const char *attempt, pid_t client) {
         if (link < 0 && (link = dial(directory, attempt)) < 0) {
             usleep(RETRY_MICROSECONDS);
         } else if (poll(&(struct pollfd){link, POLLIN, 0}, 1, 200) > 0) {
-            fd = receive_record(link, attempt);
+            fd = receive_record(link, attempt, bell);
             close(link);
             link = -1;
         }

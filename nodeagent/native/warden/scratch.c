@@ -25,16 +25,18 @@ static bool make_directories(char *path) {
     return made && (mkdir(path, 0700) == 0 || errno == EEXIST);
 }
 
-/* The field holds the file's name, a NUL, and its content. */
-static bool write_file(int directory, struct field file) {
+static bool write_file(int directory, struct value file) {
     const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    int fd = openat(directory, file.value, flags, 0700);
-    if (fd < 0 && errno == EEXIST && unlinkat(directory, file.value, 0) == 0)
-        fd = openat(directory, file.value, flags, 0700);
+    size_t length;
+    const char *name = value_text(field(file, "name")) ?: "";
+    const char *content = value_bytes(field(file, "content"), &length);
+    int fd = openat(directory, name, flags, 0700);
+    if (fd < 0 && errno == EEXIST && unlinkat(directory, name, 0) == 0)
+        fd = openat(directory, name, flags, 0700);
     if (fd < 0)
         return false;
-    for (size_t done = strlen(file.value) + 1; done < file.length;) {
-        ssize_t written = write(fd, file.value + done, file.length - done);
+    for (size_t done = 0; done < length;) {
+        ssize_t written = write(fd, content + done, length - done);
         if (written < 0)
             return false;
         done += written;
@@ -65,7 +67,7 @@ bool scratch_make(const char *path) {
         return false;
     if (mkdirat(directory, "tmp", 0700) < 0 && errno != EEXIST)
         return false;
-    for (struct field file = {0}; order_next("file", &file);)
+    for (struct value file = {0}; value_next(order_field("files"), &file);)
         if (!write_file(directory, file))
             return false;
     return close(directory) == 0;
@@ -108,12 +110,41 @@ static bool remove_tree(int parent, const char *name, int top, int depth, unsign
     return unlinkat(parent, name, AT_REMOVEDIR) == 0;
 }
 
-bool scratch_remove(const char *path) {
-    for (unsigned lifted = 0, before = 0; path; before = lifted) {
-        if (remove_tree(AT_FDCWD, path, -1, 0, &lifted))
+static bool remove_directory(int parent, const char *name) {
+    for (unsigned lifted = 0, before = 0;; before = lifted) {
+        if (remove_tree(parent, name, -1, 0, &lifted))
             return true;
         if (lifted == before)
             return false;
     }
-    return true;
+}
+
+bool scratch_remove(const char *path) { return !path || remove_directory(AT_FDCWD, path); }
+
+static const char *next_name(DIR *entries) {
+    for (struct dirent *entry; (entry = readdir(entries));)
+        if (strcmp(entry->d_name, ".") && strcmp(entry->d_name, ".."))
+            return entry->d_name;
+    return NULL;
+}
+
+bool scratch_has_results(const char *path) {
+    char temporary[PATH_MAX];
+    snprintf(temporary, sizeof temporary, "%s/tmp", path);
+    DIR *entries = fdopendir(open(temporary, DIRECTORY_FLAGS));
+    if (!entries)
+        return false;
+    bool found = next_name(entries);
+    closedir(entries);
+    return found;
+}
+
+void scratch_trim(const char *path) {
+    DIR *entries = fdopendir(open(path, DIRECTORY_FLAGS));
+    if (!entries)
+        return;
+    for (const char *name; (name = next_name(entries));)
+        if (strcmp(name, "tmp") && unlinkat(dirfd(entries), name, 0) < 0)
+            remove_directory(dirfd(entries), name);
+    closedir(entries);
 }

@@ -17,6 +17,7 @@
 
 struct failure {
     enum fault fault;
+    int32_t error_number;
     char detail[sizeof record.detail];
 };
 
@@ -25,8 +26,9 @@ static bool outputs_open;
 
 static _Noreturn void fail(enum fault fault, const char *act, const char *object) {
     int status = fault != FAULT_PROGRAM ? 1 : errno == ENOENT ? 127 : 126;
+    *(shared ? &shared->error_number : &record.error_number) = errno;
     char *detail = shared ? shared->detail : record.detail;
-    snprintf(detail, sizeof record.detail, "cannot %s %.800s: %s", act, object, strerror(errno));
+    snprintf(detail, sizeof record.detail, "cannot %s %.680s: %s", act, object, strerror(errno));
     if (shared) {
         shared->fault = fault;
         if (fault == FAULT_PROGRAM)
@@ -50,16 +52,23 @@ static void enter_directory(void) {
         fail(FAULT_DIRECTORY, "enter", order_text("directory"));
 }
 
-static void open_output(const char *path, const char *name, int number, int extra_flags) {
+int start_open_output(const char *path, const char *name, int extra_flags) {
     /* Always appending, so that two names for one file do not overwrite each other. */
     int flags = O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | extra_flags;
     flags |= order_number("truncate") ? O_TRUNC : 0;
     int fd = open(path, flags, 0666);
+    if (fd >= 0 || errno != EISDIR || !name)
+        return fd;
     char inside[2 * PATH_MAX];
-    if (fd < 0 && errno == EISDIR && name) {
-        snprintf(inside, sizeof inside, "%s/%s", path, name);
-        fd = open(path = inside, flags, 0666);
-    }
+    snprintf(inside, sizeof inside, "%s/%s", path, name);
+    return open(inside, flags, 0666);
+}
+
+static void open_output(const char *stream, const char *name, int number, int extra_flags) {
+    const char *path = order_text(stream), *spool = delivery_spool(stream);
+    int fd = start_open_output(path, name, extra_flags);
+    if (fd < 0 && errno == ENOENT && spool)
+        fd = start_open_output(path = spool, NULL, extra_flags);
     if (fd < 0)
         fail(FAULT_OUTPUT, "write", path);
     if (extra_flags)
@@ -69,9 +78,9 @@ static void open_output(const char *path, const char *name, int number, int extr
 
 static void open_outputs(int extra_flags) {
     umask(order_number("umask"));
-    open_output(order_text("stdout"), order_text("stdout_name"), 1, extra_flags);
+    open_output("stdout", order_text("stdout_name"), 1, extra_flags);
     if (order_text("stderr"))
-        open_output(order_text("stderr"), order_text("stderr_name"), 2, extra_flags);
+        open_output("stderr", order_text("stderr_name"), 2, extra_flags);
     else
         dup2(1, 2);
     outputs_open = true;
@@ -86,12 +95,16 @@ void start_open_outputs_early(void) {
     open_outputs(O_NONBLOCK);
 }
 
-/* Each field reads "RESOURCE SOFT HARD". No user can raise a hard limit, so that one holds. */
+static rlim_t bound(struct value limit, const char *name) {
+    double number = value_number(field(limit, name));
+    return number < 0 ? RLIM_INFINITY : (rlim_t)number;
+}
+
+/* No user can raise a hard limit, so that one holds. */
 static void set_limits(void) {
-    for (struct field field = {0}; order_next("limit", &field);) {
-        char *at = field.value;
-        int resource = strtol(at, &at, 10);
-        rlim_t soft = strtoull(at, &at, 10), hard = strtoull(at, &at, 10);
+    for (struct value wanted = {0}; value_next(order_field("limits"), &wanted);) {
+        int resource = value_number(field(wanted, "resource"));
+        rlim_t soft = bound(wanted, "soft"), hard = bound(wanted, "hard");
         struct rlimit limit;
         getrlimit(resource, &limit);
         limit.rlim_max = hard < limit.rlim_max ? hard : limit.rlim_max;
@@ -125,6 +138,7 @@ static _Noreturn void become_program(const struct client *client) {
     if (client->ignores_children)
         signal(SIGCHLD, SIG_IGN);
     sigprocmask(SIG_SETMASK, &client->blocked, NULL);
+    hook_environment_note_lowered(environment, launcher_lowered);
     handover_exec(order_text("program"), argv, environment);
     fail(FAULT_PROGRAM, "run", order_text("program"));
 }
@@ -142,6 +156,7 @@ pid_t start_program(const struct client *client) {
 void start_collect_fault(void) {
     if (shared->fault && !record.fault) {
         record.fault = shared->fault;
+        record.error_number = shared->error_number;
         memcpy(record.detail, shared->detail, sizeof record.detail);
     }
 }

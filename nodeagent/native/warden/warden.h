@@ -5,7 +5,10 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "hook_environment.h"
 #include "record.h"
+
+enum { REFUSED = 125 };
 
 /* The client that waits for an attached step, and what the step inherits from it. */
 struct client {
@@ -14,14 +17,36 @@ struct client {
     bool ignores_children;
 };
 
+/* main.c */
+bool is_interrupt(int number);
+_Noreturn void exit_as(int wait_status);
+
 /* attach.c: waits for the agent to hand over the step's record, and returns its descriptor. */
-int attach(const char *agent_directory, const char *attempt, pid_t client);
+int attach(const char *agent_directory, const char *attempt, pid_t client, int *bell);
+
+/* disks.c: fills record.full_disk. `hook` is NULL for a step that has none. */
+void disks_name_full(const struct client *client, const struct hook_environment *hook);
+
+/* proxy.c */
+void proxy_fork(void); /* Returns in the child, which takes the proxy for its client. */
+bool proxy_exists(void);
+bool proxy_dismiss(int wait_status); /* False if the user has interrupted the script. */
+
+/* leftovers.c: writes a line for each descendant into record.detail. */
+void leftovers_name(void);
 
 /* start.c */
+int start_open_output(const char *path, const char *name, int extra_flags);
 void start_open_outputs_early(void);
 pid_t start_program(const struct client *client);
 void start_collect_fault(void); /* Once the program has been reaped. */
 
+/* Where "stdout" or "stderr" waits for its folder; NULL if the order has no such delivery. */
+const char *delivery_spool(const char *stream);
+bool delivery_finish(void); /* False if an output could not be delivered. */
+
 /* scratch.c */
 bool scratch_make(const char *path);
 bool scratch_remove(const char *path);
+bool scratch_has_results(const char *path); /* Whether its tmp/, the job's TMPDIR, is not empty. */
+void scratch_trim(const char *path);        /* Removes all but tmp/. */

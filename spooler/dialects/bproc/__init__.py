@@ -1,4 +1,12 @@
-"""BProc's commands, which reach nodes by number, and the stand-ins for rsh and ssh."""
+"""BProc's commands, which reach nodes by number, and the stand-ins for rsh and ssh.
+
+This dialect has no jobs of its own. Inside a job, its commands run programs on the nodes of that
+job's grant. Outside one, they first get a grant as a native job, so that the scheduler knows of
+the work. The client then becomes a ghost, and no stream passes through the spooler.
+
+Read `node_list.py`, `reach.py` and `programs.py`, and then `bpsh.py` with `fan_out.py`. Each other
+command has a file of its own name.
+"""
 
 from spooler.dialects import parallel
 from spooler.dialects.bproc import bpcp, bpctl, bpsh, bpstat, getnodes, rsh

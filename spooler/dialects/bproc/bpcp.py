@@ -8,16 +8,19 @@ from typing import NamedTuple
 from spooler.dialects.bproc import options, programs, reach
 from spooler.dialects.bproc.fan_out import Plan
 from spooler.dialects.bproc.node_list import label
-from spooler.dialects.bproc.options import CommandLine, Option
+from spooler.dialects.bproc.options import CommandLine
 from spooler.dialects.call import Call
+from spooler.dialects.options import Option
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 
 _SYNOPSIS = "[-p] [-r] [-a] [NODE:]SOURCE... [NODES:]TARGET"
 _OPTIONS = (
-    Option("p", "preserve", "keep modes and times"),
-    Option("r", "recursive", "copy directories"),
-    Option("a", "all-up", "copy to all nodes that are up; in a job, to those of its grant"),
+    Option("preserve", "", "keep modes and times", letter="p"),
+    Option("recursive", "", "copy directories", letter="r"),
+    Option(
+        "all-up", "", "copy to all nodes that are up; in a job, to those of its grant", letter="a"
+    ),
 )
 
 # Arguments: the host's name, "-r" or nothing, then a folder and a name in it for each source.
@@ -76,7 +79,7 @@ exit $status
 """
 
 
-class Place(NamedTuple):
+class CopyLocation(NamedTuple):
     nodes: list[Node]  # Empty for the caller's own host.
     path: bytes  # Absolute.
 
@@ -116,14 +119,16 @@ async def bpcp(call: Call) -> int:
     return max([await call.run(command) for command in commands], key=abs)
 
 
-def _sender(call: Call, origin: list[Node], places: list[Place], recursive: bool) -> list[bytes]:
+def _sender(
+    call: Call, origin: list[Node], places: list[CopyLocation], recursive: bool
+) -> list[bytes]:
     through = programs.ghost(call, origin[0]) if origin else []
     host = os.fsencode(origin[0].name if origin else call.host)
     words = [word for place in places for word in place.folder_and_name]
     return [*through, b"/bin/sh", b"-c", _SEND, b"bpcp", host, b"-r" * recursive, *words]
 
 
-async def _places(call: Call, line: CommandLine) -> tuple[list[Place], Place]:
+async def _places(call: Call, line: CommandLine) -> tuple[list[CopyLocation], CopyLocation]:
     if len(line.operands) < 2 or not all(line.operands):
         raise Refusal(f"name a source and a target: bpcp {_SYNOPSIS}")
     *sources, target = (_place(call, operand) for operand in line.operands)
@@ -145,7 +150,7 @@ async def _places(call: Call, line: CommandLine) -> tuple[list[Place], Place]:
     return sources, target
 
 
-def _place(call: Call, operand: str) -> Place:
+def _place(call: Call, operand: str) -> CopyLocation:
     """As with rcp, a colon after a slash is part of a path."""
     nodes, colon, path = operand.partition(":")
     if not (colon and nodes) or "/" in nodes:
@@ -153,4 +158,4 @@ def _place(call: Call, operand: str) -> Place:
     if not (path.startswith("/") or call.directory):
         raise Refusal("the current directory has been removed; change to another")
     absolute = os.path.join(call.directory, os.fsencode(path))
-    return Place(reach.choose(call, nodes) if nodes else [], absolute)
+    return CopyLocation(reach.choose(call, nodes) if nodes else [], absolute)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 
 from spooler.dialects.bproc import options
-from spooler.dialects.bproc.node_list import MARKED_AS_ERROR, NodeLists, Status
-from spooler.dialects.bproc.options import Option
+from spooler.dialects.bproc.node_list import MARKED_AS_ERROR, BprocStatus, NodeLists
 from spooler.dialects.call import Call
+from spooler.dialects.options import Option
 from spooler.model.events import Drain, Event, SetAccess, SwitchQueue
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
@@ -17,25 +17,27 @@ _SYNOPSIS = "{-S NODES | -M} [-s STATE] [-m MODE] [-u USER] [-g GROUP]"
 _NO_POWER = "bpspool does not boot nodes, so use `bpctl -s unavailable` and then your own tools"
 _NO_CACHE = "nodes keep no cache of libraries"
 _OPTIONS = (
-    Option("S", "slave", "the nodes to change", "NODES"),
-    Option("M", "master", "change the master"),
-    Option("s", "state", "up, unavailable or error; running jobs go on", "STATE"),
-    Option("m", "mode", "who may start jobs there, in octal; only x bits count", "MODE"),
-    Option("u", "user", "the nodes' owner", "USER"),
-    Option("g", "group", "the nodes' group", "GROUP"),
-    Option("f", "fast", "do not wait for the nodes (it never does)"),
-    Option("R", "reboot", _NO_POWER, refused=True),
-    Option("H", "halt", _NO_POWER, refused=True),
-    Option("P", "pwroff", _NO_POWER, refused=True),
-    Option("r", "chroot", "start the node's agent inside that directory", "DIR", refused=True),
-    Option("", "reconnect", "an agent reconnects by itself", "MASTER", refused=True),
-    Option("", "cache-purge", _NO_CACHE, refused=True),
-    Option("", "cache-purge-fail", _NO_CACHE, refused=True),
+    Option("slave", "NODES", "the nodes to change", letter="S"),
+    Option("master", "", "change the master", letter="M"),
+    Option("state", "STATE", "up, unavailable or error; running jobs go on", letter="s"),
+    Option("mode", "MODE", "who may start jobs there, in octal; only x bits count", letter="m"),
+    Option("user", "USER", "the nodes' owner", letter="u"),
+    Option("group", "GROUP", "the nodes' group", letter="g"),
+    Option("fast", "", "do not wait for the nodes (it never does)", letter="f"),
+    Option("reboot", "", _NO_POWER, letter="R", refused=True),
+    Option("halt", "", _NO_POWER, letter="H", refused=True),
+    Option("pwroff", "", _NO_POWER, letter="P", refused=True),
+    Option(
+        "chroot", "DIR", "start the node's agent inside that directory", letter="r", refused=True
+    ),
+    Option("reconnect", "MASTER", "an agent reconnects by itself", refused=True),
+    Option("cache-purge", "", _NO_CACHE, refused=True),
+    Option("cache-purge-fail", "", _NO_CACHE, refused=True),
 )
 _DRAIN_REASONS: dict[str, str] = {
-    Status.UP: "",
-    Status.UNAVAILABLE: "bpctl made it unavailable",
-    Status.ERROR: MARKED_AS_ERROR,
+    BprocStatus.UP: "",
+    BprocStatus.UNAVAILABLE: "bpctl made it unavailable",
+    BprocStatus.ERROR: MARKED_AS_ERROR,
 }
 _ACCESS = {"mode", "user", "group"}
 
@@ -80,7 +82,7 @@ def _checked(given: Mapping[str, str]) -> dict[str, str]:
 def _changes(node: Node, given: Mapping[str, str]) -> Iterator[Event]:
     if "state" in given:
         yield Drain(node.name, _DRAIN_REASONS[given["state"]])
-    if given.get("state") == Status.UP:
+    if given.get("state") == BprocStatus.UP:
         yield from (SwitchQueue(queue, node.name, clear_error=True) for queue in node.errors)
     if given.keys() & _ACCESS:
         mode = int(given["mode"], 8) & 0o111 if "mode" in given else node.mode

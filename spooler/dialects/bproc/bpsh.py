@@ -4,27 +4,27 @@ import os
 import shlex
 from collections.abc import Mapping
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.bproc import options, programs, reach
 from spooler.dialects.bproc.fan_out import LONGEST_LINE, Plan
-from spooler.dialects.bproc.options import Option
 from spooler.dialects.call import Call
-from spooler.dialects.text import printable
+from spooler.dialects.options import Option
 from spooler.model.refusal import Refusal
 
 _SYNOPSIS = "[OPTIONS] {NODES | -a | -A} COMMAND [ARG...]"
 _OPTIONS = (
-    Option("a", "all-up", "on all nodes that are up; in a job, on those of its grant"),
-    Option("A", "all", "the same, and name the nodes that are left out"),
-    Option("n", "no-input", "take input from /dev/null"),
-    Option("N", "no-io", "carry no input and no output"),
-    Option("L", "line-buffer", "pass on only whole lines"),
-    Option("p", "prefix", "begin each line with the node's number"),
-    Option("s", "sequential", "print each node's output in turn"),
-    Option("d", "divider", "the same, with a line that names the node before each"),
-    Option("b", "buffer", "keep lines of up to this size whole; implies -L", "BYTES"),
-    Option("I", "stdin", "take input from a file on the node", "FILE"),
-    Option("O", "stdout", "write output to a file on the node", "FILE"),
-    Option("E", "stderr", "write errors to a file on the node", "FILE"),
+    Option("all-up", "", "on all nodes that are up; in a job, on those of its grant", letter="a"),
+    Option("all", "", "the same, and name the nodes that are left out", letter="A"),
+    Option("no-input", "", "take input from /dev/null", letter="n"),
+    Option("no-io", "", "carry no input and no output", letter="N"),
+    Option("line-buffer", "", "pass on only whole lines", letter="L"),
+    Option("prefix", "", "begin each line with the node's number", letter="p"),
+    Option("sequential", "", "print each node's output in turn", letter="s"),
+    Option("divider", "", "the same, with a line that names the node before each", letter="d"),
+    Option("buffer", "BYTES", "keep lines of up to this size whole; implies -L", letter="b"),
+    Option("stdin", "FILE", "take input from a file on the node", letter="I"),
+    Option("stdout", "FILE", "write output to a file on the node", letter="O"),
+    Option("stderr", "FILE", "write errors to a file on the node", letter="E"),
 )
 _REDIRECTIONS = {"stdin": "<", "stdout": ">", "stderr": "2>"}
 _LARGEST_BUFFER = 64 << 20

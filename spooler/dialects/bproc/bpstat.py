@@ -4,51 +4,56 @@ import stat
 from collections.abc import Callable, Iterable
 
 from spooler.dialects.bproc import options
-from spooler.dialects.bproc.node_list import NodeLists, Status, compact, status_of
-from spooler.dialects.bproc.options import Option
+from spooler.dialects.bproc.node_list import BprocStatus, NodeLists, compact, status_of
 from spooler.dialects.call import Call
+from spooler.dialects.columns import Table, titled
+from spooler.dialects.options import Option
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 
 _IN_THE_TRACE = "`bpspool trace JOB` shows where a job's programs run"
 _NO_ADDRESSES = "nodes dial the master, which knows them by name; see `bpstat -l`"
 _OPTIONS = (
-    Option("c", "compact", "one line for the nodes that are alike (the default)"),
-    Option("l", "long", "one line for each node, with its name"),
-    Option("s", "status", "print only the states"),
-    Option("n", "number", "print only the numbers"),
-    Option("t", "total", "print only how many nodes there are"),
-    Option("N", "sort-number", "sort by number (the default)"),
-    Option("S", "sort-status", "sort by state"),
-    Option("O", "keep-order", "keep the order of the list"),
-    Option("R", "sort-reverse", "reverse the order"),
-    Option("a", "address", _NO_ADDRESSES, refused=True),
-    Option("A", "host-number", "use `bpstat -n NAME`", "NAME", refused=True),
-    Option("p", "processes", _IN_THE_TRACE, refused=True),
-    Option("P", "ps", _IN_THE_TRACE, refused=True),
-    Option("U", "update", "use `watch bpstat` or `bpspool top`", refused=True),
+    Option("compact", "", "one line for the nodes that are alike (the default)", letter="c"),
+    Option("long", "", "one line for each node, with its name", letter="l"),
+    Option("status", "", "print only the states", letter="s"),
+    Option("number", "", "print only the numbers", letter="n"),
+    Option("total", "", "print only how many nodes there are", letter="t"),
+    Option("sort-number", "", "sort by number (the default)", letter="N"),
+    Option("sort-status", "", "sort by state", letter="S"),
+    Option("keep-order", "", "keep the order of the list", letter="O"),
+    Option("sort-reverse", "", "reverse the order", letter="R"),
+    Option("address", "", _NO_ADDRESSES, letter="a", refused=True),
+    Option("host-number", "NAME", "use `bpstat -n NAME`", letter="A", refused=True),
+    Option("processes", "", _IN_THE_TRACE, letter="p", refused=True),
+    Option("ps", "", _IN_THE_TRACE, letter="P", refused=True),
+    Option("update", "", "use `watch bpstat` or `bpspool top`", letter="U", refused=True),
 )
 
 
-def _access(node: Node) -> str:
-    mode = stat.filemode(stat.S_IFREG | node.mode)
-    return f"{status_of(node):<16} {mode} {node.user:<10} {node.group}"
+_ACCESS = (
+    *(titled("Status", "%-16s"), titled("Mode", "%-10s")),
+    *(titled("User", "%-10s"), titled("Group", "%s")),
+)
+_COMPACT = Table((titled("Node(s)", "%-34s"), *_ACCESS), gap=" ")
+_LONG = Table((titled("Node", "%-6s"), titled("Name", "%-27s"), *_ACCESS), gap=" ")
 
 
-_HEADINGS = f"{'Status':<16} {'Mode':<10} {'User':<10} Group"
+def _access(node: Node) -> tuple[str, ...]:
+    return status_of(node), stat.filemode(stat.S_IFREG | node.mode), node.user, node.group
 
 
 def _compact(nodes: list[Node]) -> Iterable[str]:
-    alike: dict[str, list[int]] = {}
+    alike: dict[tuple[str, ...], list[int]] = {}
     for node in nodes:
         alike.setdefault(_access(node), []).append(node.number)
-    yield f"{'Node(s)':<34} {_HEADINGS}"
-    yield from (f"{compact(numbers):<34} {access}" for access, numbers in alike.items())
+    yield _COMPACT.heading
+    yield from (_COMPACT.line(compact(numbers), *access) for access, numbers in alike.items())
 
 
 def _long(nodes: list[Node]) -> Iterable[str]:
-    yield f"{'Node':<6} {'Name':<27} {_HEADINGS}"
-    yield from (f"{node.number:<6} {node.name:<27} {_access(node)}" for node in nodes)
+    yield _LONG.heading
+    yield from (_LONG.line(node.number, node.name, *_access(node)) for node in nodes)
 
 
 _FORMS: dict[str, Callable[[list[Node]], Iterable[object]]] = {
@@ -60,7 +65,7 @@ _FORMS: dict[str, Callable[[list[Node]], Iterable[object]]] = {
 }
 _ORDERS: dict[str, Callable[[Node], tuple[int, ...]]] = {
     "sort-number": lambda node: (node.number,),
-    "sort-status": lambda node: (list(Status).index(status_of(node)), node.number),
+    "sort-status": lambda node: (list(BprocStatus).index(status_of(node)), node.number),
     "keep-order": lambda node: (),
 }
 

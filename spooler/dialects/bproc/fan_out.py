@@ -50,7 +50,7 @@ def await_ready(descriptor: int, event: int) -> None:
         selector.select()
 
 
-class Output:
+class NodeOutput:
     """One stream of one node. Until it is that node's turn, it collects in a file."""
 
     def __init__(self, plan: Plan, number: str, descriptor: int) -> None:
@@ -110,7 +110,7 @@ class FanOut:
         self._running: list[int] = []
         self._inputs: list[int] = []
         self._selector = selectors.DefaultSelector()
-        self._turns: list[tuple[str, list[Output]]] = []
+        self._turns: list[tuple[str, list[NodeOutput]]] = []
         with open("/proc/self/environ", "rb") as original:  # Python may have added LC_CTYPE.
             entries = (entry.partition(b"=") for entry in original.read().split(b"\0"))
             self._environment = {name: value for name, equals, value in entries if name and equals}
@@ -143,7 +143,7 @@ class FanOut:
             theirs = {0: reader}
             self._inputs.append(writer)
         if self._plan.get("lines") or self._plan.get("sequential"):
-            outputs = [Output(self._plan, number, descriptor) for descriptor in (1, 2)]
+            outputs = [NodeOutput(self._plan, number, descriptor) for descriptor in (1, 2)]
             for descriptor, output in enumerate(outputs, 1):
                 reader, theirs[descriptor] = os.pipe()
                 self._selector.register(reader, selectors.EVENT_READ, output)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from itertools import groupby
 
-from spooler.core.state import State
+from spooler.core.read_only import ReadOnlyState
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 
@@ -15,7 +15,7 @@ _NUMBER = r"[n.]?(\d{1,9})"
 _SPAN = re.compile(rf"{_NUMBER}(-(?:{_NUMBER})?)?", re.ASCII | re.IGNORECASE)
 
 
-class Status(StrEnum):
+class BprocStatus(StrEnum):
     DOWN = "down"
     BOOT = "boot"
     UP = "up"
@@ -23,17 +23,17 @@ class Status(StrEnum):
     UNAVAILABLE = "unavailable"
 
 
-def status_of(node: Node) -> Status:
+def status_of(node: Node) -> BprocStatus:
     if not node.up:
-        return Status.DOWN
+        return BprocStatus.DOWN
     if node.errors or node.drained.startswith(MARKED_AS_ERROR):
-        return Status.ERROR
+        return BprocStatus.ERROR
     if node.drained:
-        return Status.UNAVAILABLE
-    return Status.UP if node.connected else Status.BOOT
+        return BprocStatus.UNAVAILABLE
+    return BprocStatus.UP if node.connected else BprocStatus.BOOT
 
 
-def compute_nodes(state: State) -> list[Node]:
+def compute_nodes(state: ReadOnlyState) -> list[Node]:
     """The master is among them only if it has slots."""
     nodes = (n for n in state.nodes.values() if n.slots or n.name != state.site.master)
     return sorted(nodes, key=lambda node: node.number)
@@ -46,7 +46,7 @@ def label(node: Node) -> str:
 class NodeLists:
     """Reads node lists. Words such as `all` and `5-` choose among `everyone`."""
 
-    def __init__(self, state: State, everyone: Sequence[Node], up: Sequence[Node]) -> None:
+    def __init__(self, state: ReadOnlyState, everyone: Sequence[Node], up: Sequence[Node]) -> None:
         self._everyone = everyone
         self._by_number = {node.number: node for node in state.nodes.values()}
         master = [self._by_number[-1]] if -1 in self._by_number else []
@@ -54,9 +54,11 @@ class NodeLists:
         self._words |= {name.lower(): [node] for name, node in state.nodes.items()}
 
     @classmethod
-    def of_cluster(cls, state: State) -> "NodeLists":
+    def of_cluster(cls, state: ReadOnlyState) -> "NodeLists":
         everyone = compute_nodes(state)
-        return cls(state, everyone, [node for node in everyone if status_of(node) is Status.UP])
+        return cls(
+            state, everyone, [node for node in everyone if status_of(node) is BprocStatus.UP]
+        )
 
     def parse(self, text: str) -> list[Node]:
         """In the order given, and each node once."""

@@ -28,7 +28,7 @@ def targets(call: Call, nodes: Sequence[Node]) -> list[fan_out.Target]:
     """A node that was lost is reported, and fails at once; the others are still served."""
     for node in nodes:
         if not node.up:
-            call.aside(f"{call.command}: {label(node)} is down\n")
+            call.notice(f"{call.command}: {label(node)} is down\n")
     lost = [b"/bin/sh", b"-c", b"exit 255"]
     return [
         (str(node.number), list(map(os.fsdecode, ghost(call, node) if node.up else lost)))

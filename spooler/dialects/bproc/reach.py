@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from spooler.dialects.attach import agent_directory, attend, status_of, submit_attached
 from spooler.dialects.bproc import node_list
-from spooler.dialects.bproc.node_list import NodeLists, Status, label
+from spooler.dialects.bproc.node_list import BprocStatus, NodeLists, label
 from spooler.dialects.call import Call
 from spooler.model.attempt import Attempt
 from spooler.model.job import JobSpec, Payload, Placement
@@ -13,11 +13,15 @@ from spooler.model.needs import Needs
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 
-_TAKE_WORK = (Status.UP, Status.BOOT)
+_TAKE_WORK = (BprocStatus.UP, BprocStatus.BOOT)
 
 
 def granted(call: Call, attempt: Attempt) -> list[Node]:
-    return [call.state.nodes[name] for name in attempt.grant.nodes if name in call.state.nodes]
+    return [
+        call.state.nodes[name]
+        for name in call.scheduler.nodes_of(attempt)
+        if name in call.state.nodes
+    ]
 
 
 def choose(call: Call, text: str) -> list[Node]:
@@ -29,9 +33,9 @@ def choose(call: Call, text: str) -> list[Node]:
 
 
 def _in_grant(call: Call, attempt: Attempt, text: str) -> list[Node]:
-    own = granted(call, attempt)
+    own = sorted(granted(call, attempt), key=lambda node: node.number)
     nodes = NodeLists(call.state, own, [node for node in own if node.up]).parse(text)
-    reachable = {*attempt.grant.nodes, call.state.site.master}
+    reachable = {*(node.name for node in own), call.state.site.master}
     for node in nodes:
         if node.name not in reachable:
             numbers = node_list.compact(each.number for each in own) or "only the master"
@@ -51,13 +55,13 @@ def _in_cluster(call: Call, text: str) -> list[Node]:
             raise Refusal(f"{_condition(node)}; choose another from `bpstat`")
     if "all" in text.lower().split(","):
         for node in closed:
-            call.aside(f"{call.command}: {_condition(node)}, and is left out\n")
+            call.notice(f"{call.command}: {_condition(node)}, and is left out\n")
     return nodes
 
 
 def _condition(node: Node) -> str:
     status = node_list.status_of(node)
-    return f"{label(node)} is {'in error' if status is Status.ERROR else status}"
+    return f"{label(node)} is {'in error' if status is BprocStatus.ERROR else status}"
 
 
 async def repeat_in_a_job(call: Call, nodes: Sequence[Node]) -> int:
@@ -65,7 +69,7 @@ async def repeat_in_a_job(call: Call, nodes: Sequence[Node]) -> int:
     names = [node.name for node in nodes if node.slots or node.name != call.state.site.master]
     queues = tuple(f"*@{name}" for name in names)
     needs = Needs(len(names), len(names), per_node=1, queues=queues)
-    if not call.state.scheduler.could_ever_run(call.user, call.group, needs):
+    if not call.scheduler.could_ever_run(call.user, call.group, needs):
         raise Refusal(
             f"{call.user.name} cannot be given a slot on each of {', '.join(names)}; "
             "`bpstat` shows who may use them, and `qstat -f` their queues"
@@ -84,6 +88,6 @@ async def repeat_in_a_job(call: Call, nodes: Sequence[Node]) -> int:
     job = submit_attached(call, spec, payload)
     await call.flush()
     if job.id in call.state.jobs and not job.started:
-        verdict = call.state.scheduler.explain(job, call.state.now)
-        call.aside(f"{call.command}: job {job.id} waits: {verdict.summary}\n")
+        verdict = call.scheduler.explain(job, call.state.now)
+        call.notice(f"{call.command}: job {job.id} waits: {verdict.summary}\n")
     return status_of(call, await attend(call, job))

@@ -3,24 +3,26 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from spooler.core.conduct import BY_USER
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call
 from spooler.dialects.condor import options
-from spooler.dialects.condor.cluster import Cluster, Status, dag_of
-from spooler.dialects.condor.complaint import reporting
-from spooler.dialects.condor.options import Line, Option
+from spooler.dialects.condor.cluster import Cluster, JobStatus, dag_of
+from spooler.dialects.condor.condor_history import left_in_queue
+from spooler.dialects.condor.conventions import BY_USER
+from spooler.dialects.condor.errors import reporting
+from spooler.dialects.condor.options import ParsedOptions
 from spooler.dialects.condor.selection import Selection, Target, target
-from spooler.dialects.text import printable
+from spooler.dialects.options import Option
 from spooler.model import events
-from spooler.model.conduct import HoldReason
 from spooler.model.job import Hold, Job
+from spooler.model.job_rules import HoldReason
 from spooler.model.refusal import Refusal
 from spooler.model.task_set import NO_TASKS, TaskSet
 
 _OPTIONS = (
-    Option("all", 1, help="Take all of your jobs; everyone's, for a manager"),
-    Option("constraint", 1, 1, "Take the jobs that meet this expression"),
-    Option("reason", 1, 1, "Record this reason"),
+    Option("all", "", "Take all of your jobs; everyone's, for a manager"),
+    Option("constraint", "VALUE", "Take the jobs that meet this expression"),
+    Option("reason", "VALUE", "Record this reason"),
 )
 
 
@@ -30,7 +32,7 @@ class Act(NamedTuple):
     needless: str
     options: tuple[Option, ...]
     eligible: Callable[[Cluster], TaskSet]
-    apply: Callable[[Call, Job, TaskSet, Line], None]
+    apply: Callable[[Call, Job, TaskSet, ParsedOptions], None]
 
 
 @reporting
@@ -74,7 +76,7 @@ async def _carry_out(call: Call, act: Act) -> int:
         else:
             fault = f"Couldn't find/{act.verb} all jobs{named}"
             said = f"All jobs{named} have been {act.done}", fault
-        if chosen:
+        if chosen or (act is _REMOVE and await left_in_queue(call, order)):
             call.out(said[0] + "\n")
         elif "all" in line:
             call.err(f"{call.command}:0:There are no jobs in the queue\n")
@@ -90,12 +92,12 @@ def _jobs_named(named: Target) -> str:
     return f' of user "{named.owner}"' if named.owner else f" in cluster {named.cluster}"
 
 
-def _reason(call: Call, line: Line) -> str:
+def _reason(call: Call, line: ParsedOptions) -> str:
     given = printable(line.last("reason") or f"via {call.command}")[:1000]
     return f"{given} (by user {call.user.name})"
 
 
-def _remove(call: Call, job: Job, tasks: TaskSet, line: Line) -> None:
+def _remove(call: Call, job: Job, tasks: TaskSet, line: ParsedOptions) -> None:
     why, jobs = _reason(call, line), call.state.jobs
     nodes, family = [], {job.id}
     for number in sorted(call.state.descendants.get(job.id, ())):
@@ -108,18 +110,18 @@ def _remove(call: Call, job: Job, tasks: TaskSet, line: Line) -> None:
         call.apply(events.Cancel(number, None, call.user.name, "forcex" in line, why))
 
 
-def _hold(call: Call, job: Job, tasks: TaskSet, line: Line) -> None:
+def _hold(call: Call, job: Job, tasks: TaskSet, line: ParsedOptions) -> None:
     reason = HoldReason(tasks, 0, _reason(call, line), BY_USER, line.number("subcode") or 0)
     call.apply(events.Stop(job.id, tasks, call.user.name, reason))
 
 
-def _release(call: Call, job: Job, tasks: TaskSet, line: Line) -> None:
+def _release(call: Call, job: Job, tasks: TaskSet, line: ParsedOptions) -> None:
     call.apply(events.ReleaseHold(job.id, tasks, call.user.name, reason=_reason(call, line)))
 
 
 def _holdable(cluster: Cluster) -> TaskSet:
     """A job that is held for another cause can be held by its user too."""
-    tasks = cluster.procs - cluster.by_status[Status.REMOVED]
+    tasks = cluster.procs - cluster.by_status[JobStatus.REMOVED]
     for reason in cluster.job.hold_reasons:
         tasks -= reason.tasks if reason.code == BY_USER else NO_TASKS
     return tasks
@@ -130,8 +132,8 @@ def _releasable(cluster: Cluster) -> TaskSet:
     return job.holds.get(Hold.USER, NO_TASKS) | TaskSet.of(job.errors, job.waiting.step)
 
 
-_FORCE = Option("forcex", 1, help="Kill at once, and wait for no silent node")
-_SUBCODE = Option("subcode", 1, 1, "Record this number as HoldReasonSubCode")
+_FORCE = Option("forcex", "", "Kill at once, and wait for no silent node")
+_SUBCODE = Option("subcode", "VALUE", "Record this number as HoldReasonSubCode")
 _REMOVE = Act("remove", "marked for removal", "", (_FORCE,), lambda c: c.procs, _remove)
 _HOLD = Act("hold", "held", "already held", (_SUBCODE,), _holdable, _hold)
 _RELEASE = Act("release", "released", "not held to be released", (), _releasable, _release)

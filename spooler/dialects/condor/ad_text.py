@@ -7,29 +7,38 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from nodeagent.protocol.text import printable
 from spooler import classad
 from spooler.classad import Ad, Expression, Value
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
+from spooler.dialects.columns import fitted
 from spooler.dialects.condor import printf
-from spooler.dialects.condor.options import REST, Line, Option
-from spooler.dialects.text import printable
+from spooler.dialects.condor.options import ParsedOptions
+from spooler.dialects.options import Option
+from spooler.dialects.text import printable_lines
 from spooler.model.refusal import Refusal
 
 OPTIONS = (
-    Option("long", 1, help="Print whole ads"),
-    Option("json", 2, help="Print whole ads in JSON"),
-    Option("attributes", 2, 1, "Print only these attributes of them"),
-    Option("autoformat", 5, REST, "Print expressions; add any of :jlhVr,tng", qualified=True),
-    Option("af", 2, REST, same_as="autoformat", qualified=True),
-    Option("format", 1, 2, "Print an expression with a printf format"),
-    Option("constraint", 1, 1, "Take only what meets this expression"),
-    Option("wide", 1, help="Cut no line short (none ever is)", qualified=True),
+    Option("long", "", "Print whole ads"),
+    Option("json", "", "Print whole ads in JSON", shortest=2),
+    Option("attributes", "VALUE", "Print only these attributes of them", shortest=2),
+    Option(
+        "autoformat",
+        "VALUE...",
+        "Print expressions; add any of :jlhVr,tng",
+        shortest=5,
+        qualified=True,
+    ),
+    Option("af", "VALUE...", shortest=2, same_as="autoformat", qualified=True),
+    Option("format", "VALUE VALUE", "Print an expression with a printf format"),
+    Option("constraint", "VALUE", "Take only what meets this expression"),
+    Option("wide", "", "Cut no line short (none ever is)", qualified=True),
 )
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"'}
 
 
-class Column(NamedTuple):
+class Projection(NamedTuple):
     text: str
     expression: Expression
     form: str | None = None
@@ -57,11 +66,11 @@ def _plain_line(name: str, value: str | int) -> str:
     return f"{name} = {_raw(value)}\n"
 
 
-def is_wanted(line: Line) -> bool:
+def is_wanted(line: ParsedOptions) -> bool:
     return any(name in line for name in ("long", "json", "autoformat", "format"))
 
 
-async def write(call: Call, line: Line, ads: Iterable[Ad | None]) -> None:
+async def write(call: Call, line: ParsedOptions, ads: Iterable[Ad | None]) -> None:
     """None stands for an ad that was passed over, so that a long search also lets others run."""
     columns, style = _columns(line)
     rows: list[list[str]] = []
@@ -81,29 +90,29 @@ async def write(call: Call, line: Line, ads: Iterable[Ad | None]) -> None:
         call.out("]\n")
 
 
-def _columns(line: Line) -> tuple[list[Column], str]:
+def _columns(line: ParsedOptions) -> tuple[list[Projection], str]:
     columns, style = [], ""
     for given in line.options:
         if given.name == "format":
             form = re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[0]), given.values[0])
             printf.formatted(form, 0)
-            columns.append(Column(given.values[1], expression(given.values[1]), form))
+            columns.append(Projection(given.values[1], expression(given.values[1]), form))
         elif given.name == "autoformat":
             style += given.qualifier
-            columns += [Column(text, expression(text)) for text in given.values]
+            columns += [Projection(text, expression(text)) for text in given.values]
     if unknown := set(style) - set("jlhVr,tng"):
         raise Refusal(f"-autoformat has no style {min(unknown)}; choose among jlhVr,tng")
     if "j" in style:
-        columns.insert(0, Column(" ID", classad.parse('strcat(ClusterId, ".", ProcId)')))
+        columns.insert(0, Projection(" ID", classad.parse('strcat(ClusterId, ".", ProcId)')))
     return columns, style
 
 
-def _cells(ad: Ad, columns: list[Column], style: str, now: float) -> list[str]:
+def _cells(ad: Ad, columns: list[Projection], style: str, now: float) -> list[str]:
     cells = []
     for column in columns:
         value = classad.evaluate(column.expression, ad, now=now)
         if isinstance(value, str):
-            value = "".join(printable(piece) + end for piece, end in _pieces(value))
+            value = printable_lines(value)
         if column.form is not None:
             if value is classad.ERROR and column.text in ad:
                 value = _raw(ad[column.text])
@@ -121,13 +130,7 @@ def _cells(ad: Ad, columns: list[Column], style: str, now: float) -> list[str]:
     return cells
 
 
-def _pieces(text: str) -> Iterable[tuple[str, str]]:
-    """Tabs and newlines are kept; other control characters never reach the terminal."""
-    parts = re.split(r"([\t\n])", text)
-    return zip(parts[::2], [*parts[1::2], ""], strict=True)
-
-
-def _row(cells: list[str], columns: list[Column], style: str) -> str:
+def _row(cells: list[str], columns: list[Projection], style: str) -> str:
     if all(column.form is not None for column in columns):
         return "".join(cells)
     gap = "\t" if "t" in style else "" if "g" in style else " "
@@ -135,14 +138,13 @@ def _row(cells: list[str], columns: list[Column], style: str) -> str:
     return "\n" * ("g" in style) + between.join(cells) + "\n"
 
 
-def _table(rows: list[list[str]], columns: list[Column], style: str) -> Iterable[str]:
+def _table(rows: list[list[str]], columns: list[Projection], style: str) -> Iterable[str]:
     rows = [[column.text for column in columns], *rows]
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    widths[-1] = 0
-    return (_row(list(map(str.ljust, row, widths)), columns, style) for row in rows)
+    lines = zip(fitted(rows), rows, strict=True)
+    return (_row([*padded[:-1], row[-1]], columns, style) for padded, row in lines)
 
 
-def _whole(line: Line, ad: Ad, count: int) -> str:
+def _whole(line: ParsedOptions, ad: Ad, count: int) -> str:
     chosen = set(re.split(r"[\s,]+", " ".join(line.all("attributes")).lower())) - {""}
     names = sorted((name for name in ad if name.lower() in chosen or not chosen), key=str.lower)
     if "json" not in line:

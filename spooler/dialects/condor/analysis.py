@@ -4,15 +4,15 @@ from copy import copy
 
 from msgspec.structs import replace
 
+from nodeagent.protocol.text import printable
 from spooler import classad
 from spooler.dialects.call import Call
 from spooler.dialects.condor import columns
-from spooler.dialects.condor.cluster import Cluster, Status
-from spooler.dialects.text import printable
+from spooler.dialects.condor.cluster import Cluster, JobStatus
 
 
 def analysis(call: Call, cluster: Cluster, task: int, *, detailed: bool) -> str:
-    job, ad, scheduler = copy(cluster.job), cluster.ad(task), call.state.scheduler
+    job, ad, scheduler = copy(cluster.job), cluster.ad(task), call.scheduler
     needs = job.spec.needs_of(task)
     job.spec = replace(job.spec, needs=needs)
     name, label = f"{job.id}.{task:03}", f"{job.id:03}.{task:03}: "
@@ -41,9 +41,9 @@ def analysis(call: Call, cluster: Cluster, task: int, *, detailed: bool) -> str:
         lines.append("")
 
     status = cluster.status(task)
-    if status is Status.HELD:
+    if status is JobStatus.HELD:
         lines += [f"{label} Job is held.", "", f"Hold reason: {columns.text(ad, 'HoldReason')}", ""]
-    elif status is not Status.IDLE:
+    elif status is not JobStatus.IDLE:
         return "\n".join([*lines, f"{label} Job is {status.name.lower()}.", "", ""])
     elif job.id in call.state.jobs:
         lines += [*map(printable, scheduler.explain(job, call.state.now).lines()), ""]
@@ -62,8 +62,8 @@ def _summary(
     call: Call, label: str, total: int, fitting: set[str], willing: set[str], uid: int
 ) -> list[str]:
     state = call.state
-    full = {node for node in willing if state.scheduler.slots_used(node) >= state.nodes[node].slots}
-    own = {n for n in full if any(state.jobs[a.job].owner.uid == uid for a in state.hosted[n])}
+    full = {node for node in willing if call.scheduler.slots_used(node) >= state.nodes[node].slots}
+    own = {n for n in full for a in state.attempts_on(n) if state.jobs[a.id.job].owner.uid == uid}
     counts = {
         "are rejected by your job's requirements": total - len(fitting),
         "reject your job because of their own requirements": len(fitting - willing),

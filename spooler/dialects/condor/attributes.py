@@ -1,6 +1,9 @@
 """The attributes that a submit file gives to a job's ad."""
 
 import os
+from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from spooler import classad
 from spooler.classad import Expression
@@ -11,6 +14,9 @@ from spooler.dialects.condor.proc import UNIVERSES, Proc, blaming
 Attributes = dict[str, object]
 NOTIFICATIONS = ("never", "always", "complete", "error")
 
+LISTED = frozenset({"cmd", "args", "arguments", "jobdescription", "jobprio"})
+
+_ENVIRONMENT = ("environment", "env")
 _EXPRESSIONS = {
     "OnExitHold": "on_exit_hold",
     "OnExitHoldReason": "on_exit_hold_reason",
@@ -21,6 +27,7 @@ _EXPRESSIONS = {
     "PeriodicRelease": "periodic_release",
     "PeriodicRemove": "periodic_remove",
     "AllowedExecuteDuration": "allowed_execute_duration",
+    "LeaveJobInQueue": "leave_in_queue",
     "DeferralTime": "deferral_time",
     "RequestGPUs": "request_gpus",
 }
@@ -74,14 +81,24 @@ def custom(proc: Proc, commands: list[str]) -> dict[str, Expression]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def everything(proc: Proc) -> Attributes:
+def listed(proc: Proc) -> Attributes:
+    """Those of `LISTED` that it has, which are enough for its line in a listing."""
     arguments = proc.text("arguments")
     with blaming("arguments"):
         old = arguments and not words.is_new(arguments)
-        listed = " ".join(proc.arguments) if old else words.join(proc.arguments)
+        joined = " ".join(proc.arguments) if old else words.join(proc.arguments)
     found: Attributes = {
         "Cmd": proc.executable,
-        "Args" if old else "Arguments": listed,
+        "Args" if old else "Arguments": joined,
+    }
+    if described := proc.text("description").strip('"'):
+        found["JobDescription"] = described
+    return found | {"JobPrio": proc.integer("priority", -(2**31)) or 0}
+
+
+def everything(proc: Proc) -> Attributes:
+    found: Attributes = {
+        **{k: v for k, v in listed(proc).items() if k in ("Cmd", "Args", "Arguments")},
         "Environment": words.join([f"{name}={text}" for name, text in proc.environment.items()]),
         "Iwd": proc.directory,
         "In": proc.text("input") or os.devnull,
@@ -92,11 +109,24 @@ def everything(proc: Proc) -> Attributes:
         "JobNotification": NOTIFICATIONS.index(proc.choice("notification", *NOTIFICATIONS)),
         "JobSubmitFile": proc.description.source,
         "ShouldTransferFiles": transfer.mode(proc).upper(),
-        "WhenToTransferOutput": transfer.occasion(proc).upper(),
+        "WhenToTransferOutput": transfer.when_to_transfer(proc).upper(),
         **{name: proc.text(command).strip('"') or None for name, command in _TEXTS.items()},
     }
     given = {name: value for name, value in found.items() if value is not None}
     return given | requested(proc) | custom(proc, custom_commands(proc))
+
+
+def public(proc: Proc, read: Callable[[Proc], Attributes] = everything) -> Attributes:
+    """For anyone but the owner: no variable's value, even where a macro has copied it."""
+    names = proc.description.environment
+    stand_ins = replace(proc.description, environment=dict.fromkeys(names, "UNDEFINED"))
+    blind = Proc(stand_ins, proc.cluster, proc.number)
+    blind.macros.own = {**blind.macros.own, **dict.fromkeys(_ENVIRONMENT, "")}
+    found = {k: v for k, v in read(blind).items() if k.lower() not in _ENVIRONMENT}
+    proc.macros.used |= blind.macros.used
+    if "-insert_env" in str(found.get("Arguments")):  # An earlier release put a DAG's there.
+        del found["Arguments"]
+    return found
 
 
 def _retries(proc: Proc) -> Attributes:

@@ -4,24 +4,26 @@ import os
 from collections.abc import Sequence
 from copy import copy
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 
 from spooler import classad
 from spooler.classad import Ad
-from spooler.core.conduct import BY_USER
+from spooler.core.task_states import states
 from spooler.dialects.call import Call
-from spooler.dialects.condor import attributes, words
+from spooler.dialects.condor import attributes, past_runs, words
 from spooler.dialects.condor.attributes import Attributes
+from spooler.dialects.condor.conventions import BY_USER
 from spooler.dialects.condor.description import Description, decode
 from spooler.dialects.condor.proc import UNIVERSES, Proc
-from spooler.model.attempt import Attempt, Failure, Record
+from spooler.model.attempt import Failure, Record
 from spooler.model.job import Job
 from spooler.model.refusal import Refusal
-from spooler.model.task_set import TaskSet
+from spooler.model.task_set import NO_TASKS
+from spooler.model.task_state import TaskState
 from spooler.schedule.ads import expression
 
 
-class Status(IntEnum):
+class JobStatus(IntEnum):
     IDLE = 1
     RUNNING = 2
     REMOVED = 3
@@ -34,6 +36,7 @@ class Status(IntEnum):
         return " IRXCH>S"[self]
 
 
+_LIVE = (JobStatus.REMOVED, JobStatus.HELD, JobStatus.SUSPENDED, JobStatus.RUNNING, JobStatus.IDLE)
 _EXITED = (None, Failure.REQUEUED, Failure.ERROR)
 
 
@@ -42,39 +45,29 @@ class Cluster:
         self._call, self.job = call, copy(job)
         self.attempts = dict(call.state.running.get(job.id, {}))
         self.procs = call.state.unfinished(job)
-        step = job.waiting.step
-        removed = TaskSet.of((t for t, a in self.attempts.items() if a.cancelled), step)
-        held = (job.held | TaskSet.of(job.errors, step)) & self.procs
-        # A hold from another dialect lets a running task go on.
-        running = TaskSet.of((t for t, a in self.attempts.items() if not _stops(job, a)), step)
-        suspended = TaskSet.of((t for t, a in self.attempts.items() if a.suspended), step)
-        self.by_status = {
-            Status.REMOVED: removed,
-            Status.HELD: held - running - removed,
-            Status.SUSPENDED: (suspended & running) - removed,
-            Status.RUNNING: running - suspended - removed,
-            Status.IDLE: self.procs - held - running - removed,
-        }
+        self.by_status = dict.fromkeys(_LIVE, NO_TASKS)
+        for flags, tasks in states(call.state, job).items():
+            self.by_status[status_of(flags)] |= tasks
         self._shared: tuple[range, Attributes] = range(0), {}
+        self._listed = self._shared
 
     @cached_property
     def description(self) -> Description | None:
         return decode(self._call.request(self.job)) if self.job.spec.dialect == "condor" else None
 
-    def status(self, task: int) -> Status:
+    def status(self, task: int) -> JobStatus:
         return next(status for status, tasks in self.by_status.items() if task in tasks)
 
     def ad(self, task: int) -> Ad:
         job, status, attempt = self.job, self.status(task), self.attempts.get(task)
-        starts = attempt.id.number if attempt else job.attempts_made.get(task, 0)
+        starts = attempt.id.ordinal if attempt else job.attempts_made.get(task, 0)
         known: Attributes = {
             "JobStatus": status.value,
             "EnteredCurrentStatus": int(attempt.started if attempt else job.submitted),
-            "NumJobStarts": starts,
-            "NumJobCompletions": job.exits.get(task, 0),
             "RemoteWallClockTime": 0.0,
             "ExitBySignal": False,
             "ServerTime": int(self._call.state.now),
+            **past_runs.of(job, task, starts),
         }
         if starts:
             known["JobStartDate"] = int(
@@ -84,19 +77,45 @@ class Cluster:
             known["JobCurrentStartDate"] = int(attempt.started)
         if attempt and attempt.grant.shares:
             known["RemoteHost"] = slot_name(attempt.host, attempt.grant.shares[0].slots)
-        if status is Status.HELD:
+        if status is JobStatus.HELD:
             known |= self._hold(task)
         return self._ad(task, known)
+
+    def listed(self, task: int) -> Attributes | None:
+        """Its `attributes.LISTED` as plain values; None if only its whole, costly ad can tell."""
+        job = self.job
+        if task in self._listed[0]:
+            return self._listed[1]
+        if self.description is None:
+            if any(name.lower() in attributes.LISTED for name, _ in job.spec.needs.attributes):
+                return None
+            procs = range(job.spec.tasks.last + 1)
+            found = {"Cmd": job.spec.name, "JobPrio": job.spec.priority, **self._private()}
+        else:
+            if any(name[3:] in attributes.LISTED for name in self.description.spellings):
+                return None
+            proc, read = Proc(self.description, job.id, task), attributes.listed
+            own = job.owner.uid == self._call.user.uid
+            try:
+                found = read(proc) if own else attributes.public(proc, read)
+            except Refusal:
+                return None
+            alike = not proc.macros.individual and not self.description.edits
+            procs = self.description.batch_of(task).procs if alike else range(0)
+        if any(name.lower() in attributes.LISTED for name in job.published):
+            return None
+        self._listed = procs, found
+        return found
 
     def final_ad(self, task: int, records: Sequence[Record]) -> Ad:
         """From all of the task's records."""
         last, ran = records[-1], [record for record in records if record.started]
         exited = last.ending if last.failure is not Failure.CANCELLED else None
         known: Attributes = {
-            "JobStatus": (Status.COMPLETED if exited else Status.REMOVED).value,
+            "JobStatus": (JobStatus.COMPLETED if exited else JobStatus.REMOVED).value,
             "EnteredCurrentStatus": int(last.ended),
             "CompletionDate": int(last.ended) if exited else None,
-            "NumJobStarts": len(ran),
+            **past_runs.starts(len(ran)),
             "NumJobCompletions": sum(bool(r.ending) and r.failure in _EXITED for r in ran),
             "RemoteWallClockTime": float(round(sum(r.ended - r.started for r in ran))),
             "RemoteUserCpu": round(float(last.usage.user_seconds), 2),
@@ -108,8 +127,7 @@ class Cluster:
         else:
             known["RemoveReason"] = last.detail
         if ran:
-            peak = max(record.usage.peak_memory for record in ran)
-            known |= {"MemoryUsage": -(-peak >> 20), "ResidentSetSize": peak >> 10}
+            known |= past_runs.memory(max(record.usage.peak_memory for record in ran))
             known["JobStartDate"] = int(ran[0].started)
             known["JobCurrentStartDate"] = int(ran[-1].started)
             if (grant := ran[-1].grant) and grant.shares:
@@ -161,20 +179,21 @@ class Cluster:
             self._shared = range(self.job.spec.tasks.last + 1), self._foreign()
             return self._shared[1]
         proc = Proc(self.description, self.job.id, task)
+        own = self.job.owner.uid == self._call.user.uid
         try:
-            found = attributes.everything(proc)
+            found = attributes.everything(proc) if own else attributes.public(proc)
         except Refusal:  # It is held for this when its turn comes.
             return self._foreign()
-        if not self._call.may_control(self.job):
-            del found["Environment"]
-        if not proc.macros.individual:
+        if not proc.macros.individual and not self.description.edits:
             self._shared = self.description.batch_of(task).procs, found
         return found
 
     def _foreign(self) -> Attributes:
         spec, needs = self.job.spec, self.job.spec.needs
+        # A submit file's attributes may hold what $ENV() gave.
+        shown = self.description is None or self.job.owner.uid == self._call.user.uid
         found: Attributes = {
-            **{name: expression(text) for name, text in needs.attributes},
+            **{name: expression(text) for name, text in needs.attributes if shown},
             "Cmd": spec.name,
             "JobBatchName": spec.name,
             "JobUniverse": UNIVERSES["vanilla" if needs.min_slots else "local"],
@@ -183,6 +202,10 @@ class Cluster:
             "RequestMemory": needs.memory * needs.min_slots >> 20,
             "Requirements": classad.parse(needs.requirements or "true"),
         }
+        return found | self._private()
+
+    def _private(self) -> Attributes:
+        found: Attributes = {}
         if self._call.may_control(self.job):
             payload = self._call.payload(self.job)
             found["Iwd"] = os.fsdecode(payload.directory)
@@ -202,5 +225,11 @@ def dag_of(job: Job) -> int:
     return job.parent if named == str(job.parent) else 0
 
 
-def _stops(job: Job, attempt: Attempt) -> bool:
-    return attempt.failure is Failure.HELD or job.hold_reason(attempt.id.task) is not None
+@cache
+def status_of(flags: TaskState) -> JobStatus:
+    if TaskState.CANCELLED in flags:
+        return JobStatus.REMOVED
+    # A hold from another dialect lets a running task go on.
+    if TaskState.RUNNING in flags and TaskState.STOPPING not in flags:
+        return JobStatus.SUSPENDED if TaskState.SUSPENDED in flags else JobStatus.RUNNING
+    return JobStatus.HELD if TaskState.HELD in flags or TaskState.ERROR in flags else JobStatus.IDLE

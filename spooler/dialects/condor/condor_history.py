@@ -2,26 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 
+from spooler import classad
 from spooler.classad import Ad
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
 from spooler.dialects.condor import ad_text, columns, options
-from spooler.dialects.condor.cluster import Cluster, Status
-from spooler.dialects.condor.complaint import reporting
-from spooler.dialects.condor.options import Option
+from spooler.dialects.condor.cluster import Cluster, JobStatus
+from spooler.dialects.condor.errors import reporting
+from spooler.dialects.condor.log_reader import logged_ads
 from spooler.dialects.condor.selection import Selection, target
-from spooler.model.attempt import Fate, Record
+from spooler.dialects.options import Option
+from spooler.model.attempt import Disposition, Record
 from spooler.model.job import Job
+from spooler.schedule.ads import expression
 
 MAX_CLUSTERS = 20_000  # Older ones are found by their number.
 OPTIONS = (
-    Option("limit", 3, 1, "List at most this many jobs"),
-    Option("match", 1, 1, same_as="limit"),
-    Option("backwards", 1, help="List the last to end first, as usual"),
-    Option("forwards", 4, help="List the first to end first"),
-    Option("completedsince", 3, 1, "List jobs that ended after this time, in seconds since 1970"),
+    Option("limit", "VALUE", "List at most this many jobs", shortest=3),
+    Option("match", "VALUE", same_as="limit"),
+    Option("backwards", "", "List the last to end first, as usual"),
+    Option("forwards", "", "List the first to end first", shortest=4),
+    Option(
+        "completedsince",
+        "VALUE",
+        "List jobs that ended after this time, in seconds since 1970",
+        shortest=3,
+    ),
+    Option("userlog", "VALUE", "Read this user log instead", shortest=2),
     *ad_text.OPTIONS,
 )
 _HEADING = " ID     OWNER          SUBMITTED   RUN_TIME     ST COMPLETED   CMD            \n"
@@ -34,21 +43,50 @@ async def condor_history(call: Call) -> int:
     line = options.parse(call.arguments, OPTIONS)
     selection = Selection(map(target, line.operands), line.all("constraint"), call.state.now)
     limit, since = line.number("limit") or None, line.number("completedsince") or 0
-    everyone = not (selection.targets or selection.constraints or "forwards" in line)
-    ended: list[Ended] = []
-    jobs = _jobs(call, selection, min(limit or MAX_CLUSTERS, MAX_CLUSTERS) if everyone else None)
-    async for part in pacing.slices(call, jobs, pacing.PARAGRAPHS):
-        for job in (job for job in part if selection.among(job, job.spec.tasks)):
-            ended += [each for each in await _endings(call, job) if each[2].ended > since]
-    ended.sort(key=lambda each: each[0], reverse="forwards" not in line)
-    await call.logs_written()
-    ads = _ads(ended, selection, limit, backwards="forwards" not in line)
+    ads: Iterable[Ad | None]
+    if log := line.last("userlog"):
+        logged = await logged_ads(call, log, selection)
+        over = (JobStatus.COMPLETED, JobStatus.REMOVED)
+        ads = islice((ad for ad in logged if ad["JobStatus"] in over), limit)
+    else:
+        ads = await ended_ads(call, selection, limit, since, backwards="forwards" not in line)
     if ad_text.is_wanted(line):
         await ad_text.write(call, line, ads)
     else:
         call.out(_HEADING)
         await pacing.write(call, ("" if ad is None else _row(ad) for ad in ads), pacing.PARAGRAPHS)
     return 0
+
+
+async def ended_ads(
+    call: Call,
+    selection: Selection,
+    limit: int | None = None,
+    since: int = 0,
+    backwards: bool = False,
+) -> Iterator[Ad | None]:
+    everyone = backwards and not (selection.targets or selection.constraints)
+    ended: list[Ended] = []
+    jobs = _jobs(call, selection, min(limit or MAX_CLUSTERS, MAX_CLUSTERS) if everyone else None)
+    async for part in pacing.slices(call, jobs, pacing.PARAGRAPHS):
+        for job in (job for job in part if selection.among(job, job.spec.tasks)):
+            ended += [each for each in await _endings(call, job) if each[2].ended > since]
+    ended.sort(key=lambda each: each[0], reverse=backwards)
+    await call.logs_written()
+    return _ads(ended, selection, limit, backwards)
+
+
+async def left_in_queue(call: Call, selection: Selection) -> list[Ad]:
+    """The completed procs with `leave_in_queue`. Only clusters that are named are searched."""
+    if selection.clusters is None:
+        return []
+    jobs = _jobs(call, selection, None)
+    described = (Cluster(call, job).description for job in jobs)
+    if not any("leave_in_queue" in each.batches[-1].macros for each in described if each):
+        return []
+    stays = expression(f"JobStatus == {JobStatus.COMPLETED} && LeaveJobInQueue")
+    ads = await ended_ads(call, selection)
+    return [ad for ad in ads if ad and classad.holds(stays, ad, now=call.state.now)]
 
 
 def _jobs(call: Call, selection: Selection, most: int | None) -> Iterable[Job]:
@@ -65,7 +103,7 @@ async def _endings(call: Call, job: Job) -> list[Ended]:
     endings: list[Ended] = []
     while records := call.history.records(job.id, position, pacing.LINES):
         for position, record in records:
-            if record.fate is Fate.END:
+            if record.disposition is Disposition.END:
                 endings.append((position, cluster, record, earlier))
             else:
                 earlier[record.tasks.first].append(record)
@@ -94,7 +132,7 @@ def _ads(
 def _row(ad: Ad) -> str:
     name = f"{ad['ClusterId']}.{ad['ProcId']}"
     ran, done = columns.number(ad, "RemoteWallClockTime"), columns.number(ad, "CompletionDate")
-    status = Status(columns.number(ad, "JobStatus")).letter
+    status = JobStatus(columns.number(ad, "JobStatus")).letter
     return (
         f"{name:7} {columns.text(ad, 'Owner'):14} {columns.date(columns.number(ad, 'QDate'))} "
         f"{columns.duration(ran) if ran else '':12} {status:2} "

@@ -3,51 +3,63 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from spooler.classad import Ad
+from spooler.core.task_states import states
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
 from spooler.dialects.condor import ad_text, batch_view, columns, options
 from spooler.dialects.condor.analysis import analysis
-from spooler.dialects.condor.cluster import Cluster, Status, dag_of
-from spooler.dialects.condor.complaint import reporting
-from spooler.dialects.condor.options import Line, Option
+from spooler.dialects.condor.cluster import Cluster, JobStatus, dag_of, status_of
+from spooler.dialects.condor.condor_history import left_in_queue
+from spooler.dialects.condor.errors import reporting
+from spooler.dialects.condor.log_reader import logged_ads
+from spooler.dialects.condor.options import ParsedOptions
 from spooler.dialects.condor.selection import Selection, Target, target
+from spooler.dialects.options import Option
 from spooler.model.task_set import TaskSet
 
 Found = list[tuple[Cluster, TaskSet]]
 
 OPTIONS = (
-    Option("allusers", 3, help="List everyone's jobs"),
-    Option("global", 1, help="Ask every scheduler; there is one"),
-    Option("submitter", 1, 1, "List this user's jobs"),
-    Option("nobatch", 3, help="Print a line for each job"),
-    Option("batch", 2, help="Print a line for each cluster, batch name or DAG"),
-    Option("dag", 2, help="List a DAG's nodes under it"),
-    Option("hold", 2, help="List held jobs, with the reasons"),
-    Option("held", 4, same_as="hold"),
-    Option("idle", 2, help="List idle jobs"),
-    Option("run", 1, help="List running jobs, with their nodes"),
-    Option("running", 4, same_as="run"),
-    Option("totals", 3, help="Print the totals alone"),
-    Option("limit", 3, 1, "List at most this many jobs"),
-    Option("analyze", 2, help="Say why a job waits"),
-    Option("better-analyze", 2, help="Say why, condition by condition"),
-    Option("analyse", 7, same_as="analyze"),
-    Option("better-analyse", 14, same_as="better-analyze"),
+    Option("allusers", "", "List everyone's jobs", shortest=3),
+    Option("global", "", "Ask every scheduler; there is one"),
+    Option("submitter", "VALUE", "List this user's jobs"),
+    Option("nobatch", "", "Print a line for each job", shortest=3),
+    Option("batch", "", "Print a line for each cluster, batch name or DAG", shortest=2),
+    Option("dag", "", "List a DAG's nodes under it", shortest=2),
+    Option("hold", "", "List held jobs, with the reasons", shortest=2),
+    Option("held", shortest=4, same_as="hold"),
+    Option("idle", "", "List idle jobs", shortest=2),
+    Option("run", "", "List running jobs, with their nodes"),
+    Option("running", shortest=4, same_as="run"),
+    Option("totals", "", "Print the totals alone", shortest=3),
+    Option("limit", "VALUE", "List at most this many jobs", shortest=3),
+    Option("analyze", "", "Say why a job waits", shortest=2),
+    Option("better-analyze", "", "Say why, condition by condition", shortest=2),
+    Option("analyse", shortest=7, same_as="analyze"),
+    Option("better-analyse", shortest=14, same_as="better-analyze"),
+    Option("userlog", "VALUE", "List the jobs of this user log instead", shortest=2),
     *ad_text.OPTIONS,
 )
-_ONLY = {"hold": Status.HELD, "idle": Status.IDLE, "run": Status.RUNNING}
+_ONLY = {"hold": JobStatus.HELD, "idle": JobStatus.IDLE, "run": JobStatus.RUNNING}
+_WORDS = {status: status.name.lower() for status in JobStatus}
 _TOTALS = ("completed", "removed", "idle", "running", "held", "suspended")
 
 
 @reporting
 async def condor_q(call: Call) -> int:
     line = options.parse(call.arguments, OPTIONS)
+    named = Selection(map(target, line.operands), line.all("constraint"), call.state.now)
+    if log := line.last("userlog"):
+        return await _list_ads(call, line, await logged_ads(call, log, named))
     found = await _chosen(call, line)
     await call.logs_written()
     if ad_text.is_wanted(line):
-        await ad_text.write(call, line, (ad for _, ad in _ads(found)))
+        ended = [] if any(name in line for name in _ONLY) else await left_in_queue(call, named)
+        ads = chain((ad for _, ad in _ads(found)), ended)
+        await ad_text.write(call, line, islice(ads, line.number("limit")))
         return 0
     master, submitter = call.state.site.master, line.last("submitter")
     title = f"Submitter: {target(submitter).owner}@{master}" if submitter else f"Schedd: {master}"
@@ -66,7 +78,26 @@ async def condor_q(call: Call) -> int:
     return 0
 
 
-async def _chosen(call: Call, line: Line) -> Found:
+async def _list_ads(call: Call, line: ParsedOptions, ads: Iterable[Ad]) -> int:
+    wanted = {status for name, status in _ONLY.items() if name in line} or set(JobStatus)
+    ads = islice((ad for ad in ads if ad["JobStatus"] in wanted), line.number("limit"))
+    if ad_text.is_wanted(line):
+        await ad_text.write(call, line, ads)
+        return 0
+    call.out(" ID        SUBMITTED   ST\n")
+    await pacing.write(call, map(_logged_line, ads), pacing.PARAGRAPHS)
+    return 0
+
+
+def _logged_line(ad: Ad) -> str:
+    name, letter = (
+        f"{ad['ClusterId']:4}.{ad['ProcId']:<3}",
+        JobStatus(columns.number(ad, "JobStatus")).letter,
+    )
+    return f"{name} {columns.date(columns.number(ad, 'QDate'))}  {letter}\n"
+
+
+async def _chosen(call: Call, line: ParsedOptions) -> Found:
     targets = [target(word) for word in (*line.operands, *line.all("submitter"))]
     if not (targets or "allusers" in line or call.is_manager):
         targets = [Target(owner=call.user.name)]
@@ -92,36 +123,47 @@ def _ads(found: Found) -> Iterator[tuple[Cluster, Ad]]:
     return ((cluster, cluster.ad(task)) for cluster, tasks in found for task in tasks)
 
 
-async def _table(call: Call, line: Line, found: Found) -> Iterable[str]:
-    if "batch" in line or not any(name in line for name in ("nobatch", *_ONLY)):
+async def _table(call: Call, line: ParsedOptions, found: Found) -> Iterable[str]:
+    if "batch" in line or not any(name in line for name in ("nobatch", "dag", *_ONLY)):
         return batch_view.lines(await batch_view.batches(call, found))
     return _job_lines(line, found, call.state.now)
 
 
-def _job_lines(line: Line, found: Found, now: float) -> Iterator[str]:
+def _job_lines(line: ParsedOptions, found: Found, now: float) -> Iterator[str]:
     owner = "OWNER/NODENAME" if "dag" in line else "OWNER"
     rest = "  SUBMITTED     RUN_TIME " + ("HOST(S)" if "run" in line else "ST PRI SIZE CMD")
     yield f" ID      {owner:14} " + ("HELD_SINCE  HOLD_REASON" if "hold" in line else rest) + "\n"
-    lineage: dict[int, tuple[int, ...]] = {}
+    dag_paths: dict[int, tuple[int, ...]] = {}
     for cluster, _ in found:
-        above = lineage.get(dag_of(cluster.job), ()) if "dag" in line else ()
-        lineage[cluster.job.id] = (*above, cluster.job.id)
-    for cluster, ad in _ads(sorted(found, key=lambda each: lineage[each[0].job.id])):
-        job, task = cluster.job, columns.number(ad, "ProcId")
-        depth, attempt = len(lineage[job.id]) - 1, cluster.attempts.get(task)
-        who = f"{' ' * depth}|-{columns.text(ad, 'DAGNodeName')}" if depth else job.owner.name
-        start = f"{job.id:4}.{task:<3} {who:14}"
-        ran = columns.duration(now - attempt.started if attempt else 0)
-        times = f"{columns.date(job.submitted)} {ran}"
-        if "hold" in line:
-            since = columns.date(columns.number(ad, "EnteredCurrentStatus"))
-            yield f"{start} {since} {columns.text(ad, 'HoldReason')}\n"
-        elif "run" in line:
-            host = columns.text(ad, "RemoteHost") or (attempt and attempt.host)
-            yield f"{start} {times} {host}\n"
-        else:
-            state = f"{cluster.status(task).letter:2} {columns.number(ad, 'JobPrio'):<3}"
-            yield f"{start} {times} {state}  0.0 {columns.command(ad)}\n"
+        above = dag_paths.get(dag_of(cluster.job), ()) if "dag" in line else ()
+        dag_paths[cluster.job.id] = (*above, cluster.job.id)
+    is_plain = "hold" not in line and "run" not in line
+    for cluster, tasks in sorted(found, key=lambda each: dag_paths[each[0].job.id]):
+        job = cluster.job
+        depth, submitted = len(dag_paths[job.id]) - 1, columns.date(job.submitted)
+        for task in tasks:
+            attempt = cluster.attempts.get(task)
+            times = f"{submitted} {columns.duration(now - attempt.started if attempt else 0)}"
+            if is_plain and not depth and (values := cluster.listed(task)):
+                end = _end(cluster, task, values["JobPrio"], columns.plain_command(values))
+                yield f"{job.id:4}.{task:<3} {job.owner.name:14} {times} {end}"
+                continue
+            ad = cluster.ad(task)
+            who = f"{' ' * depth}|-{columns.text(ad, 'DAGNodeName')}" if depth else job.owner.name
+            start = f"{job.id:4}.{task:<3} {who:14}"
+            if "hold" in line:
+                since = columns.date(columns.number(ad, "EnteredCurrentStatus"))
+                yield f"{start} {since} {columns.text(ad, 'HoldReason')}\n"
+            elif "run" in line:
+                host = columns.text(ad, "RemoteHost") or (attempt and attempt.host)
+                yield f"{start} {times} {host}\n"
+            else:
+                end = _end(cluster, task, columns.number(ad, "JobPrio"), columns.command(ad))
+                yield f"{start} {times} {end}"
+
+
+def _end(cluster: Cluster, task: int, priority: object, command: str) -> str:
+    return f"{cluster.status(task).letter:2} {priority!s:<3}  0.0 {command}\n"
 
 
 async def _census(call: Call) -> Counter[str]:
@@ -129,8 +171,8 @@ async def _census(call: Call) -> Counter[str]:
     async for jobs in pacing.slices(call, list(call.state.jobs.values()), pacing.LINES):
         for job in jobs:
             if job.holds or job.errors or job.started:
-                cluster = Cluster(call, job)
-                counts.update(_counts([(cluster, cluster.procs)]))
+                for flags, tasks in states(call.state, job).items():
+                    counts[_WORDS[status_of(flags)]] += len(tasks)
             else:
                 counts["idle"] += len(job.waiting)
     return counts
@@ -139,7 +181,9 @@ async def _census(call: Call) -> Counter[str]:
 def _counts(found: Found) -> Counter[str]:
     counts = Counter[str]()
     for cluster, tasks in found:
-        counts.update({s.name.lower(): len(each & tasks) for s, each in cluster.by_status.items()})
+        for status, each in cluster.by_status.items():
+            if each.runs:
+                counts[_WORDS[status]] += len(each if tasks is cluster.procs else each & tasks)
     return counts
 
 

@@ -9,19 +9,19 @@ from spooler.dialects.call import Call
 from spooler.dialects.condor import ad_text, options
 from spooler.dialects.condor.cluster import slot_name
 from spooler.dialects.condor.columns import duration, number, text
-from spooler.dialects.condor.complaint import reporting
-from spooler.dialects.condor.options import Option
+from spooler.dialects.condor.errors import reporting
 from spooler.dialects.condor.selection import Selection
+from spooler.dialects.options import Option
 from spooler.model.node import Node
 
 OPTIONS = (
-    Option("total", 1, help="Print the totals alone"),
-    Option("totals", 6, same_as="total"),
-    Option("available", 2, help="List the slots that can take a job"),
-    Option("claimed", 2, help="List the slots that run a job"),
-    Option("run", 1, same_as="claimed"),
-    Option("compact", 3, help="Print a line for each node"),
-    Option("startd", 5, help="List slots, as usual"),
+    Option("total", "", "Print the totals alone"),
+    Option("totals", shortest=6, same_as="total"),
+    Option("available", "", "List the slots that can take a job", shortest=2),
+    Option("claimed", "", "List the slots that run a job", shortest=2),
+    Option("run", same_as="claimed"),
+    Option("compact", "", "Print a line for each node", shortest=3),
+    Option("startd", "", "List slots, as usual", shortest=5),
     *ad_text.OPTIONS,
 )
 _ONLY = {"available": 'State == "Unclaimed" && Cpus > 0', "claimed": 'State == "Claimed"'}
@@ -52,7 +52,7 @@ async def condor_status(call: Call) -> int:
 
 def _slots(call: Call, node: Node) -> Iterator[Ad]:
     state = call.state
-    whole = state.scheduler.node_ad(node.name)
+    whole = call.scheduler.node_ad(node.name)
     memory, gpus = number(whole, "Memory"), number(whole, "Gpus")
     shared = {**whole, "MyType": "Machine", "SlotID": 1, "TotalLoadAvg": whole.get("LoadAvg")}
     shared |= {"TotalCpus": float(node.slots), "TotalMemory": memory, "TotalGpus": gpus}
@@ -70,7 +70,7 @@ def _slots(call: Call, node: Node) -> Iterator[Ad]:
         "NumDynamicSlots": len(grants),
         "State": "Drained" if node.drained else "Unclaimed",
         "Activity": "Idle",
-        "Cpus": max(node.slots - state.scheduler.slots_used(node.name), 0),
+        "Cpus": max(node.slots - call.scheduler.slots_used(node.name), 0),
         "Memory": memory - (sum(share.memory for share, _ in grants) >> 20),
         "Gpus": gpus - sum(len(share.gpus) for share, _ in grants),
     }

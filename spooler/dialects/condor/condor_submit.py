@@ -3,47 +3,53 @@
 import os
 from collections.abc import Iterator
 
+from nodeagent.protocol.text import printable
 from spooler.classad import Ad
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
 from spooler.dialects.condor import attributes, options, transfer
 from spooler.dialects.condor.ad_text import long_form
-from spooler.dialects.condor.complaint import reporting
 from spooler.dialects.condor.context import Context
 from spooler.dialects.condor.description import Description
+from spooler.dialects.condor.errors import reporting
 from spooler.dialects.condor.files import ClientFiles
-from spooler.dialects.condor.options import REST, Line, Option
+from spooler.dialects.condor.options import ParsedOptions
 from spooler.dialects.condor.proc import Proc
 from spooler.dialects.condor.submission import NothingQueued, Prepared, prepare
-from spooler.dialects.submitter import own_variables
+from spooler.dialects.options import Option
+from spooler.dialects.script_text import missing_interpreter
+from spooler.dialects.submitter import own_variables, requested_placement, user_rules
 from spooler.dialects.suitability import why_never
-from spooler.dialects.text import printable
-from spooler.dialects.user_rules import requested_placement, user_rules
 from spooler.model.refusal import Refusal
 
 MAX_DOTS = 1000
 MAX_DRY_RUN = 10_000
 OPTIONS = (
-    Option("append", 1, 1, "Read this line before the queue statement"),
-    Option("queue", 1, REST, "Add this queue statement"),
-    Option("batch-name", 1, 1, "Name the batch"),
-    Option("file", 1, 1, "Read this submit file"),
-    Option("terse", 1, help="Print the first and last ids alone"),
-    Option("verbose", 1, help="Print each job's ad"),
-    Option("dry-run", 3, 1, "Write the ads to this file (- to print them), and submit nothing"),
-    Option("maxjobs", 3, 1, "Submit nothing if there would be more jobs than this"),
-    Option("unused", 1, help="Do not warn of unused lines"),
-    Option("allow-crlf-script", 3, help="Accept an executable with Windows line ends"),
-    Option("single-cluster", 3, help="Make one cluster, as always"),
-    Option("factory", 4, help="Expand each job only when it is needed, as always"),
-    Option("disable", 3, help="Check no input or output file, as always"),
+    Option("append", "VALUE", "Read this line before the queue statement"),
+    Option("queue", "VALUE...", "Add this queue statement"),
+    Option("batch-name", "VALUE", "Name the batch"),
+    Option("file", "VALUE", "Read this submit file"),
+    Option("terse", "", "Print the first and last ids alone"),
+    Option("verbose", "", "Print each job's ad"),
+    Option(
+        "dry-run",
+        "VALUE",
+        "Write the ads to this file (- to print them), and submit nothing",
+        shortest=3,
+    ),
+    Option("maxjobs", "VALUE", "Submit nothing if there would be more jobs than this", shortest=3),
+    Option("unused", "", "Do not warn of unused lines"),
+    Option("allow-crlf-script", "", "Accept an executable with Windows line ends", shortest=3),
+    Option("single-cluster", "", "Make one cluster, as always", shortest=3),
+    Option("factory", "", "Expand each job only when it is needed, as always", shortest=4),
+    Option("disable", "", "Check no input or output file, as always", shortest=3),
 )
 
 
-async def context_of(call: Call, source: str, line: Line | None = None) -> Context:
+async def context_of(call: Call, source: str, line: ParsedOptions | None = None) -> Context:
     if not call.directory:
         raise Refusal("the current directory is gone; change to another")
-    line = line or Line()
+    line = line or ParsedOptions()
     named = [f"batch_name = {name}" for name in line.all("batch-name")]
     return Context(
         directory=call.directory,
@@ -65,7 +71,7 @@ async def condor_submit(call: Call) -> int:
     for given in list(line.options):
         if given.name == "append" and given.values[0].lower().split()[:1] == ["queue"]:
             line.options.remove(given)
-            line.options.append(options.Given("queue", (given.values[0].strip()[5:],)))
+            line.options.append(options.QualifiedOption("queue", (given.values[0].strip()[5:],)))
     source, text = await _submit_file(call, line)
     try:
         prepared = await prepare(text, await context_of(call, source, line), ClientFiles(call))
@@ -99,7 +105,7 @@ async def condor_submit(call: Call) -> int:
     return 0
 
 
-async def _submit_file(call: Call, line: Line) -> tuple[str, bytes]:
+async def _submit_file(call: Call, line: ParsedOptions) -> tuple[str, bytes]:
     names = line.all("file") + [word for word in line.operands if "=" not in word]
     if len(names) > 1:
         raise Refusal(f"{names[0]} and {names[1]} are two submit files; submit them one by one")
@@ -113,14 +119,14 @@ async def _submit_file(call: Call, line: Line) -> tuple[str, bytes]:
     return "standard input" if name == "-" else name, text
 
 
-async def _vet(call: Call, line: Line, prepared: Prepared) -> list[str]:
+async def _vet(call: Call, line: ParsedOptions, prepared: Prepared) -> list[str]:
     """Refuses what cannot work here, and gives advice on what may not."""
     spec, first = prepared.spec, Proc(prepared.description, 0, 0)
     most, count = line.number("maxjobs"), prepared.description.count
     if most is not None and count > most:
         raise Refusal(f"the file has {count} jobs, and -maxjobs is {most}; raise that")
     for needs in (spec.needs, *(part.needs for part in spec.parts)):
-        for name in dict(needs.consumables).keys() - call.state.site.policy.consumables.keys():
+        for name in dict(needs.consumables).keys() - call.state.site.consumables:
             raise Refusal(
                 f'request_{name} or concurrency_limits asks for "{name}", which this cluster does '
                 "not count; remove it, or have an admin add it to [policy.consumables]"
@@ -129,6 +135,8 @@ async def _vet(call: Call, line: Line, prepared: Prepared) -> list[str]:
         start = await call.read_part(os.fsencode(first.executable), 0)
     except OSError:
         start = b""
+    if cause := missing_interpreter(first.executable, start):
+        raise Refusal(f"{first.executable}: {cause}")
     is_dos = start.startswith(b"#!") and start.partition(b"\n")[0].endswith(b"\r")
     if is_dos and "allow-crlf-script" not in line:
         raise Refusal(f"{first.executable} has Windows line ends (CRLF); run dos2unix on it")

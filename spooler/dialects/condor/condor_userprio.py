@@ -4,22 +4,22 @@ from spooler.classad import Ad
 from spooler.dialects.call import Call
 from spooler.dialects.condor import ad_text, options
 from spooler.dialects.condor.columns import date
-from spooler.dialects.condor.complaint import reporting
-from spooler.dialects.condor.options import Option
+from spooler.dialects.condor.errors import reporting
 from spooler.dialects.condor.selection import Selection
+from spooler.dialects.options import Option
 from spooler.model.history import Search
 from spooler.model.refusal import Refusal
 
 USUAL_FACTOR = 1000
 LEAST_PRIORITY = 0.5
 OPTIONS = (
-    Option("all", 3, help="Print every column"),
-    Option("most", 2, help="Print the usual columns"),
-    Option("priority", 2, help="Print the priorities"),
-    Option("usage", 2, help="Print the usage"),
-    Option("allusers", 4, help="List everyone who has ever run a job"),
-    Option("activeusers", 3, help="List those with recent usage, as usual"),
-    Option("setfactor", 4, 2, "Refused: set the factor in bpspool.toml"),
+    Option("all", "", "Print every column", shortest=3),
+    Option("most", "", "Print the usual columns", shortest=2),
+    Option("priority", "", "Print the priorities", shortest=2),
+    Option("usage", "", "Print the usage", shortest=2),
+    Option("allusers", "", "List everyone who has ever run a job", shortest=4),
+    Option("activeusers", "", "List those with recent usage, as usual", shortest=3),
+    Option("setfactor", "VALUE VALUE", "Refused: set the factor in bpspool.toml", shortest=4),
     *ad_text.OPTIONS,
 )
 # Each column's two lines of heading, its width, and its decimals.
@@ -84,7 +84,7 @@ async def _users(call: Call, everyone: bool) -> dict[str, dict[str, float]]:
     for totals in await call.history.totals(Search(), ("owner", "slots")):
         owner, slots = str(totals.key[0]), int(totals.key[1])
         seconds[owner] = seconds.get(owner, 0) + slots * totals.wall_seconds
-    rows = {r.name: r for r in call.state.scheduler.shares(call.state.now) if r.kind == "user"}
+    rows = {r.name: r for r in call.scheduler.shares(call.state.now) if r.kind == "user"}
     users = {}
     for name in {*rows, *(seconds if everyone else ())}:
         row = rows.get(name)

@@ -1,27 +1,25 @@
 """condor_wait: follows a user log until its jobs have ended."""
 
 import asyncio
-import os
-import re
 from contextlib import suppress
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call
 from spooler.dialects.condor import options, user_log
-from spooler.dialects.condor.complaint import reporting
-from spooler.dialects.condor.options import Line, Option
+from spooler.dialects.condor.errors import reporting
+from spooler.dialects.condor.log_reader import LoggedEvent, LogReader
+from spooler.dialects.condor.options import ParsedOptions
 from spooler.dialects.condor.selection import Target, target
-from spooler.dialects.text import printable
+from spooler.dialects.options import Option
 from spooler.model.refusal import Refusal
 
 LOOK_SECONDS = 5  # For what is written on another user's account.
 OPTIONS = (
-    Option("wait", 1, 1, "Give up after this many seconds"),
-    Option("num", 1, 1, "Wait for only this many jobs to end"),
-    Option("status", 1, help="Tell of each job's progress"),
-    Option("echo", 1, help="Print the events"),
+    Option("wait", "VALUE", "Give up after this many seconds"),
+    Option("num", "VALUE", "Wait for only this many jobs to end"),
+    Option("status", "", "Tell of each job's progress"),
+    Option("echo", "", "Print the events"),
 )
-_EVENT = re.compile(rb"^(\d{3}) \((\d{1,18})\.(\d{1,18})\.\d+\) \S+ \S+ (.*)", re.MULTILINE)
-_END = b"\n...\n"
 _NEWS = {
     user_log.SUBMITTED: "submitted",
     user_log.TERMINATED: "completed",
@@ -29,23 +27,19 @@ _NEWS = {
 }
 
 
-class Reading:
-    def __init__(self, call: Call, line: Line, named: Target) -> None:
+class LogFollower:
+    def __init__(self, call: Call, line: ParsedOptions, named: Target) -> None:
         self.pending: dict[int, set[int]] = {}  # Procs by cluster.
         self.ended = 0
         self._call, self._line, self._named = call, line, named
-        self._offset = 0
+        self._reader = LogReader(call, line.operands[0])
 
     async def catch_up(self) -> None:
-        """Takes in the events that are whole."""
-        path = os.fsencode(self._line.operands[0])
-        while whole := (await self._call.read_part(path, self._offset)).rpartition(_END)[0]:
-            self._offset += len(whole) + len(_END)
-            for text in whole.split(_END):
-                if event := _EVENT.search(text):
-                    self._take(*map(int, event.groups()[:3]), headline=event[4], text=text + _END)
+        async for event in self._reader.new_events():
+            self._take(event)
 
-    def _take(self, code: int, cluster: int, proc: int, *, headline: bytes, text: bytes) -> None:
+    def _take(self, event: LoggedEvent) -> None:
+        code, cluster, proc, _, headline, text = event
         if self._named.cluster not in (None, cluster) or self._named.proc not in (None, proc):
             return
         if code == user_log.SUBMITTED:
@@ -70,7 +64,7 @@ async def condor_wait(call: Call) -> int:
     if len(line.operands) not in (1, 2) or named.owner:
         raise Refusal("name a user log, and after it at most one CLUSTER or CLUSTER.PROC")
     patience, wanted = line.number("wait"), line.number("num")
-    clock, reading = asyncio.get_running_loop().time, Reading(call, line, named)
+    clock, reading = asyncio.get_running_loop().time, LogFollower(call, line, named)
     deadline = clock() + patience if patience else float("inf")
     while True:
         before = _unfinished(call, reading)
@@ -95,7 +89,7 @@ async def condor_wait(call: Call) -> int:
                     await call.changed(*(number for number, count in before.items() if count))
 
 
-def _unfinished(call: Call, reading: Reading) -> dict[int, int]:
+def _unfinished(call: Call, reading: LogFollower) -> dict[int, int]:
     jobs, running = call.state.jobs, call.state.running
     return {
         number: len(jobs[number].waiting) + len(running.get(number, ())) if number in jobs else 0

@@ -1,19 +1,20 @@
-"""Turns what a proc requests into the model's needs and conduct."""
+"""Turns what a proc requests into the model's needs and job rules."""
 
 import signal
 import time
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from spooler import classad
 from spooler.classad import Ad, Expression
-from spooler.dialects.condor import attributes, transfer, words
+from spooler.dialects.condor import attributes, past_runs, transfer, words
 from spooler.dialects.condor.proc import BadCommand, Proc
-from spooler.model.conduct import Conduct, HoldRule
+from spooler.model.job_rules import HoldRule, JobRules
 from spooler.model.needs import Needs
 
 GRACE = 30
 MEMORY_STEP = 128  # HTCondor rounds a request up to these many MB.
-_OF_PAST_RUNS = {"memoryusage", "residentsetsize", "imagesize", "numjobstarts", "numholds"}
 NICE_PRIORITY = -1_000_000
 _DECIDING = ("req", "rank", "onexit", "periodic", "jobprio", "allowed", "deferral")
 
@@ -25,10 +26,15 @@ class Demand(NamedTuple):
     staged: bool
     logged: bool
     not_before: int
-    conduct: Conduct
+    job_rules: JobRules
 
 
-def demand_of(proc: Proc, constant: dict[str, Expression], varying: list[str]) -> Demand:
+def demand_of(
+    proc: Proc,
+    constant: dict[str, Expression],
+    varying: list[str],
+    past: dict[str, object] | None = None,
+) -> Demand:
     """`constant` has the user's attributes that are the same in every proc of the statement.
 
     The `varying` ones are expanded only if an expression reads them, so that procs which merely
@@ -41,8 +47,11 @@ def demand_of(proc: Proc, constant: dict[str, Expression], varying: list[str]) -
     read = _read_by(asked)
     if "procid" in read:
         proc.macros.used.add("procid")
+    if _grows(asked):
+        read.add("requestmemory")  # It is worked out again after each run.
     ad = Ad({**asked, "ProcId": proc.number, "QDate": int(time.time())})
     kept = [name for name in ad if name.lower() in read or name in constant]
+    ad = Ad({**ad, **(past or past_runs.NONE)})
     needs = _needs(proc, ad, tuple((name, classad.unparse(ad[name])) for name in kept))
     return Demand(
         needs=needs,
@@ -51,7 +60,7 @@ def demand_of(proc: Proc, constant: dict[str, Expression], varying: list[str]) -
         staged=transfer.has_sandbox(proc),
         logged=bool(proc.spelling("log") or proc.spelling("dagman_log")),
         not_before=_amount(ad, "DeferralTime", "deferral_time"),
-        conduct=_conduct(proc, ad),
+        job_rules=_job_rules(proc, ad),
     )
 
 
@@ -66,22 +75,31 @@ def _read_by(ad: Ad, roots: tuple[str, ...] = _DECIDING) -> set[str]:
     return read
 
 
+def _grows(ad: Ad) -> bool:
+    return bool(_read_by(ad, ("requestmemory",)) & past_runs.NAMES)
+
+
 def _needs(proc: Proc, ad: Ad, kept: tuple[tuple[str, str], ...]) -> Needs:
     run_time = _amount(ad, "AllowedExecuteDuration", "allowed_execute_duration")
     if not proc.takes_slots:
-        return Needs(min_slots=0, max_slots=0, attributes=kept, run_time=run_time)
+        waits = proc.is_dagman
+        return Needs(
+            min_slots=0,
+            max_slots=0,
+            attributes=kept,
+            run_time=run_time,
+            consumables=() if waits else _consumables(proc, ad),
+            local=not waits,
+        )
     if "MinHosts" not in ad:
         raise BadCommand("universe", "a parallel job needs a line machine_count = N")
     cpus = _amount(ad, "RequestCpus", "request_cpus") or 1
     slots = cpus * _amount(ad, "MinHosts", "machine_count", 1)
     requirements, rank = _text(ad, "Requirements"), _text(ad, "Rank")
-    return Needs(
+    needs = Needs(
         min_slots=slots,
         max_slots=slots,
         per_node=cpus if cpus > 1 else 0,
-        # Rounded down, or a request for all of a node's memory would not fit there.
-        memory=_amount(ad, "RequestMemory", "request_memory") * 2**20 // cpus,
-        memory_limit=-(-_memory_limit(ad) * 2**20 // cpus),
         gpus=_amount(ad, "RequestGPUs", "request_gpus"),
         consumables=_consumables(proc, ad),
         run_time=run_time,
@@ -89,13 +107,15 @@ def _needs(proc: Proc, ad: Ad, kept: tuple[tuple[str, str], ...]) -> Needs:
         rank="" if rank == "0.0" else rank,
         attributes=kept,
     )
+    return with_memory(needs, ad)
 
 
-def _memory_limit(ad: Ad) -> int:
-    """In MB. A request that is meant to grow with each run is worked out once, so it is none."""
-    if _read_by(ad, ("requestmemory",)) & _OF_PAST_RUNS:
-        return 0
-    return -(-_amount(ad, "RequestMemory", "request_memory") // MEMORY_STEP) * MEMORY_STEP
+def with_memory(needs: Needs, ad: Ad) -> Needs:
+    """The ad's RequestMemory is set aside. Rounded up it is the limit, unless it is to grow."""
+    megabytes, cpus = _amount(ad, "RequestMemory", "request_memory"), needs.per_node or 1
+    limit = 0 if _grows(ad) else -(-megabytes // MEMORY_STEP) * MEMORY_STEP
+    # Rounded down, or a request for all of a node's memory would not fit there.
+    return replace(needs, memory=megabytes * 2**20 // cpus, memory_limit=-(-limit * 2**20 // cpus))
 
 
 def _consumables(proc: Proc, ad: Ad) -> tuple[tuple[str, int], ...]:
@@ -111,10 +131,10 @@ def _consumables(proc: Proc, ad: Ad) -> tuple[tuple[str, int], ...]:
     return tuple(sorted((name, amount) for name, amount in amounts.items() if amount))
 
 
-def _conduct(proc: Proc, ad: Ad) -> Conduct:
+def _job_rules(proc: Proc, ad: Ad) -> JobRules:
     stop = proc.signal("kill_sig", signal.SIGTERM.value)
     grace = proc.integer("job_max_vacate_time")
-    return Conduct(
+    return JobRules(
         grace=GRACE if grace is None else grace,
         cancel_signal=proc.signal("remove_kill_sig", stop),
         hold_signal=proc.signal("hold_kill_sig", stop),

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Protocol
 
-from spooler.dialects.call import MAX_FILE, Call
+from spooler.dialects.call import MAX_FILE, TOO_LARGE, Call
 
 
 class Files(Protocol):
@@ -57,7 +57,7 @@ class OwnFiles:
         with open(os.path.join(self._directory, path), "rb") as file:
             content = file.read(MAX_FILE + 1)
         if len(content) > MAX_FILE:
-            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+            raise OSError(errno.EFBIG, TOO_LARGE)
         return content
 
     async def mode(self, path: bytes) -> int | None:

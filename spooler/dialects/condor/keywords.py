@@ -21,6 +21,7 @@ HONOURED: dict[str, tuple[str, ...]] = {
     "input": ("stdin",),
     "job_max_vacate_time": ("kill_sig_timeout",),
     "kill_sig": (),
+    "leave_in_queue": (),
     "log": ("userlog",),
     "machine_count": ("node_count",),
     "max_materialize": (),
@@ -59,12 +60,17 @@ HONOURED: dict[str, tuple[str, ...]] = {
     "when_to_transfer_output": ("whentotransferoutput",),
 }
 
-# Whatever these say is so already: outputs stream, nothing is spooled, and idle procs cost nothing.
+# These change no result: outputs stream, nothing is spooled, and idle procs cost nothing.
 ALWAYS_MET = frozenset(
     [
         "copy_to_spool",
         "image_size",
         "job_lease_duration",
+        "job_machine_attrs_history_length",
+        "job_set_name",
+        "keep_claim_idle",
+        "load_profile",
+        "match_list_length",
         "materialize_max_idle",
         "max_idle",
         "run_as_owner",
@@ -104,16 +110,15 @@ _UNSUPPORTED = {
         "gpus_minimum_runtime cuda_version"
     ),
     "use ulimit in the job's script": "coresize core_size stack_size",
-    "condor_history shows ended jobs": "leave_in_queue",
     "use NOOP in a DAG": "noop_job noop_job_exit_code noop_job_exit_signal",
     "remove the line": (
-        "log_xml job_ad_information_attrs job_machine_attrs job_machine_attrs_history_length "
+        "log_xml job_ad_information_attrs job_machine_attrs "
         "email_attributes encrypt_execute_directory encrypt_input_files encrypt_output_files "
         "dont_encrypt_input_files dont_encrypt_output_files max_transfer_input_mb "
-        "max_transfer_output_mb keep_claim_idle max_job_retirement_time want_io_proxy "
-        "concurrency_limits_expr match_list_length load_profile manifest manifest_dir "
+        "max_transfer_output_mb max_job_retirement_time want_io_proxy "
+        "concurrency_limits_expr manifest manifest_dir "
         "periodic_vacate retry_request_memory retry_request_disk transfer_input transfer_output "
-        "transfer_error rendezvousdir ulog_execute_attrs job_set_name"
+        "transfer_error rendezvousdir ulog_execute_attrs"
     ),
 }
 REFUSED = {name: cure for cure, names in _UNSUPPORTED.items() for name in names.split()}

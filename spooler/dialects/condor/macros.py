@@ -19,9 +19,9 @@ _MARKS = re.compile(r"(\$\$?[A-Za-z_]*\(|[()])")
 _PATH_PARTS = re.compile(r"F[fpdnxbqawu]*")
 
 
-class Use(NamedTuple):
+class MacroUse(NamedTuple):
     function: str  # Empty for a plain $(NAME).
-    body: tuple["str | Use", ...]
+    body: tuple["str | MacroUse", ...]
 
 
 class Macros:
@@ -92,7 +92,7 @@ class Macros:
             f"{self._seed} {self._open[-1:]} {self._steps}".encode(errors="ignore")
         )
 
-    def _joined(self, parts: tuple[str | Use, ...]) -> str:
+    def _joined(self, parts: tuple[str | MacroUse, ...]) -> str:
         texts, size = [], 0
         for part in parts:
             texts.append(part if isinstance(part, str) else self._used(part))
@@ -101,7 +101,7 @@ class Macros:
                 raise Refusal(f"it expands to over 1 MB or {MAX_STEPS:,} macros; shorten it")
         return "".join(texts)
 
-    def _used(self, use: Use) -> str:
+    def _used(self, use: MacroUse) -> str:
         self._steps += 1
         body = self._joined(use.body)
         name, _, default = body.partition(":")
@@ -120,9 +120,9 @@ class Macros:
 
 
 @lru_cache(maxsize=1024)
-def _parsed(text: str) -> tuple[str | Use, ...]:
+def _parsed(text: str) -> tuple[str | MacroUse, ...]:
     """A bare parenthesis inside a use is opened like one, so that it takes its own partner."""
-    levels: list[list[str | Use]] = [[]]
+    levels: list[list[str | MacroUse]] = [[]]
     openers: list[str] = []
     for index, piece in enumerate(_MARKS.split(text)):
         if index % 2 and piece != ")" and (openers or piece != "("):
@@ -133,7 +133,7 @@ def _parsed(text: str) -> tuple[str | Use, ...]:
         elif index % 2 and openers:
             opener, body = openers.pop(), levels.pop()
             literal = opener == "(" or opener.startswith("$$")
-            levels[-1] += [opener, *body, ")"] if literal else [Use(opener[1:-1], tuple(body))]
+            levels[-1] += [opener, *body, ")"] if literal else [MacroUse(opener[1:-1], tuple(body))]
         elif piece:
             levels[-1].append(piece)
     while openers:

@@ -4,30 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from spooler.dialects.options import Option
 from spooler.model.refusal import Refusal
 
-REST = -1  # An option's values are all the words up to the next option.
 VERSION = "$CondorVersion: 23.9.6 2024-08-08 PackageID: bpspool $"
 
 
-class Option(NamedTuple):
-    name: str
-    shortest: int = 1  # The letters that must be typed.
-    values: int = 0
-    help: str = ""
-    same_as: str = ""
-    qualified: bool = False  # It may be followed by a colon and more, as in -af:j.
-
-
-class Given(NamedTuple):
+class QualifiedOption(NamedTuple):
     name: str
     values: tuple[str, ...]
     qualifier: str = ""
 
 
 @dataclass
-class Line:
-    options: list[Given] = field(default_factory=list)
+class ParsedOptions:
+    options: list[QualifiedOption] = field(default_factory=list)
     operands: list[str] = field(default_factory=list)
 
     def __contains__(self, name: str) -> bool:
@@ -57,18 +48,17 @@ class Shown(Exception):
             return f"{VERSION}\n$CondorPlatform: bpspool $\n"
         lines = [f"Usage: {command} [options] [operands]"]
         for option in self.table:
-            values = " VALUE..." if option.values == REST else " VALUE" * option.values
-            meaning = f"The same as -{option.same_as}" if option.same_as else option.help
-            lines.append(f"    {f'-{option.name}{values}':28} {meaning}".rstrip())
+            meaning = f"The same as -{option.same_as}" if option.same_as else option.meaning
+            lines.append(f"    {f'-{option.name} {option.values}':28} {meaning}".rstrip())
         return "\n".join(lines) + "\n"
 
 
 _ALWAYS = (Option("help"), Option("version"))
 
 
-def parse(arguments: Sequence[str], table: Sequence[Option]) -> Line:
+def parse(arguments: Sequence[str], table: Sequence[Option]) -> ParsedOptions:
     """Of the options that a word could stand for, the first in the table wins."""
-    line, words = Line(), list(reversed(arguments))
+    line, words = ParsedOptions(), list(reversed(arguments))
     while words:
         word = words.pop()
         if not _is_option(word):
@@ -80,12 +70,14 @@ def parse(arguments: Sequence[str], table: Sequence[Option]) -> Line:
             raise Refusal(f"the option {word} is unknown or not supported; -help lists the options")
         if option in _ALWAYS:
             raise Shown(table if option.name == "help" else ())
-        values = [words.pop() for _ in range(min(option.values, len(words)))]
-        while option.values == REST and words and not _is_option(words[-1]):
+        values = [words.pop() for _ in range(min(option.least, len(words)))]
+        while len(values) < option.most and words and not _is_option(words[-1]):
             values.append(words.pop())
-        if len(values) < abs(option.values):
+        if len(values) < option.least:
             raise Refusal(f"-{option.name} lacks a value; give it after the option")
-        line.options.append(Given(option.same_as or option.name, tuple(values), qualifier))
+        line.options.append(
+            QualifiedOption(option.same_as or option.name, tuple(values), qualifier)
+        )
     return line
 
 

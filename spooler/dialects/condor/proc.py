@@ -17,6 +17,7 @@ from spooler.dialects.condor.submit_file import TRUTHS
 from spooler.model.refusal import Refusal
 
 UNIVERSES = {"vanilla": 5, "scheduler": 7, "parallel": 11, "local": 12}
+DAGMAN = "/commands/condor/condor_dagman"  # Under the directory of the master's agent.
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(?:i?b)?|(b))?", re.I | re.ASCII)
 
 
@@ -126,6 +127,11 @@ class Proc:
         if not (text := self.text("executable")):
             raise BadCommand("executable", "it is missing; add a line executable = PROGRAM")
         return _tidy(self.description.directory, text)
+
+    @property
+    def is_dagman(self) -> bool:
+        """It only waits for other jobs, so quotas do not count it."""
+        return not self.takes_slots and self.executable.endswith(DAGMAN)
 
     @property
     def arguments(self) -> list[str]:

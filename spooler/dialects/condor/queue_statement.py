@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nodeagent.protocol.text import NotText, decode
 from spooler.dialects.condor import words
 from spooler.dialects.condor.files import Files
 from spooler.dialects.condor.macros import Macros
-from spooler.dialects.script_text import clean_script
 from spooler.model.refusal import Refusal
 
 _FORM = re.compile(r"(?:^|(?<=[\s,]))(in|from|matching)(?=[\s(\[]|$)", re.IGNORECASE)
@@ -67,23 +67,22 @@ async def read_lines(source: str, files: Files) -> list[str]:
     """Those of a file or, if a bar ends the source, of a command's output."""
     try:
         if not source.endswith("|"):
-            return lines_of(
-                await files.read(os.fsencode("/dev/stdin" if source == "-" else source))
-            )
+            content = await files.read(os.fsencode("/dev/stdin" if source == "-" else source))
+            return lines_of(content, source)
         argv = words.split(source[:-1].replace('"', "'"))
         status, content = await files.output([os.fsencode(word) for word in argv or [""]])
     except OSError as error:
         raise Refusal(f"cannot read {source}: {error.strerror}; check the name") from None
     if status:
         raise Refusal(f'"{source[:-1].strip()}" ended with status {status}; try it by hand')
-    return lines_of(content)
+    return lines_of(content, source)
 
 
-def lines_of(content: bytes) -> list[str]:
-    text = os.fsdecode(clean_script(content))
-    if "\0" in text:
-        raise Refusal("this is not a text file; save it as UTF-8")
-    return re.split(r"\r\n?|\n", text)
+def lines_of(content: bytes, source: str) -> list[str]:
+    try:
+        return decode(content).split("\n")
+    except NotText as error:
+        raise Refusal(f"{source}: {error}") from None
 
 
 def _count(text: str) -> int:

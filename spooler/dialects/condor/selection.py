@@ -70,6 +70,11 @@ class Selection:
                 named |= part
         return named if self.targets else tasks
 
+    def names(self, cluster: int, proc: int) -> bool:
+        """By its numbers alone."""
+        fitting = (t.cluster in (None, cluster) and t.proc in (None, proc) for t in self.targets)
+        return not self.targets or any(fitting)
+
     def accepts(self, ad: Ad) -> bool:
         return all(classad.holds(each, ad, now=self._now) for each in self.constraints)
 

@@ -1,5 +1,6 @@
 """From the text of a submit file to a job: a cluster is one job, and its procs are the tasks."""
 
+import asyncio
 import os
 import re
 import stat
@@ -8,17 +9,17 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from nodeagent.protocol.text import printable, with_look_alike
 from spooler.dialects.condor import attributes, transfer
 from spooler.dialects.condor.context import Context
 from spooler.dialects.condor.demand import Demand, demand_of
-from spooler.dialects.condor.description import CLUSTER_MACROS, Batch, Description, encode
+from spooler.dialects.condor.description import CLUSTER_MACROS, Description, ProcGroup, encode
 from spooler.dialects.condor.files import Files, OwnFiles
 from spooler.dialects.condor.keywords import KNOWN, REFUSED
 from spooler.dialects.condor.proc import BadCommand, Proc
-from spooler.dialects.condor.submit_file import TRUTHS, Reader
-from spooler.dialects.text import printable
-from spooler.model.conduct import Part
-from spooler.model.job import JobSpec, Occasion, Payload, Placement
+from spooler.dialects.condor.submit_file import TRUTHS, SubmitFileReader
+from spooler.model.job import JobSpec, MailWhen, Payload, Placement
+from spooler.model.job_rules import ArrayPart
 from spooler.model.needs import Needs
 from spooler.model.refusal import Refusal
 from spooler.model.task_set import NO_TASKS, TaskSet
@@ -28,9 +29,9 @@ MAX_PARTS = 1000
 CHECKED = 200  # Procs of each statement. A fault in a later one holds it when its turn comes.
 _MAIL = {
     "never": (),
-    "always": (Occasion.END, Occasion.ABORT),
-    "complete": (Occasion.END,),
-    "error": (Occasion.ABORT,),
+    "always": (MailWhen.END, MailWhen.ABORT),
+    "complete": (MailWhen.END,),
+    "error": (MailWhen.ABORT,),
 }
 
 
@@ -46,16 +47,12 @@ class NothingQueued(Refusal):
 
 
 def prepare_here(text: bytes, context: Context) -> Prepared:
-    """For a process that runs as the submitter. Its files never make `prepare` wait."""
-    try:
-        prepare(text, context, OwnFiles(context.directory)).send(None)
-    except StopIteration as done:
-        prepared: Prepared = done.value
-    return prepared
+    """For a process that runs as the submitter, and has no event loop of its own."""
+    return asyncio.run(prepare(text, context, OwnFiles(context.directory)))
 
 
 async def prepare(text: bytes, context: Context, files: Files) -> Prepared:
-    reader = Reader(context, files)
+    reader = SubmitFileReader(context, files)
     description = await reader.read(text)
     if not description.batches:
         raise NothingQueued(f'"{context.source}" has only empty "queue" commands -- no jobs queued')
@@ -65,7 +62,9 @@ async def prepare(text: bytes, context: Context, files: Files) -> Prepared:
         first = Proc(description, 0, 0)
         spec, payload = _spec(first, demands, context), _payload(first, context)
     except BadCommand as fault:
-        raise Refusal(f"{reader.places.get(fault.name, context.source)}: {fault}") from None
+        message = f"{reader.places.get(fault.name, context.source)}: {fault}"
+        typed = description.batches[-1].macros.get(fault.name, "")
+        raise Refusal(with_look_alike(message, typed)) from None
     unused = reader.own_names - KNOWN - used - reader.macros.used - first.macros.used
     defined = description.batches[-1].macros
     typos = [
@@ -137,7 +136,7 @@ async def _demands(description: Description, files: Files) -> dict[Demand, TaskS
             if number % 500 == 499:
                 await files.pause()
     _check_parts(len(runs))
-    return {demand: TaskSet(tuple(each)) | NO_TASKS for demand, each in runs.items()}
+    return {demand: TaskSet.of_runs(each) for demand, each in runs.items()}
 
 
 def _varies(proc: Proc, name: str) -> bool:
@@ -146,7 +145,7 @@ def _varies(proc: Proc, name: str) -> bool:
     return fresh.macros.individual
 
 
-def _outermost(names: list[str], batch: Batch) -> list[str]:
+def _outermost(names: list[str], batch: ProcGroup) -> list[str]:
     """The commands among these macros, and any command that is one of the statement's variables."""
     return [
         n for n in (*names, *batch.variables) if n in KNOWN or n.startswith(("my.", "request_"))
@@ -167,7 +166,7 @@ def _spec(first: Proc, demands: dict[Demand, TaskSet], context: Context) -> JobS
     parts: defaultdict[tuple[Needs, int], TaskSet] = defaultdict(TaskSet)
     held = NO_TASKS
     for demand, tasks in demands.items():
-        if (demand.conduct, demand.not_before) != (lead.conduct, lead.not_before):
+        if (demand.job_rules, demand.not_before) != (lead.job_rules, lead.not_before):
             raise Refusal(
                 f"{context.source}: its jobs differ in their signals, deferral_time, or on_exit "
                 "and periodic commands; submit them from separate files"
@@ -176,7 +175,7 @@ def _spec(first: Proc, demands: dict[Demand, TaskSet], context: Context) -> JobS
         held |= tasks if demand.held else NO_TASKS
     leads = (Proc(first.description, 0, batch.first) for batch in first.description.batches)
     universes = {proc.universe for proc in leads}
-    if any("procid" in names_in(rule) for rule in lead.conduct.periodic):
+    if any("procid" in names_in(rule) for rule in lead.job_rules.periodic):
         raise Refusal(f"{context.source}: a periodic command cannot read ProcId; test an attribute")
     if "parallel" in universes and len(first.description.batches) > 1:
         raise BadCommand("universe", "a parallel job has one queue statement; branch on $(Node)")
@@ -186,7 +185,7 @@ def _spec(first: Proc, demands: dict[Demand, TaskSet], context: Context) -> JobS
         dialect="condor",
         needs=ordered[0][0][0],
         priority=ordered[0][0][1],
-        parts=tuple(Part(tasks, *key) for key, tasks in ordered) if len(parts) > 1 else (),
+        parts=tuple(ArrayPart(tasks, *key) for key, tasks in ordered) if len(parts) > 1 else (),
         array=TaskSet.span(0, count - 1) if count > 1 else None,
         held=held,
         max_running=first.integer("max_materialize") or 0,
@@ -196,7 +195,7 @@ def _spec(first: Proc, demands: dict[Demand, TaskSet], context: Context) -> JobS
         account=printable(first.text("accounting_group").strip('"')),
         mail_on=_MAIL[first.choice("notification", *attributes.NOTIFICATIONS)],
         mail_to=tuple(first.text("notify_user").replace(",", " ").split()),
-        conduct=lead.conduct,
+        job_rules=lead.job_rules,
         staged=any(demand.staged for demand in demands),
         logged=any(demand.logged for demand in demands),
     )
@@ -211,7 +210,7 @@ def _name(description: Description) -> str:
 
 
 def _payload(first: Proc, context: Context) -> Payload:
-    """It describes the first proc, for other dialects' listings; `dress` makes each one's own."""
+    """It describes the first proc, for other dialects' listings; each gets its own at launch."""
     statements = [Proc(first.description, 0, batch.first) for batch in first.description.batches]
     inherited = {k: v for p in statements for k, v in inherited_by(p, context.environment).items()}
     return Payload(

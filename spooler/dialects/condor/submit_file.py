@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from nodeagent.protocol.text import QUOTES, look_alike, with_look_alike
 from spooler.dialects.condor import queue_statement
 from spooler.dialects.condor.context import Context
-from spooler.dialects.condor.description import Batch, Description
+from spooler.dialects.condor.description import Description, ProcGroup
 from spooler.dialects.condor.files import Files
 from spooler.dialects.condor.macros import MAX_TEXT, NAME, Macros
 from spooler.model.refusal import Refusal
@@ -36,7 +37,7 @@ _COMPARE = {
 TRUTHS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
 
 
-class Placed(Refusal):
+class LocatedRefusal(Refusal):
     """Its text begins with the file and the line."""
 
 
@@ -46,7 +47,7 @@ class Branch:
     settled: bool  # No later branch of this `if` can be taken.
 
 
-class Reader:
+class SubmitFileReader:
     def __init__(self, context: Context, files: Files) -> None:
         self.warnings: list[str] = []
         self.places: dict[str, str] = {}  # Where each macro was last defined.
@@ -61,17 +62,13 @@ class Reader:
             self._defined, self._environment, self._directory, own, str(self._seed)
         )
         self._spellings: dict[str, str] = {}
-        self._batches: list[Batch] = []
+        self._batches: list[ProcGroup] = []
         self._procs = self._kept = self._includes = self._statements = 0
 
     async def read(self, text: bytes) -> Description:
         context = self._context
         await self._read_lines(context.before, "")
-        try:
-            lines = queue_statement.lines_of(text)
-        except Refusal as refusal:
-            raise Refusal(f"{context.source}: {refusal}") from None
-        await self._read_lines(lines, context.source)
+        await self._read_lines(queue_statement.lines_of(text, context.source), context.source)
         if context.queue is not None:
             if self._statements:
                 raise Refusal(f"{context.source} has a queue statement already; leave out -queue")
@@ -92,10 +89,10 @@ class Reader:
             try:
                 if line := _continued(first, following):
                     await self._obey(line, following, branches, place, depth)
-            except Placed:
+            except LocatedRefusal:
                 raise
             except Refusal as refusal:
-                raise Placed(f"{place}: {refusal}") from None
+                raise LocatedRefusal(with_look_alike(f"{place}: {refusal}", first)) from None
             if count % 2000 == 0:
                 await self._files.pause()
 
@@ -128,6 +125,10 @@ class Reader:
                 raise Refusal(f"{name} cannot name an attribute; use letters, digits and _")
             name, value = f"my.{spelling}", "" if name[0] == "-" else value
             self._spellings[name.lower()] = spelling
+        if value.startswith(tuple(QUOTES)):
+            raise Refusal(f"the value of {name} does not start with a straight quote or a word")
+        if found := look_alike(value):
+            self.warnings.append(f"{place}: {name} is taken as typed, but has {found}")
         name = name.lower()
         if "$(" in value:
             earlier = self._defined.get(name, "")
@@ -195,13 +196,16 @@ class Reader:
         if self._statements == 1:
             await self._read_lines(self._context.after, "")
         statement = await queue_statement.read(text, following, self.macros, self._files)
-        batch = Batch(self._procs, dict(self._defined), *statement)
+        batch = ProcGroup(self._procs, dict(self._defined), *statement)
         self._procs += statement.steps * len(statement.items)
         self._kept += sum(len(name) + len(value) for name, value in self._defined.items())
         if self._procs > MAX_PROCS:
             raise Refusal(f"a cluster has at most {MAX_PROCS:,} jobs; submit them in parts")
         if self._kept > MAX_KEPT:
-            raise Refusal('there are too many queue statements; use one "queue NAME from FILE"')
+            raise Refusal(
+                f"the queue statements repeat over {MAX_KEPT >> 20} MB of definitions; "
+                'use one "queue NAME from FILE"'
+            )
         if batch.procs:
             self._batches.append(batch)
 

@@ -23,12 +23,12 @@ copy() { cp -RLpfT -- "$1" "$2"; }
 def mode(proc: Proc) -> str:
     if proc.text("should_transfer_files").lower() in ("true", "false"):
         return "yes" if proc.flag("should_transfer_files") else "no"
-    evicts = occasion(proc) == "on_exit_or_evict"
+    evicts = when_to_transfer(proc) == "on_exit_or_evict"
     choices = ("yes", "if_needed", "no") if evicts else ("if_needed", "yes", "no")
     return proc.choice("should_transfer_files", *choices)
 
 
-def occasion(proc: Proc) -> str:
+def when_to_transfer(proc: Proc) -> str:
     return proc.choice("when_to_transfer_output", "on_exit", "on_exit_or_evict", "on_success")
 
 
@@ -48,7 +48,7 @@ def check(proc: Proc) -> None:
 
 
 def advice(proc: Proc) -> list[str]:
-    if occasion(proc) == "on_exit_or_evict":
+    if when_to_transfer(proc) == "on_exit_or_evict":
         return ["files come back when the job exits; one that is evicted starts afresh"]
     idle = [command for command in _COMMANDS if proc.text(command).strip('"')]
     if idle and mode(proc) == "if_needed":
@@ -79,7 +79,7 @@ def deliver_script(proc: Proc, scratch: str, succeeded: bool) -> str:
     remaps = {name: os.path.join(proc.directory, to) for name, to in remapped(proc).items()}
     lines = [_PROLOGUE, _enter(scratch)]
     if proc.text("transfer_output_files"):
-        if occasion(proc) == "on_success" and not succeeded:
+        if when_to_transfer(proc) == "on_success" and not succeeded:
             return ""
         lines.append("set +e")  # One missing file must not cost the others.
         for name in words.listed(proc.text("transfer_output_files")):

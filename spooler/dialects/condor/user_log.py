@@ -4,83 +4,86 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.condor.cluster import slot_name
 from spooler.dialects.condor.description import Description, decode
 from spooler.dialects.condor.proc import Proc
-from spooler.dialects.text import printable
-from spooler.model.attempt import Failure, Fate, Grant, Record
-from spooler.model.note import Happening, Note
+from spooler.dialects.durations import format_duration
+from spooler.model.attempt import Disposition, Failure, Grant, Record
 from spooler.model.refusal import Refusal
+from spooler.model.user_log import LogEventKind, UserLogEvent
 
 SUBMITTED, EXECUTING, EVICTED, TERMINATED, ABORTED, HELD, RELEASED = 0, 1, 4, 5, 9, 12, 13
 IMAGE_SIZE = 6
-Event = tuple[int, list[str]]  # Its code, and its lines.
+Entry = tuple[int, list[str]]  # Its code, and its lines.
 
 
-def entries(note: Note, request: bytes) -> Iterator[tuple[bytes, bytes]]:
-    if event := _EVENTS[note.happening](note):
-        description, record = decode(request), note.record
-        if event[0] == TERMINATED and record and record.grant and record.grant.shares:
-            yield from _entries(note, description, _peak_memory(record))
-        yield from _entries(note, description, event)
+def entries(event: UserLogEvent, request: bytes) -> Iterator[tuple[bytes, bytes]]:
+    if entry := _ENTRIES[event.kind](event):
+        description, record = decode(request), event.record
+        if entry[0] == TERMINATED and record and record.grant and record.grant.shares:
+            yield from _entries(event, description, _peak_memory(record))
+        yield from _entries(event, description, entry)
 
 
-def _entries(note: Note, description: Description, event: Event) -> Iterator[tuple[bytes, bytes]]:
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(note.time))
-    code, text = event[0], "\n".join(event[1])
-    for task in note.tasks:
-        proc = Proc(description, note.job, task)
+def _entries(
+    event: UserLogEvent, description: Description, entry: Entry
+) -> Iterator[tuple[bytes, bytes]]:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))
+    code, text = entry[0], "\n".join(entry[1])
+    for task in event.tasks:
+        proc = Proc(description, event.job, task)
         try:
             paths = proc.logs
             remark = proc.text("submit_event_notes") if code == SUBMITTED else ""
         except Refusal:  # It is held for this when its turn comes.
             continue
         more = f"    {printable(remark)}\n" if remark else ""
-        entry = f"{code:03} ({note.job:03}.{task:03}.000) {when} {text}\n{more}...\n".encode()
+        written = f"{code:03} ({event.job:03}.{task:03}.000) {when} {text}\n{more}...\n".encode()
         for path in paths:
-            yield os.fsencode(path), entry
+            yield os.fsencode(path), written
 
 
-def _submitted(note: Note) -> Event:
-    return SUBMITTED, [f"Job submitted from host: <{note.host}>"]
+def _submitted(event: UserLogEvent) -> Entry:
+    return SUBMITTED, [f"Job submitted from host: <{event.host}>"]
 
 
-def _started(note: Note) -> Event:
-    lines = [f"Job executing on host: <{note.host}>"]
-    if note.grant and note.grant.shares:
-        share = note.grant.shares[0]
-        lines.append(f"\tSlotName: {slot_name(note.host, share.slots)}")
+def _started(event: UserLogEvent) -> Entry:
+    lines = [f"Job executing on host: <{event.host}>"]
+    if event.grant and event.grant.shares:
+        share = event.grant.shares[0]
+        lines.append(f"\tSlotName: {slot_name(event.host, share.slots)}")
         lines += [f"\tCpus = {len(share.slots)}", f"\tMemory = {share.memory >> 20}"]
     return EXECUTING, lines
 
 
-def _held(note: Note) -> Event | None:
-    if (reason := note.reason) is None:
+def _held(event: UserLogEvent) -> Entry | None:
+    if (reason := event.reason) is None:
         return None
     codes = f"\tCode {reason.code} Subcode {reason.subcode}"
     return HELD, ["Job was held.", f"\t{printable(reason.text)}", codes]
 
 
-def _accounted(note: Note) -> Event | None:
-    record = note.record
+def _accounted(event: UserLogEvent) -> Entry | None:
+    record = event.record
     if record is None or record.failure in (Failure.HELD, Failure.ERROR):  # Its hold tells.
         return None
-    if record.fate is Fate.END:
+    if record.disposition is Disposition.END:
         if record.failure is None:
             return _terminated(record)
         return ABORTED, ["Job was aborted.", f"\t{printable(record.detail)}"]
     if record.failure is Failure.REQUEUED and record.ending:
         lines = ["\t(0) Job terminated and was requeued", *_usage(record, "Run"), *_bytes("Run")]
         return EVICTED, ["Job was evicted.", *lines, *_how(record), f"\t{printable(record.detail)}"]
-    return _evicted(note)
+    return _evicted(event)
 
 
-def _evicted(note: Note) -> Event:
-    lines = ["Job was evicted.", "\t(0) CPU times", *_usage(note.record, "Run"), *_bytes("Run")]
-    return EVICTED, lines + ([f"\t{printable(note.record.detail)}"] if note.record else [])
+def _evicted(event: UserLogEvent) -> Entry:
+    lines = ["Job was evicted.", "\t(0) CPU times", *_usage(event.record, "Run"), *_bytes("Run")]
+    return EVICTED, lines + ([f"\t{printable(event.record.detail)}"] if event.record else [])
 
 
-def _peak_memory(record: Record) -> Event:
+def _peak_memory(record: Record) -> Entry:
     kilobytes = record.usage.peak_memory >> 10
     return IMAGE_SIZE, [
         f"Image size of job updated: {kilobytes}",
@@ -89,7 +92,7 @@ def _peak_memory(record: Record) -> Event:
     ]
 
 
-def _terminated(record: Record) -> Event:
+def _terminated(record: Record) -> Entry:
     lines = ["Job terminated.", *_how(record), *_usage(record, "Run"), *_usage(record, "Total")]
     lines += _bytes("Run") + _bytes("Total")
     if record.grant and record.grant.shares:
@@ -116,7 +119,7 @@ def _usage(record: Record | None, span: str) -> list[str]:
 
 
 def _clock(seconds: float) -> str:
-    return f"{int(seconds // 86_400)} {time.strftime('%H:%M:%S', time.gmtime(max(seconds, 0)))}"
+    return format_duration(seconds, "{days} {hours:02}")
 
 
 def _bytes(span: str) -> list[str]:
@@ -134,11 +137,14 @@ def _resources(record: Record, grant: Grant) -> list[str]:
     return [heading, *("\t   {:20} : {:>8} {:>8} {:>9} ".format(*row) for row in rows)]
 
 
-_EVENTS: dict[Happening, Callable[[Note], Event | None]] = {
-    Happening.SUBMITTED: _submitted,
-    Happening.STARTED: _started,
-    Happening.STOPPED: _evicted,
-    Happening.HELD: _held,
-    Happening.RELEASED: lambda note: (RELEASED, ["Job was released.", f"\t{printable(note.text)}"]),
-    Happening.ACCOUNTED: _accounted,
+_ENTRIES: dict[LogEventKind, Callable[[UserLogEvent], Entry | None]] = {
+    LogEventKind.SUBMITTED: _submitted,
+    LogEventKind.STARTED: _started,
+    LogEventKind.STOPPED: _evicted,
+    LogEventKind.HELD: _held,
+    LogEventKind.RELEASED: lambda event: (
+        RELEASED,
+        ["Job was released.", f"\t{printable(event.text)}"],
+    ),
+    LogEventKind.ACCOUNTED: _accounted,
 }

@@ -21,8 +21,8 @@ def arguments(text: str) -> list[str]:
     return [word.replace('\\"', '"') for word in re.split(r"[ \t\n]+", text) if word]
 
 
-def environment(text: str) -> dict[str, str]:
-    entries = split(unwrap(text)) if is_new(text) else [e.lstrip() for e in text.split(";")]
+def environment(text: str, delimiter: str = ";") -> dict[str, str]:
+    entries = split(unwrap(text)) if is_new(text) else [e.lstrip() for e in text.split(delimiter)]
     variables = {}
     for entry in filter(None, entries):
         name, equals, value = entry.partition("=")

@@ -1,10 +1,10 @@
 """The layout that all of qconf's files share: a name and a value on each line."""
 
-import codecs
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from nodeagent.protocol.text import NotText, decode, is_utf8, look_alike
 from spooler.model.refusal import Refusal
 
 MAX_BYTES = 256 << 10
@@ -15,23 +15,33 @@ _LIST_PIECE = re.compile(r"[^, ]*[, ]|[^, ]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")
 
 
-class Line(NamedTuple):
+class DefinitionLine(NamedTuple):
     name: str
     value: str
     place: str  # FILE:LINE, for messages.
 
 
-def read_lines(content: bytes, source: str) -> dict[str, Line]:
-    lines: dict[str, Line] = {}
+def numbered_lines(content: bytes, source: str) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank or a comment, after its place."""
     for number, text in _joined(_decoded(content, source)):
         place = f"{source}:{number}"
         if _CONTROL.search(text):
             raise Refusal(f"{place}: the line holds a control character; retype it")
+        if not is_utf8(text):
+            raise Refusal(f"{place}: the line is not UTF-8; save the file as UTF-8")
+        if found := look_alike(text):
+            raise Refusal(f"{place}: the line has {found}")
+        yield place, text
+
+
+def read_lines(content: bytes, source: str) -> dict[str, DefinitionLine]:
+    lines: dict[str, DefinitionLine] = {}
+    for place, text in numbered_lines(content, source):
         name, *words = text.split()
         name = name.lower()
         if name in lines:
             raise Refusal(f'{place}: "{name}" is set at {lines[name].place} too; keep one of them')
-        lines[name] = Line(name, " ".join(words), place)
+        lines[name] = DefinitionLine(name, " ".join(words), place)
     return lines
 
 
@@ -54,18 +64,16 @@ def write_lines(fields: Iterable[tuple[str, str]], column: int, wrap: bool = Tru
 def _decoded(content: bytes, source: str) -> str:
     if len(content) > MAX_BYTES:
         raise Refusal(f"{source}: a definition has at most {MAX_BYTES >> 10} kB; check the path")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
     try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("latin-1")
+        return decode(content)
+    except NotText as error:
+        raise Refusal(f"{source}: {error}") from None
 
 
 def _joined(text: str) -> Iterator[tuple[int, str]]:
     """Each setting without its comment, and the number of the line on which it starts."""
     first, parts = 0, []
-    for number, line in enumerate([*re.split(r"\r*\n|\r", text.rstrip("\x1a")), ""], 1):
+    for number, line in enumerate([*text.split("\n"), ""], 1):
         kept = _UP_TO_A_COMMENT.match(line)
         line = kept[0].strip() if kept else ""
         first = first or number

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from spooler.dialects.durations import GRID_ENGINE, format_duration, read_duration
 from spooler.model.refusal import Refusal
+from spooler.model.resources import Fields
 from spooler.model.script_line import ScriptLine
+from spooler.model.site import ALL_HOSTS, ShellStartMode
 
 MOST_SLOTS = 9_999_999
-ALL_HOSTS = "@allhosts"
 _RULES = ("$pe_slots", "$fill_up", "$round_robin")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _NAME = re.compile(r"[^\s/:@\\*?,\[\]{}|()'\"=.][^\s/:@\\*?,\[\]{}|()'\"=]{0,511}")
@@ -21,7 +23,7 @@ _SIZE_UNITS = {
 }
 
 
-class Kind(NamedTuple):
+class ValueSyntax(NamedTuple):
     read: Callable[[str], Any]  # Raises a Refusal.
     show: Callable[[Any], str] = str
     is_list: bool = False
@@ -45,15 +47,37 @@ def join_overrides(default: str, overrides: dict[str, str]) -> str:
     return default + "".join(f",[{host}={value}]" for host, value in overrides.items())
 
 
-def clock(seconds: float) -> str:
-    minutes, second = divmod(int(seconds), 60)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{second:02}"
-
-
 def _name(text: str) -> str:
     if not _NAME.fullmatch(text) or not text.isprintable() or text.upper() == "NONE":
         raise Refusal("that cannot be a name; use letters, digits, dots, dashes and underscores")
     return text
+
+
+def _group_name(text: str) -> str:
+    if not text.startswith("@"):
+        raise Refusal(f'a host group\'s name starts with "@"; write @{text[:40]}')
+    return f"@{_name(text[1:])}"
+
+
+def _shell(text: str) -> str:
+    if not text.startswith("/"):
+        raise Refusal('the path must start with a "/"; write one such as /bin/bash')
+    return text
+
+
+def _start_mode(text: str) -> ShellStartMode:
+    if text.upper() == "NONE":
+        return ShellStartMode.UNIX
+    if text.lower() not in tuple(ShellStartMode):
+        raise Refusal(f"write one of {', '.join(ShellStartMode)}")
+    return ShellStartMode(text.lower())
+
+
+def _values(text: str) -> Fields:
+    pairs = dict(item.partition("=")[::2] for item in items(text))
+    if not all(pairs) or not all(pairs.values()):
+        raise Refusal("write NAME=VALUE, with commas between them")
+    return tuple(pairs.items())
 
 
 def _number(text: str) -> int:
@@ -93,12 +117,9 @@ def _script(text: str) -> str:
 def _seconds(text: str) -> float:
     if text.upper() == "INFINITY":
         return 0
-    if re.fullmatch(_PART, text):
-        return float(text)
-    if not (parts := re.fullmatch(f"{_PART}?:{_PART}?:{_PART}?", text)):
+    if (seconds := read_duration(text, GRID_ENGINE)) is None or seconds >= 2**62:
         raise Refusal("that is not a time; write seconds, HOURS:MINUTES:SECONDS or INFINITY")
-    hours, minutes, seconds = map(float, parts.groups("0"))
-    return hours * 3600 + minutes * 60 + seconds
+    return seconds
 
 
 def _bytes(text: str) -> int:
@@ -119,19 +140,26 @@ def _show_hosts(hosts: tuple[str, ...]) -> str:
     return " ".join(ALL_HOSTS if host == "*" else host for host in hosts) or "NONE"
 
 
-NAME = Kind(_name)
-TEXT = Kind(str)
-NUMBER = Kind(_number)
-QUEUE_SLOTS = Kind(_queue_slots, lambda slots: str(MOST_SLOTS if slots is None else slots))
-TRUTH = Kind(_truth, lambda truth: str(truth).upper())
-ALLOCATION = Kind(_word_or_count(*_RULES))
-URGENCY = Kind(_word_or_count("min", "max", "avg"))
-SCRIPT = Kind(_script, lambda line: line or "NONE")
-SECONDS = Kind(_seconds, lambda seconds: clock(seconds) if seconds else "INFINITY")
-NOTICE = Kind(_seconds, lambda seconds: "00:00:60" if seconds == 60 else clock(seconds))
-BYTES = Kind(_bytes, lambda size: str(size or "INFINITY"))
-NAMES = Kind(
+NAME = ValueSyntax(_name)
+TEXT = ValueSyntax(str)
+NUMBER = ValueSyntax(_number)
+QUEUE_SLOTS = ValueSyntax(_queue_slots, lambda slots: str(MOST_SLOTS if slots is None else slots))
+TRUTH = ValueSyntax(_truth, lambda truth: str(truth).upper())
+ALLOCATION = ValueSyntax(_word_or_count(*_RULES))
+URGENCY = ValueSyntax(_word_or_count("min", "max", "avg"))
+SCRIPT = ValueSyntax(_script, lambda line: line or "NONE")
+SECONDS = ValueSyntax(_seconds, lambda seconds: format_duration(seconds) if seconds else "INFINITY")
+NOTICE = ValueSyntax(
+    _seconds, lambda seconds: "00:00:60" if seconds == 60 else format_duration(seconds)
+)
+BYTES = ValueSyntax(_bytes, lambda size: str(size or "INFINITY"))
+NAMES = ValueSyntax(
     lambda text: tuple(map(_name, items(text))), lambda names: " ".join(names) or "NONE", True
 )
-HOSTS = Kind(_hosts, _show_hosts, True)
-COMMA_LIST = Kind(items, lambda entries: ",".join(entries) or "NONE", True)
+HOSTS = ValueSyntax(_hosts, _show_hosts, True)
+COMMA_LIST = ValueSyntax(items, lambda entries: ",".join(entries) or "NONE", True)
+GROUP_NAME = ValueSyntax(_group_name)
+MEMBERS = ValueSyntax(items, lambda hosts: " ".join(hosts) or "NONE", True)
+SHELL = ValueSyntax(_shell)
+START_MODE = ValueSyntax(_start_mode)
+VALUES = ValueSyntax(_values, lambda pairs: ",".join(map("=".join, pairs)) or "NONE", True)

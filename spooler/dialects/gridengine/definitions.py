@@ -1,4 +1,4 @@
-"""The formats of sge_pe(5), queue_conf(5), access_list(5) and project(5), read and written."""
+"""The formats of queues, hosts and all else that has a field on each line, read and written."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,23 +6,35 @@ from difflib import get_close_matches
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from spooler.dialects.gridengine import definition_values as kinds
-from spooler.dialects.gridengine.definition_text import Line, read_lines, write_lines
+from spooler.dialects.gridengine.definition_text import DefinitionLine, read_lines, write_lines
 from spooler.model.refusal import Refusal
-from spooler.model.site import AccessList, Definition, ParallelEnvironment, Project, Queue
+from spooler.model.resources import ExecutionHost, QuotaSet, Resource
+from spooler.model.site import (
+    AccessList,
+    Definition,
+    HostGroup,
+    Override,
+    ParallelEnvironment,
+    Project,
+    Queue,
+)
 
 D = TypeVar("D", bound=Definition)
 
 
 class Field(NamedTuple):
-    kind: kinds.Kind
+    kind: kinds.ValueSyntax
     attribute: str = ""  # In the model. A field without one is kept, and has no effect.
     default: str = ""  # Of a field without an attribute.
     harmless: tuple[str, ...] = ()  # Other values of it that ask for nothing that we lack.
     required: bool = False
     shown: bool = True  # False: only if it is set, since Grid Engine 8.1 lacks it.
+    measured: bool = False  # qconf shows it, and passes over it in a file.
 
 
-def _kept(default: str, *harmless: str, kind: kinds.Kind = kinds.TEXT, shown: bool = True) -> Field:
+def _kept(
+    default: str, *harmless: str, kind: kinds.ValueSyntax = kinds.TEXT, shown: bool = True
+) -> Field:
     return Field(kind, default=default, harmless=harmless, shown=shown)
 
 
@@ -36,7 +48,7 @@ class Format(Generic[D]):
         """Raises a Refusal that names the file and the line."""
         return self.build(read_lines(content, source), source)
 
-    def build(self, lines: dict[str, Line], source: str) -> D:
+    def build(self, lines: dict[str, DefinitionLine], source: str) -> D:
         values: dict[str, Any] = {"other_fields": ()}
         for line in lines.values():
             try:
@@ -70,12 +82,14 @@ class Format(Generic[D]):
     def write(self, definition: D, wrap: bool = True) -> str:
         return write_lines(self.texts(definition).items(), self.column, wrap)
 
-    def _take(self, line: Line, values: dict[str, Any]) -> None:
+    def _take(self, line: DefinitionLine, values: dict[str, Any]) -> None:
         field = self.fields.get(line.name)
         if field is None:
             near = get_close_matches(line.name[:40], self.fields, 1)
             cure = f'write "{near[0]}"' if near else "remove the line"
             raise Refusal(f"unknown attribute name; {cure}")
+        if field.measured:
+            return
         if not line.value:
             raise Refusal("the value is missing; write one after the name, or NONE for none")
         by_host = self.model is Queue and field.attribute not in ("name", "hosts")
@@ -88,6 +102,12 @@ class Format(Generic[D]):
         if field.kind is kinds.QUEUE_SLOTS:
             values["host_slots"] = tuple((host, int(slots)) for host, slots in overrides.items())
             return
+        for host, override in overrides.items() if field.attribute else ():
+            holder = Queue("", **{field.attribute: field.kind.read(override)})
+            values["overrides"] = (
+                *values.get("overrides", ()),
+                Override(host, field.attribute, holder),
+            )
         # Times and sizes have several spellings, and are shown as the admin wrote them.
         respelled = field.kind in (kinds.SECONDS, kinds.NOTICE, kinds.BYTES) and value
         usual = field.kind.show(value) if field.attribute else field.default
@@ -142,17 +162,17 @@ QUEUE = Format(
         "rerun": Field(kinds.TRUTH, "rerunnable"),
         "slots": Field(kinds.QUEUE_SLOTS, "slots"),
         "tmpdir": _kept("/tmp"),
-        "shell": _kept("/bin/sh"),
+        "shell": Field(kinds.SHELL, "shell"),
         "prolog": Field(kinds.SCRIPT, "prolog"),
         "epilog": Field(kinds.SCRIPT, "epilog"),
-        "shell_start_mode": _kept("unix_behavior"),
+        "shell_start_mode": Field(kinds.START_MODE, "shell_start_mode"),
         **{f"{act}_method": _kept("NONE") for act in ("starter", "suspend", "resume", "terminate")},
         "notify": Field(kinds.NOTICE, "notify_time"),
         "owner_list": _kept("NONE", kind=kinds.COMMA_LIST),
         "user_lists": Field(kinds.NAMES, "allowed"),
         "xuser_lists": Field(kinds.NAMES, "denied"),
         "subordinate_list": _kept("NONE", kind=kinds.COMMA_LIST),
-        "complex_values": _kept("NONE", kind=kinds.COMMA_LIST),
+        "complex_values": Field(kinds.VALUES, "values"),
         "projects": Field(kinds.NAMES, "projects"),
         "xprojects": Field(kinds.NAMES, "denied_projects"),
         "calendar": _kept("NONE"),
@@ -200,9 +220,50 @@ PROJECT = Format(
     },
 )
 
+HOST_GROUP = Format(
+    HostGroup,
+    0,
+    {
+        "group_name": Field(kinds.GROUP_NAME, "name", required=True),
+        "hostlist": Field(kinds.MEMBERS, "hosts"),
+    },
+)
+
+HOST = Format(
+    ExecutionHost,
+    22,
+    {
+        "hostname": Field(kinds.NAME, "name", required=True),
+        "load_scaling": _kept("NONE", kind=kinds.COMMA_LIST),
+        "complex_values": Field(kinds.VALUES, "values"),
+        "load_values": Field(kinds.TEXT, shown=False, measured=True),
+        "processors": Field(kinds.TEXT, shown=False, measured=True),
+        "user_lists": Field(kinds.NAMES, "allowed"),
+        "xuser_lists": Field(kinds.NAMES, "denied"),
+        "projects": Field(kinds.NAMES, "projects"),
+        "xprojects": Field(kinds.NAMES, "denied_projects"),
+        "usage_scaling": _kept("NONE", kind=kinds.COMMA_LIST),
+        "report_variables": _kept("NONE", kind=kinds.COMMA_LIST),
+        "license_constraints": _kept("NONE", shown=False),
+        "license_oversubscription": _kept("NONE", shown=False),
+    },
+)
+
 FORMATS: dict[type[Definition], Format[Any]] = {
-    each.model: each for each in (ENVIRONMENT, QUEUE, ACCESS_LIST, PROJECT)
+    each.model: each for each in (ENVIRONMENT, QUEUE, ACCESS_LIST, PROJECT, HOST_GROUP, HOST)
 }
+# Where the admin's files of each kind lie, beside bpspool.toml.
+FOLDERS: dict[type[Definition], str] = {
+    ParallelEnvironment: "pe",
+    Queue: "queues",
+    AccessList: "usersets",
+    Project: "projects",
+    HostGroup: "hostgroups",
+    ExecutionHost: "exechosts",
+    Resource: "complexes",
+    QuotaSet: "quotas",
+}
+_THE_SAME_ON_ALL_HOSTS = ("seq_no", "notify", "aliases")
 
 read_environment = ENVIRONMENT.read
 read_queue = QUEUE.read
@@ -210,13 +271,12 @@ read_queue = QUEUE.read
 
 def unhonoured(definition: Definition) -> Iterator[str]:
     """A line of advice for each setting that is kept but has no effect."""
-    fields = FORMATS[type(definition)].fields
     for name, text in definition.other_fields:
-        field = fields[name]
+        field = FORMATS[type(definition)].fields[name]
         if not field.attribute:
             if text.lower() not in map(str.lower, (field.default, *field.harmless)):
                 yield f'"{name} {text}" of {definition.name} is kept, but has no effect'
-        elif ",[" in text:
+        elif ",[" in text and name in _THE_SAME_ON_ALL_HOSTS:
             yield (
                 f'"{name}" of {definition.name} has its first value on every host; '
                 "give hosts that differ a queue of their own"
@@ -230,10 +290,3 @@ def unhonoured(definition: Definition) -> Iterator[str]:
             f'"accounting_summary FALSE" of {definition.name} is kept, but has no effect: '
             "qacct gives one record, with the sum of a job's tasks"
         )
-    if isinstance(definition, Queue):
-        for host in dict.fromkeys((*definition.hosts, *dict(definition.host_slots))):
-            if host.startswith("@"):
-                yield (
-                    f"the host group {host} in {definition.name} stands for no host; "
-                    "write the hosts' names, or a pattern such as gpu*"
-                )

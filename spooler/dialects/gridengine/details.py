@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from nodeagent.protocol.attempt import User
-from spooler.core.state import State
+from nodeagent.protocol.text import printable
+from spooler.core.read_only import ReadOnlyState
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import waiting_reasons
 from spooler.dialects.gridengine.request import Request, decode
-from spooler.dialects.text import printable
 from spooler.model.job import Job, JobSpec
 
 COLUMN = 28
@@ -80,7 +80,7 @@ def predecessors(job: Job | None, each_task: bool) -> list[int]:
     return sorted({each.job for each in unmet if each.each_task == each_task})
 
 
-def successors(state: State | None, job: Job | None, each_task: bool) -> list[int]:
+def successors(state: ReadOnlyState | None, job: Job | None, each_task: bool) -> list[int]:
     if not (state and job):
         return []
     return [
@@ -118,11 +118,11 @@ def describe(
     owner: User,
     group: str,
     job: Job | None = None,
-    state: State | None = None,
+    call: Call | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> str:
     """Without `job`, it has not been submitted. Pass `variables` only for their owner's eyes."""
-    variables = variables or {}
+    variables, state = variables or {}, call.state if call else None
     passed = {"TERM": "NONE"} | passed_variables(request, variables)
     array = spec.array
     fields: dict[str, object] = {
@@ -178,18 +178,18 @@ def describe(
         "job_type": _job_type(request),
     }
     lines = [_line(name, str(value)) for name, value in fields.items() if value]
-    if job and state:
-        lines += _progress(state, job)
+    if job and call:
+        lines += _progress(call, job)
     return "".join(lines)
 
 
-def _progress(state: State, job: Job) -> Iterator[str]:
-    running = sorted(state.running.get(job.id, ()))[:MOST_TASKS]
+def _progress(call: Call, job: Job) -> Iterator[str]:
+    running = sorted(call.state.running.get(job.id, ()))[:MOST_TASKS]
     yield from (_line(f"usage      {task or 1:4}", _NO_USAGE) for task in running)
     yield from (_line(f"binding    {task or 1:4}", "NONE") for task in running)
     for task, text in error_reasons(job):
         yield f"error reason       {task:4}:      {printable(text)}\n"
-    for at, reason in enumerate(waiting_reasons.of_job(state, job)):
+    for at, reason in enumerate(waiting_reasons.of_job(call, job)):
         yield f"{'' if at else 'scheduling info:':{COLUMN}}{printable(reason.text)}\n"
 
 

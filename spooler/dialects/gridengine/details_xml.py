@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from spooler.core.state import State
+from spooler.core.read_only import ReadOnlyState
 from spooler.dialects.gridengine import details, resources
-from spooler.dialects.gridengine.complaint import Rejection
+from spooler.dialects.gridengine.errors import Rejection
 from spooler.dialects.gridengine.request import Pairs, Request
 from spooler.dialects.gridengine.xml_text import Element
 from spooler.model.job import Job
@@ -15,7 +15,9 @@ _KIND_NUMBERS = {"INT": 1, "STRING": 2, "TIME": 3, "MEMORY": 4, "BOOL": 5, "HOST
 _RUNNING, _ARRAY, _BINARY, _NO_SHELL = 128, 128, 64, 256
 
 
-def job_element(state: State, job: Job, request: Request, variables: Mapping[str, str]) -> Element:
+def job_element(
+    state: ReadOnlyState, job: Job, request: Request, variables: Mapping[str, str]
+) -> Element:
     spec, tasks = job.spec, job.spec.array
     origin = {
         "HOME": request.home,
@@ -113,7 +115,7 @@ def message_element(number: int, text: str, jobs: Iterable[int]) -> Element:
     ]
 
 
-def _tasks(state: State, job: Job) -> Iterator[list[Element]]:
+def _tasks(state: ReadOnlyState, job: Job) -> Iterator[list[Element]]:
     for attempt in state.attempts_of(job)[: details.MOST_TASKS]:
         yield [
             ("JAT_status", _RUNNING),
@@ -146,16 +148,16 @@ def _variables(name: str, member: str, pairs: Iterable[tuple[str, str]]) -> Elem
     return _list(name, member, ([("VA_variable", key), ("VA_value", text)] for key, text in pairs))
 
 
-def _resources(state: State, name: str, pairs: Pairs) -> Element:
+def _resources(state: ReadOnlyState, name: str, pairs: Pairs) -> Element:
     return _list(name, "qstat_l_requests", (_resource(state, *pair) for pair in pairs))
 
 
-def _resource(state: State, name: str, text: str) -> list[Element]:
-    kind, amount = resources.Kind.STRING, 0.0
+def _resource(state: ReadOnlyState, name: str, text: str) -> list[Element]:
+    kind, amount = resources.ValueType.STRING, 0.0
     with suppress(Rejection):  # It has no amount, or the admin has since removed it.
         resource = resources.find_complex(state.site, name)
         kind = resource.kind
-        if kind not in (resources.Kind.STRING, resources.Kind.HOST):
+        if kind not in (resources.ValueType.STRING, resources.ValueType.HOST):
             amount = resources.amount(resource, text)
     return [
         ("CE_name", name),

@@ -2,36 +2,30 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call, Command
-from spooler.dialects.gridengine.complaint import Complaint, Rejection, reporting
-from spooler.dialects.text import printable
+from spooler.dialects.gridengine.errors import Rejection, UsageError, reporting
+from spooler.dialects.options import Option, by_name
+
+Flags = Mapping[str, Option]
+HELP = by_name(Option("-help", "", "print this help"))
 
 
-class Flag(NamedTuple):
-    arguments: str  # As usage shows them. In brackets: optional. With dots: up to the next flag.
-    meaning: str
-
-
-Flags = Mapping[str, Flag]
-HELP = {"-help": Flag("", "print this help")}
-
-
-def failure(text: str, hint: str = "") -> Complaint:
-    return Complaint(text, 1, hint, named=False)
+def failure(text: str, hint: str = "") -> UsageError:
+    return UsageError(text, 1, hint, named=False)
 
 
 def usage(command: str, flags: Flags) -> str:
     rows = (
-        f"        {f'[{name} {flag.arguments}'.rstrip() + ']':<33} {flag.meaning}\n"
+        f"        {f'[{name} {flag.values}'.rstrip() + ']':<33} {flag.meaning}\n"
         for name, flag in {**flags, **HELP}.items()
     )
     return f"SGE 8.1.9\nusage: {command} [options]\n{''.join(rows)}"
 
 
-def misuse(command: str, flags: Flags, text: str) -> Complaint:
-    return Complaint(text, 1, named=False, before=usage(command, flags))
+def misuse(command: str, flags: Flags, text: str) -> UsageError:
+    return UsageError(text, 1, named=False, before=usage(command, flags))
 
 
 def parse(command: str, flags: Flags, words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
@@ -41,14 +35,12 @@ def parse(command: str, flags: Flags, words: Sequence[str]) -> Iterator[tuple[st
         name, at = words[at], at + 1
         if name not in flags:
             raise misuse(command, flags, f'invalid option argument "{name}"')
-        shape = flags[name].arguments
-        least = 0 if shape.startswith("[") else len(shape.split())
-        most = len(words) if "..." in shape else len(shape.split())
-        start = at
-        while at < min(len(words), start + most) and not words[at].startswith("-"):
+        flag, start = flags[name], at
+        while at < min(len(words), start + flag.most) and not words[at].startswith("-"):
             at += 1
-        if at - start < least:
-            raise failure(f"{name} option must have argument", f"write {command} {name} {shape}")
+        if at - start < flag.least:
+            cure = f"write {command} {name} {flag.values}"
+            raise failure(f"{name} option must have argument", cure)
         yield name, list(words[start:at])
 
 

@@ -2,9 +2,9 @@
 
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import options
-from spooler.dialects.gridengine.complaint import SYNTAX, Complaint, Rejection, shown
+from spooler.dialects.gridengine.errors import SYNTAX, Rejection, UsageError, shown
 from spooler.dialects.gridengine.options import Choice, Order
-from spooler.dialects.gridengine.order import Reader, build
+from spooler.dialects.gridengine.order import OptionReader, build
 from spooler.dialects.gridengine.request import Request
 from spooler.dialects.gridengine.selection import BadJobList, Selector, parse_job_list
 from spooler.dialects.gridengine.targets import (
@@ -25,7 +25,7 @@ _HOLDS = {"u": Hold.USER, "o": Hold.OPERATOR, "s": Hold.SYSTEM}
 _RANKS = {Hold.OPERATOR: "operator", Hold.SYSTEM: "manager"}
 
 
-class Denied(Rejection):
+class HoldDenied(Rejection):
     def __init__(self, text: str, status: int) -> None:
         super().__init__(text)
         self.status = status
@@ -33,24 +33,24 @@ class Denied(Rejection):
 
 async def read_command_line(call: Call) -> tuple[list[Choice], Order, list[Selector], list[str]]:
     """Options may follow the jobs. What comes after `--` is returned last, with the `--`."""
-    choices, operands = await Reader(call).command_line(mixed=True)
+    choices, operands = await OptionReader(call).command_line(mixed=True)
     end = operands.index("--") if "--" in operands else len(operands)
     order = build(choices, Request())
     try:
         selectors = parse_job_list(operands[:end])
     except BadJobList as error:
-        raise Complaint(str(error), SYNTAX, named=False) from None
+        raise UsageError(str(error), SYNTAX, named=False) from None
     if not selectors and not order.users and not order.help:
-        raise Complaint(options.usage(call.command, "JOB,...").rstrip(), 1, named=False)
+        raise UsageError(options.usage(call.command, "JOB,...").rstrip(), 1, named=False)
     return choices, order, selectors or [EVERY_JOB], operands[end:]
 
 
 async def hold_command(call: Call, *, lifts: bool) -> int:
     try:
         _, order, selectors, _ = await read_command_line(call)
-    except Complaint as complaint:
-        if complaint.named:  # Grid Engine's qhold and qrls are qalter, and say so.
-            complaint.named, complaint.text = False, f"qalter: {complaint.text}"
+    except UsageError as error:
+        if error.named:  # Grid Engine's qhold and qrls are qalter, and say so.
+            error.named, error.text = False, f"qalter: {error.text}"
         raise
     if order.help:
         call.out(options.usage(call.command, "JOB,..."))
@@ -66,7 +66,7 @@ async def hold_command(call: Call, *, lifts: bool) -> int:
         async for job in in_turns(call, jobs):
             try:
                 change_holds(call, job, selector, letters)
-            except Denied as denied:
+            except HoldDenied as denied:
                 call.out(f"{denied}\n")
                 status = denied.status
     return status
@@ -75,7 +75,7 @@ async def hold_command(call: Call, *, lifts: bool) -> int:
 def check_owner(call: Call, job: Job) -> None:
     if not call.may_control(job):
         rule = f"must be at least owner of job {job.id} to change job attributes"
-        raise Denied(f'denied: "{call.user.name}" {rule}', NOT_OWNER)
+        raise HoldDenied(f'denied: "{call.user.name}" {rule}', NOT_OWNER)
 
 
 def change_holds(call: Call, job: Job, selector: Selector, letters: str) -> None:
@@ -90,7 +90,7 @@ def change_holds(call: Call, job: Job, selector: Selector, letters: str) -> None
         if hold in _RANKS and not call.is_manager:
             rank, act = _RANKS[hold], "set" if sets else "remove"
             problem = f'denied: "{call.user.name}" must be {rank} to {act} {rank} hold'
-            raise Denied(problem, NOT_MANAGER)
+            raise HoldDenied(problem, NOT_MANAGER)
         changed |= affected
         event = SetHold if sets else ReleaseHold
         changes.append(event(job.id, tasks if selector.tasks else None, call.user.name, hold))

@@ -7,26 +7,26 @@ from functools import cache
 from msgspec import Struct
 
 from nodeagent.protocol.attempt import User
-from spooler.core.state import State
+from spooler.core.read_only import ReadOnlyState, SchedulerQueries
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import resources, values
-from spooler.dialects.gridengine.definition_values import ALL_HOSTS
-from spooler.dialects.gridengine.flags import Flag, failure, listed
+from spooler.dialects.gridengine.flags import failure, listed
+from spooler.dialects.options import Option, by_name
 from spooler.model.job import Job
 from spooler.model.needs import Needs
 from spooler.model.node import Node, grid_engine_arch
 from spooler.model.site import Queue
+from spooler.schedule.access import MatchKey
 from spooler.schedule.ads import named_by
-from spooler.schedule.permission import Applicant
 from spooler.schedule.queues import requested_hosts
 
-FILTERS = {
-    "-l": Flag("resource_list", "only queues that offer these resources"),
-    "-pe": Flag("pe_list...", "only queues with one of these parallel environments"),
-    "-q": Flag("queue_list...", "only these queues: QUEUE, QUEUE@HOST or a pattern"),
-    "-qs": Flag("a|c|d|o|s|u|A|C|D|E|S", "only queues in one of these states"),
-    "-U": Flag("user_list...", "only queues that admit one of these users"),
-}
+FILTERS = by_name(
+    Option("-l", "resource_list", "only queues that offer these resources"),
+    Option("-pe", "pe_list...", "only queues with one of these parallel environments"),
+    Option("-q", "queue_list...", "only these queues: QUEUE, QUEUE@HOST or a pattern"),
+    Option("-qs", "a|c|d|o|s|u|A|C|D|E|S", "only queues in one of these states"),
+    Option("-U", "user_list...", "only queues that admit one of these users"),
+)
 
 
 class Instance(Struct, frozen=True):
@@ -108,7 +108,7 @@ class QueueFilter(Struct, frozen=True):
     @classmethod
     def of(cls, given: Mapping[str, list[str]]) -> "QueueFilter":
         states = "".join(listed(given.get("-qs", ())))
-        if wrong := states.strip(FILTERS["-qs"].arguments):
+        if wrong := states.strip(FILTERS["-qs"].values):
             raise failure(f"error: unknown queue state '{wrong[0]}'", "try d, s, u or E")
         return cls(
             listed(given.get("-q", ())),
@@ -133,13 +133,15 @@ class QueueFilter(Struct, frozen=True):
     def select(self, call: Call) -> list[Instance]:
         """In Grid Engine's order: by sequence number, queue and host."""
         tests = list(self._tests(call))
-        return [each for each in all_instances(call.state) if all(test(each) for test in tests)]
+        return [each for each in all_instances(call.scheduler) if all(test(each) for test in tests)]
 
     def _tests(self, call: Call) -> Iterator[Callable[[Instance], object]]:
         site = call.state.site
         if self.queues:
-            patterns = tuple(each.removesuffix(f"@{ALL_HOSTS}") for each in self.queues)
-            yield lambda each: named_by(each.node.name, requested_hosts(each.queue, patterns))
+            patterns = tuple(self.queues)
+            yield lambda each: named_by(
+                each.node.name, map(site.expand, requested_hosts(each.queue, patterns))
+            )
         if self.states:
             yield lambda each: set(self.states) & set(each.states)
         if self.environments:
@@ -148,14 +150,16 @@ class QueueFilter(Struct, frozen=True):
                 raise failure("error: no such parallel environment", "`qconf -spl` lists them")
             yield lambda each: names.intersection(each.queue.environments)
         if self.users:
-            applicants = [_applicant(call, name) for name in self.users]
-            yield lambda each: any(one.may_use(each.queue, site) for one in applicants)
+            keys = [_match_key(call, name) for name in self.users]
+            yield lambda each: any(
+                one.may_use(each.queue, site) and one.may_use(site.host(each.node.name), site)
+                for one in keys
+            )
         if self.resources:
             yield _offers(call, self.resources)
 
 
-def all_instances(state: State) -> list[Instance]:
-    scheduler = state.scheduler
+def all_instances(scheduler: SchedulerQueries) -> list[Instance]:
     found = [
         Instance(queue, node, slots, scheduler.slots_used(node.name, queue.name))
         for queue, node, slots in scheduler.queue_instances()
@@ -164,26 +168,26 @@ def all_instances(state: State) -> list[Instance]:
     return sorted(found, key=lambda each: (each.queue.order, each.queue.name, each.node.name))
 
 
-def execution_hosts(state: State) -> list[Node]:
+def execution_hosts(state: ReadOnlyState) -> list[Node]:
     return [node for _, node in sorted(state.nodes.items()) if node.slots]
 
 
-def could_run(state: State, instances: list[Instance]) -> Callable[[Job], bool]:
+def could_run(scheduler: SchedulerQueries, instances: list[Instance]) -> Callable[[Job], bool]:
     """Tests whether a job suits any of these instances."""
     places = {(each.queue.name, each.node.name) for each in instances}
 
     @cache
     def suits(owner: User, group: str, needs: Needs) -> bool:
-        return not places.isdisjoint(state.scheduler.suitable(owner, group, needs))
+        return not places.isdisjoint(scheduler.suitable(owner, group, needs))
 
     return lambda job: suits(job.owner, job.group, job.spec.needs)
 
 
-def _applicant(call: Call, name: str) -> Applicant:
+def _match_key(call: Call, name: str) -> MatchKey:
     """Only the caller's groups are known, so another user counts by name."""
     if name == call.user.name:
-        return Applicant(call.user, call.group, Needs())
-    return Applicant(User(name, -1, -1), name[1:] if name.startswith("@") else "", Needs())
+        return MatchKey(call.user, call.group, Needs())
+    return MatchKey(User(name, -1, -1), name[1:] if name.startswith("@") else "", Needs())
 
 
 def _offers(call: Call, text: str) -> Callable[[Instance], bool]:
@@ -191,12 +195,12 @@ def _offers(call: Call, text: str) -> Callable[[Instance], bool]:
     site, others, free_slots = call.state.site, [], 0.0
     for name, value in values.resource_list(text):
         resource = resources.find_complex(site, name)
-        if resource.use is resources.Use.SLOTS:
+        if resource.use is resources.ResourceUse.SLOTS:
             free_slots = resources.amount(resource, value)
         else:
             others.append((name, value))
     needs = resources.needs_of(site, tuple(others))
-    places = set(call.state.scheduler.suitable(call.user, call.group, needs))
+    places = set(call.scheduler.suitable(call.user, call.group, needs))
     return lambda each: (
         (each.queue.name, each.node.name) in places and max(0, each.slots - each.used) >= free_slots
     )

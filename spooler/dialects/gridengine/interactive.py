@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from spooler.dialects.attach import attend, submit_attached
 from spooler.dialects.call import Call, Command
 from spooler.dialects.gridengine import options, submission
-from spooler.dialects.gridengine.complaint import Complaint, advise, shown
+from spooler.dialects.gridengine.errors import UsageError, advise, shown
 from spooler.dialects.gridengine.options import Choice, Order
-from spooler.dialects.gridengine.order import Reader, build, gather
+from spooler.dialects.gridengine.order import OptionReader, build, gather
 from spooler.dialects.gridengine.payload import origin
 from spooler.dialects.gridengine.qsub import announcement
 from spooler.dialects.suitability import why_never
@@ -31,11 +31,11 @@ def reporting_as_error(command: Command) -> Command:
     async def run(call: Call) -> int:
         try:
             return await command(call)
-        except Complaint as complaint:
-            unknown = complaint.text.startswith("Unknown option -")
-            text = " ".join(complaint.text.split()[:3]) if unknown else complaint.text
+        except UsageError as error:
+            unknown = error.text.startswith("Unknown option -")
+            text = " ".join(error.text.split()[:3]) if unknown else error.text
             call.err(shown(f"error: {text}\n"))
-            advise(call, complaint)
+            advise(call, error)
         except Refusal as refusal:
             call.err(shown(f"{refusal}\n"))
             advise(call, refusal)
@@ -44,14 +44,14 @@ def reporting_as_error(command: Command) -> Command:
     return run
 
 
-async def interact(reader: Reader, typed: list[Choice], operands: list[str]) -> int:
+async def interact(reader: OptionReader, typed: list[Choice], operands: list[str]) -> int:
     call = reader.call
     start = replace(origin(call), binary=True, immediate=True)
     if build(typed, start).help:
         call.out(options.usage(call.command, "[COMMAND...]" if call.command == "qrsh" else ""))
         return 0
     if operands and call.command == "qlogin":
-        raise Complaint("Unknown option script", 1, "qlogin takes no command; use qrsh")
+        raise UsageError("Unknown option script", 1, "qlogin takes no command; use qrsh")
     order, script = await gather(reader, typed, operands, start)
     logs_in = not operands and script is None
     _choose_program(call, order, logs_in)
@@ -70,7 +70,7 @@ async def interact(reader: Reader, typed: list[Choice], operands: list[str]) -> 
     terminal = logs_in if order.terminal is None else order.terminal
     if not stat.S_ISDIR(await call.file_mode(payload.directory) or 0):
         place = os.fsdecode(payload.directory)
-        raise Complaint(f"there is no directory {place} to run in; choose one with -wd or -cwd", 1)
+        raise UsageError(f"there is no directory {place} to run in; choose one with -wd or -cwd", 1)
     job = submit_attached(call, spec, payload, terminal)
     return await _attend(call, order, job, preamble(call, order, payload.directory))
 

@@ -8,15 +8,18 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spooler.core import dependency
-from spooler.core.state import State
+from spooler.core.read_only import ReadOnlyState
+from spooler.core.task_states import TaskStates, attempt_state, having, waiting_states
+from spooler.dialects.call import Call
 from spooler.dialects.gridengine.instances import Instance
-from spooler.model.attempt import Attempt, Failure
+from spooler.model.attempt import Attempt
 from spooler.model.job import Hold, Job
 from spooler.model.task_set import NO_TASKS, TaskSet
+from spooler.model.task_state import TaskState
 
 HOLDS = {"hu": Hold.USER, "ho": Hold.OPERATOR, "hs": Hold.SYSTEM}
 ALL_HOLDS = (*HOLDS, "hd", "hj", "ha")
+_ON_HOLD = TaskState.HELD | TaskState.BLOCKED  # Grid Engine calls a dependency a hold.
 LIVE = frozenset("prs")
 DEPARTMENT = "defaultdepartment"
 _BASE_PRIORITY = 0.055  # What Grid Engine's urgency and tickets give to jobs that are all alike.
@@ -59,22 +62,23 @@ class Listing(NamedTuple):
     ended: list[Row]
 
 
-def running_rows(state: State, job: Job, states: Collection[str]) -> Iterator[Row]:
+def running_rows(state: ReadOnlyState, job: Job, states: Collection[str]) -> Iterator[Row]:
     """`states` are the words of qstat -s."""
-    held = job.held
     for attempt in state.attempts_of(job):
         task, queue = attempt.id.task, attempt.grant.queue
-        if ("s" if attempt.suspended else "r") not in states and not any(
+        flags = attempt_state(job, attempt)
+        suspended = TaskState.SUSPENDED in flags
+        if ("s" if suspended else "r") not in states and not any(
             word in states and task in job.holds.get(hold, NO_TASKS) for word, hold in HOLDS.items()
         ):
             continue
         node = state.nodes.get(attempt.host)
         stopped = "S" if node and queue in node.suspended else "s"
         letters = (
-            "d" * (attempt.failure is Failure.CANCELLED)
-            + "h" * (task in held)
-            + "R" * (attempt.id.number > 1 and _was_requeued(job))
-            + (stopped if attempt.suspended else "r")
+            "d" * (TaskState.CANCELLED in flags)
+            + "h" * (TaskState.HELD in flags)
+            + "R" * (attempt.id.ordinal > 1 and _was_requeued(job))
+            + (stopped if suspended else "r")
         )
         yield Row(
             job,
@@ -89,24 +93,21 @@ def running_rows(state: State, job: Job, states: Collection[str]) -> Iterator[Ro
         )
 
 
-def waiting_rows(state: State, job: Job, states: Collection[str]) -> list[Row]:
-    spec = job.spec
-    tasks = job.waiting if "p" in states else _held_for(state, job, states)
+def waiting_rows(call: Call, job: Job, states: Collection[str]) -> list[Row]:
+    spec, found = job.spec, waiting_states(call.state, job)
+    tasks = job.waiting if "p" in states else _held_for(job, found, states)
     if not tasks.runs:
         return []
     stamp = _stamp(int(job.submitted))
-    slots = state.scheduler.pending_slots(job) if spec.needs.environment else spec.needs.min_slots
+    slots = call.scheduler.pending_slots(job) if spec.needs.environment else spec.needs.min_slots
     if not (spec.array or job.errors or job.attempts_made):  # Most jobs, so it is worth the speed.
-        if job.holds or ((job.unmet or job.doomed.runs) and dependency.blocked(state, job)):
-            return [Row(job, "hqw", 0, stamp, slots, tasks)]
-        return [
-            Row(
-                job, "qw", 0 if spec.not_before > state.now else _priority(job), stamp, slots, tasks
-            )
-        ]
+        (only,) = found
+        if only is TaskState.WAITING:
+            return [Row(job, "qw", _priority(job), stamp, slots, tasks)]
+        return [Row(job, "hqw" if only & _ON_HOLD else "qw", 0, stamp, slots, tasks)]
     marks = {
-        "E": TaskSet.of(job.errors, tasks.step),
-        "h": job.held | dependency.blocked(state, job),
+        "E": having(found, TaskState.ERROR),
+        "h": having(found, _ON_HOLD),
         "R": TaskSet.of(job.attempts_made.keys() - job.errors.keys(), tasks.step),
     }
     groups = {"": tasks}
@@ -146,7 +147,7 @@ def by_node(row: Row) -> Iterator[Row]:
         yield replace(row, queue=f"{grant.queue}@{share.node}", slots=len(share.slots))
 
 
-def by_slot(state: State, row: Row) -> Iterator[Row]:
+def by_slot(state: ReadOnlyState, row: Row) -> Iterator[Row]:
     """Takes apart a row of `by_node`. A script that is not the first task has a row of its own."""
     assert row.attempt
     first = row.queue.partition("@")[2] in ("", row.attempt.host)
@@ -172,15 +173,15 @@ def range_list(tasks: TaskSet) -> str:
     )
 
 
-def _held_for(state: State, job: Job, states: Collection[str]) -> TaskSet:
+def _held_for(job: Job, found: TaskStates, states: Collection[str]) -> TaskSet:
     """The waiting tasks that have one of these kinds of hold."""
-    if ("ha" in states and job.spec.not_before > state.now) or (
+    if ("ha" in states and having(found, TaskState.DEFERRED)) or (
         "hj" in states and any(not each.each_task for each in job.unmet)
     ):
         return job.waiting
-    tasks = job.doomed if "hj" in states else NO_TASKS
+    tasks = having(found, TaskState.STUCK) if "hj" in states else NO_TASKS
     if "hd" in states and any(each.each_task for each in job.unmet):
-        tasks |= dependency.blocked(state, job)
+        tasks |= having(found, TaskState.BLOCKED)
     for word, hold in HOLDS.items():
         if word in states and hold in job.holds:
             tasks |= job.holds[hold]
@@ -189,7 +190,7 @@ def _held_for(state: State, job: Job, states: Collection[str]) -> TaskSet:
 
 def _was_requeued(job: Job) -> bool:
     """Grid Engine does not call it a restart when a job runs again after a repair."""
-    return not job.closed_a_queue and not any("error cleared" in text for _, text in job.story)
+    return not job.closed_a_queue and not any("error cleared" in text for _, text in job.timeline)
 
 
 def _waiting_state(letters: str) -> str:

@@ -5,38 +5,37 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from copy import copy
-from itertools import islice
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import MAX_FILE, Call
+from spooler.dialects.directives import foreign, ignored
 from spooler.dialects.gridengine import directives
-from spooler.dialects.gridengine.complaint import (
+from spooler.dialects.gridengine.errors import (
     NO_SCRIPT,
     OUT_OF_PLACE,
     SYNTAX,
     UNREADABLE,
-    Complaint,
     Rejection,
+    UsageError,
 )
 from spooler.dialects.gridengine.options import ANY_COMMAND, OPTIONS, Choice, Order
 from spooler.dialects.gridengine.request import Request
 from spooler.dialects.script_text import clean_script
-from spooler.dialects.text import printable
-from spooler.dialects.user_rules import personal_rule_file
+from spooler.dialects.submitter import personal_rule_file
 
 REQUEST_FILE = b".sge_request"
 MAX_OPTION_FILES = 32
 _CANNOT_READ = "Unable to read script file because of error: "
-_FOREIGN_PREFIXES = {
-    "#PBS": "for PBS's qsub, run `bpspool link DIR --dialect pbs`",
-    "#SBATCH": "give qsub's options in lines that start with #$",
-}
+_THIS_QSUB = "this is Grid Engine's qsub, which"
+_MAX_HINTS = 5
 
 
-class Reader:
+class OptionReader:
     """Turns words into choices for one call, following `-@` on the way."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, command: str = "") -> None:
         self.call = call
+        self.command = command or call.command  # Whose options these are.
         self.files_read = 0
 
     async def command_line(self, *, mixed: bool = False) -> tuple[list[Choice], list[str]]:
@@ -51,7 +50,8 @@ class Reader:
         return choices, [*operands, *words]
 
     async def request_files(self) -> list[Choice]:
-        choices: list[Choice] = []
+        name, content = self.call.state.site.request_file
+        choices = await self.lines(name, directives.option_lines(content, name), "")
         for path in _request_paths(self.call):
             try:
                 content = await self.call.read_file(path)
@@ -59,25 +59,27 @@ class Reader:
                 if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
                     raise _unreadable_options(os.fsdecode(path), error) from None
                 continue
-            choices += await self.lines(os.fsdecode(path), directives.option_lines(content), "")
+            name = os.fsdecode(path)
+            choices += await self.lines(name, directives.option_lines(content, name), "")
         return choices
 
     async def lines(self, file: str, lines: Iterable[directives.Line], lead: str) -> list[Choice]:
-        """`lead` goes before a complaint about them, in place of the command's name."""
+        """`lead` goes before an error about them, in place of the command's name."""
         choices: list[Choice] = []
         for number, line in lines:
-            words, place = deque(line), f"{file}:{number}"
+            place = f"{file}:{number}"
             try:
+                words = deque(directives.split_words(line))
                 found = await self._options(words, place)
                 if words:
                     cure = f'"{words[0]}" is no option; quote a value that has a space in it'
-                    raise Complaint("Unknown option \n", OUT_OF_PLACE, cure)
+                    raise UsageError("Unknown option \n", OUT_OF_PLACE, cure)
                 for choice in found:
                     choice.apply(Order())
-            except Complaint as complaint:
-                if complaint.named and complaint.status != OUT_OF_PLACE:
-                    complaint.named, complaint.text = False, lead + complaint.text
-                complaint.hint = f"{place}: {complaint.hint or 'correct this line'}"
+            except UsageError as error:
+                if error.named and error.status != OUT_OF_PLACE:
+                    error.named, error.text = False, lead + error.text
+                error.hint = f"{place}: {error.hint or 'correct this line'}"
                 raise
             choices += found
         return [*choices, _HARD] if choices else []
@@ -100,23 +102,23 @@ class Reader:
         return choices
 
     def _take(self, words: deque[str], place: str) -> Choice | None:
-        name, command = words.popleft(), self.call.command
+        name, command = words.popleft(), self.command
         option = OPTIONS[command].get(name)
         # Files are shared by qsub, qrsh and qlogin, and each takes what it has a use for.
-        foreign = OPTIONS["qsub"].get(name) if place and command in ("qrsh", "qlogin") else None
-        known = option or foreign or ANY_COMMAND.get(name)
+        of_qsub = OPTIONS["qsub"].get(name) if place and command in ("qrsh", "qlogin") else None
+        known = option or of_qsub or ANY_COMMAND.get(name)
         if known is None:
             cure = f"`{command} -help` lists the options"
-            raise Complaint(f'invalid option argument "{name}"', SYNTAX, cure)
-        count = len(known.takes) + (name == "-binding" and _has_binding_kind(words))
+            raise UsageError(f'invalid option argument "{name}"', SYNTAX, cure)
+        count = known.count + (name == "-binding" and _has_binding_kind(words))
         given = tuple(words.popleft() for _ in range(min(count, len(words))))
-        if option is None and foreign is None:
+        if option is None and of_qsub is None:
             problem = f"Unknown option {' '.join((name, *given))}\n"
-            raise Complaint(problem, OUT_OF_PLACE, named=command == "qsub")
+            raise UsageError(problem, OUT_OF_PLACE, named=command == "qsub")
         if len(given) < count:
-            raise Complaint(f"{name} option must have argument", SYNTAX)
+            raise UsageError(f"{name} option must have argument", SYNTAX)
         if place and name == "-help":
-            raise Complaint("-help not allowed in this context", OUT_OF_PLACE)
+            raise UsageError("-help not allowed in this context", OUT_OF_PLACE)
         if option is None:
             self.call.hint(f"{command} has no use for {name}, in {printable(place)}")
             return None
@@ -126,12 +128,13 @@ class Reader:
         self.files_read += 1
         if self.files_read > MAX_OPTION_FILES:
             problem = f"-@ {path}: more than {MAX_OPTION_FILES} files of options; is there a loop?"
-            raise Complaint(problem, SYNTAX)
+            raise UsageError(problem, SYNTAX)
         try:
             content = await self.call.read_file(os.fsencode(path))
         except OSError as error:
             raise _unreadable_options(path, error) from None
-        return await self.lines(path, directives.option_lines(content), f"{self.call.command}: ")
+        lines = directives.option_lines(content, path)
+        return await self.lines(path, lines, f"{self.command}: ")
 
 
 _HARD = Choice(ANY_COMMAND["-hard"], ())  # A file's -soft reaches no further than the file.
@@ -147,7 +150,7 @@ def build(choices: Iterable[Choice], start: Request) -> Order:
 
 
 async def gather(
-    reader: Reader, typed: list[Choice], operands: list[str], start: Request
+    reader: OptionReader, typed: list[Choice], operands: list[str], start: Request
 ) -> tuple[Order, bytes | None]:
     """The whole order and its script, if it has one. Later sources beat earlier ones."""
     call = reader.call
@@ -159,13 +162,17 @@ async def gather(
     if not order.request.binary:
         path = operands[0] if operands else None
         script = await _read_script(call, path)
-        lines = directives.directive_lines(script, order.prefix)
+        lines, indented = directives.directive_lines(script, order.prefix)
+        name = printable(path or "STDIN")
+        for number in indented[:_MAX_HINTS]:
+            call.hint(f"{name}:{number}: an indented directive is ignored; start the line with it")
         written = await reader.lines(path or "STDIN", lines, _CANNOT_READ)
         if written:
             order = build([*defaults, *_embeddable(call, written), *typed], start)
             order.request.binary = False
         elif order.prefix == "#$":
-            _warn_of_foreign_directives(call, path or "STDIN", script)
+            for other in foreign(script, order.prefix):
+                call.hint(f"{name}:{other.line}: {ignored(other, _THIS_QSUB)}")
     order.request.program = operands[0] if operands else "STDIN" if script else ""
     order.request.arguments = tuple(operands[1:])
     return order, script
@@ -195,16 +202,16 @@ async def _read_script(call: Call, path: str | None) -> bytes:
     except OSError as error:
         if error.errno == errno.EISDIR:
             problem = f"{_CANNOT_READ}error reading from file {path}"
-            raise Complaint(problem, UNREADABLE, "it is a directory", named=False) from None
+            raise UsageError(problem, UNREADABLE, "it is a directory", named=False) from None
         cure = f"a script has {MAX_FILE >> 20} MB at most; run a program with -b y"
-        raise Complaint(
+        raise UsageError(
             f"{_CANNOT_READ}error opening {path or 'STDIN'}: {os.strerror(error.errno or 0)}",
             NO_SCRIPT,
             cure if error.errno == errno.EFBIG else "",
             named=False,
         ) from None
     if not content and path is None:
-        raise Complaint(f"{_CANNOT_READ}no input read from stdin", UNREADABLE, named=False)
+        raise UsageError(f"{_CANNOT_READ}no input read from stdin", UNREADABLE, named=False)
     if not content:
         raise Rejection("job rejected: no script in your request", f"{path} is empty")
     if content.startswith(b"\x7fELF"):
@@ -213,17 +220,9 @@ async def _read_script(call: Call, path: str | None) -> bytes:
     return clean_script(content)
 
 
-def _warn_of_foreign_directives(call: Call, file: str, script: bytes) -> None:
-    for prefix, cure in _FOREIGN_PREFIXES.items():
-        for number, _ in islice(directives.directive_lines(script, prefix), 1):
-            ignored = f"this is Grid Engine's qsub, which ignores {prefix} lines"
-            call.hint(f"{printable(file)}:{number}: {ignored}; {cure}")
-
-
 def _has_binding_kind(words: deque[str]) -> bool:
     return bool(words) and words[0] in ("env", "pe", "set")
 
 
-def _unreadable_options(path: str, error: OSError) -> Complaint:
-    cause = os.strerror(error.errno or 0)
-    return Complaint(f"error opening the file of options {path}: {cause}", NO_SCRIPT)
+def _unreadable_options(path: str, error: OSError) -> UsageError:
+    return UsageError(f"error opening the file of options {path}: {error.strerror}", NO_SCRIPT)

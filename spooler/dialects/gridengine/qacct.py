@@ -5,34 +5,36 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from nodeagent.protocol.text import printable
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
+from spooler.dialects.columns import fitted
 from spooler.dialects.gridengine import values
-from spooler.dialects.gridengine.complaint import Complaint
-from spooler.dialects.gridengine.flags import Flag, failure, misuse, parse, with_help
+from spooler.dialects.gridengine.errors import UsageError
+from spooler.dialects.gridengine.flags import failure, misuse, parse, with_help
 from spooler.dialects.gridengine.job_rows import DEPARTMENT
 from spooler.dialects.gridengine.qacct_record import record_text
-from spooler.dialects.text import printable
+from spooler.dialects.options import Option, by_name
 from spooler.model.attempt import Failure, Record
 from spooler.model.history import Heading, Search, Totals
 
-FLAGS = {
-    "-A": Flag("account", "only work of this account"),
-    "-b": Flag("time", "only work that started after [[CC]YY]MMDDhhmm[.SS]"),
-    "-d": Flag("days", "only work that started in the last days"),
-    "-D": Flag("[department]", "sum by department"),
-    "-e": Flag("time", "only work that started before [[CC]YY]MMDDhhmm[.SS]"),
-    "-g": Flag("[group]", "sum by group, or only this one"),
-    "-h": Flag("[host]", "sum by host, or only this one"),
-    "-j": Flag("[id|name|pattern]", "the records of these jobs, or of all"),
-    "-o": Flag("[owner]", "sum by owner, or only this one"),
-    "-P": Flag("[project]", "sum by project, or only this one"),
-    "-pe": Flag("[pe]", "sum by parallel environment, or only this one"),
-    "-q": Flag("[queue]", "sum by queue, or only this one"),
-    "-slots": Flag("[slots]", "sum by number of slots, or only this one"),
-    "-t": Flag("first[-last[:step]]", "with -j, only these tasks"),
-    "-u": Flag("[owner]", "the same as -o"),
-}
+FLAGS = by_name(
+    Option("-A", "account", "only work of this account"),
+    Option("-b", "time", "only work that started after [[CC]YY]MMDDhhmm[.SS]"),
+    Option("-d", "days", "only work that started in the last days"),
+    Option("-D", "[department]", "sum by department"),
+    Option("-e", "time", "only work that started before [[CC]YY]MMDDhhmm[.SS]"),
+    Option("-g", "[group]", "sum by group, or only this one"),
+    Option("-h", "[host]", "sum by host, or only this one"),
+    Option("-j", "[id|name|pattern]", "the records of these jobs, or of all"),
+    Option("-o", "[owner]", "sum by owner, or only this one"),
+    Option("-P", "[project]", "sum by project, or only this one"),
+    Option("-pe", "[pe]", "sum by parallel environment, or only this one"),
+    Option("-q", "[queue]", "sum by queue, or only this one"),
+    Option("-slots", "[slots]", "sum by number of slots, or only this one"),
+    Option("-t", "first[-last[:step]]", "with -j, only these tasks"),
+    Option("-u", "[owner]", "the same as -o"),
+)
 MOST_CANCELLED = 1000  # More tasks than this, cancelled together, are one record with a range.
 _PAGE = 500
 _SUMS = (
@@ -41,27 +43,27 @@ _SUMS = (
 )
 
 
-class _Column(NamedTuple):
+class _Grouping(NamedTuple):
     title: str
     heading: Heading | None  # None where all work has the same value.
     unset: str = "NONE"
 
 
-_COLUMNS = {
-    "-h": _Column("HOST", "host"),
-    "-q": _Column("CLUSTER QUEUE", "queue"),
-    "-g": _Column("GROUP", "group"),
-    "-o": _Column("OWNER", "owner"),
-    "-P": _Column("PROJECT", "project"),
-    "-D": _Column("DEPARTMENT", None, DEPARTMENT),
-    "-pe": _Column("PE", "environment"),
-    "-slots": _Column("SLOTS", "slots", "0"),
-    "-A": _Column("ACCOUNT", "account", "sge"),
+_GROUPINGS = {
+    "-h": _Grouping("HOST", "host"),
+    "-q": _Grouping("CLUSTER QUEUE", "queue"),
+    "-g": _Grouping("GROUP", "group"),
+    "-o": _Grouping("OWNER", "owner"),
+    "-P": _Grouping("PROJECT", "project"),
+    "-D": _Grouping("DEPARTMENT", None, DEPARTMENT),
+    "-pe": _Grouping("PE", "environment"),
+    "-slots": _Grouping("SLOTS", "slots", "0"),
+    "-A": _Grouping("ACCOUNT", "account", "sge"),
 }
 
 
 class _Question(NamedTuple):
-    patterns: dict[_Column, str]  # In the order of the columns.
+    patterns: dict[_Grouping, str]  # In the order of the columns.
     search: Search
     job: str | None  # Empty for all jobs; None for sums alone.
     tasks: tuple[int, int, int] | None
@@ -110,7 +112,7 @@ def _question(call: Call) -> _Question:
     try:
         after, before = (values.date_time(given[f]) if f in given else None for f in ("-b", "-e"))
         tasks = values.task_range(given["-t"]) if "-t" in given else None
-    except Complaint:
+    except UsageError:
         text = "error: -b and -e take [[CC]YY]MMDDhhmm[.SS], and -t takes FIRST[-LAST[:STEP]]"
         raise misuse("qacct", FLAGS, text) from None
     if "-d" in given:
@@ -120,7 +122,7 @@ def _question(call: Call) -> _Question:
         elif before is None:
             before = after + span
     job = given.get("-j")
-    patterns = {column: given[flag] or "*" for flag, column in _COLUMNS.items() if flag in given}
+    patterns = {column: given[flag] or "*" for flag, column in _GROUPINGS.items() if flag in given}
     name = job if job and not _is_number(job) else None
     equal: dict[Heading, str | int] = {
         column.heading: pattern
@@ -188,20 +190,15 @@ def _sums(question: _Question, by: Sequence[Heading], totals: list[Totals]) -> I
         if (cells := question.cells(dict(zip(by, each.key, strict=True)))) is not None
     ]
     titles = [column.title for column in question.patterns]
-    widths = [max(map(len, cells)) for cells in zip(titles, *(row for row, _ in rows), strict=True)]
-
-    def lead(cells: list[str]) -> str:
-        return "".join(
-            f"{cell:{'>' if title == 'SLOTS' else '<'}{width}} "
-            for cell, title, width in zip(cells, titles, widths, strict=True)
-        )
-
-    heading = lead(titles) + _SUMS
+    right = [at for at, title in enumerate(titles) if title == "SLOTS"]
+    padded = fitted([titles, *(cells for cells, _ in rows)], right)
+    leads = ("".join(f"{cell} " for cell in cells) for cells in padded)
+    heading = next(leads) + _SUMS
     yield "Total System Usage\n" * (not titles) + f"{heading}\n{'=' * len(heading)}\n"
-    for cells, each in rows:
+    for lead, (_, each) in zip(leads, rows, strict=True):
         cpu = each.user_seconds + each.system_seconds
         yield (
-            f"{lead(cells)}{each.wall_seconds:13.0f} {each.user_seconds:13.3f} "
+            f"{lead}{each.wall_seconds:13.0f} {each.user_seconds:13.3f} "
             f"{each.system_seconds:13.3f} {cpu:13.3f} {each.byte_seconds / 2**30:18.3f} "
             f"{0:18.3f} {0:18.3f}\n"
         )

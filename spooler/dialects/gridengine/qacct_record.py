@@ -5,7 +5,7 @@ import time
 
 from spooler.dialects.gridengine.job_rows import DEPARTMENT
 from spooler.dialects.gridengine.readings import size
-from spooler.model.attempt import Failure, Fate, Record
+from spooler.model.attempt import Disposition, Failure, Record
 
 _RULE = "=" * 62
 _RESCHEDULED = 25, "rescheduling"
@@ -81,7 +81,7 @@ def record_text(record: Record, task: str) -> str:
 
 
 def _failed(record: Record) -> str:
-    if record.failure is Failure.NODE_LOST and record.fate is Fate.RUN_AGAIN:
+    if record.failure is Failure.NODE_LOST and record.disposition is Disposition.RUN_AGAIN:
         code, words = _RESCHEDULED
     elif record.failure:
         code, words = _FAILURES[record.failure]

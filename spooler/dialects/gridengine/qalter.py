@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import options, payload, spec
-from spooler.dialects.gridengine.complaint import (
+from spooler.dialects.gridengine.details import describe
+from spooler.dialects.gridengine.errors import (
     UNREADABLE,
-    Complaint,
     Rejection,
+    UsageError,
     advise,
     reporting,
     shown,
 )
-from spooler.dialects.gridengine.details import describe
 from spooler.dialects.gridengine.holds import change_holds, check_owner, read_command_line
 from spooler.dialects.gridengine.options import Choice, Order
 from spooler.dialects.gridengine.order import build
@@ -40,7 +40,10 @@ class Change(NamedTuple):
     payload: str = ""
 
 
-_RESOURCES = "memory memory_limit gpus consumables run_time warning_time requirements queues"
+_RESOURCES = (
+    "memory memory_limit gpus consumables run_time warning_time requirements queues "
+    "resources exclusive memory_warning"
+)
 
 # In the order in which Grid Engine reports them.
 CHANGES = (
@@ -85,7 +88,7 @@ async def qalter(call: Call) -> int:
     used = {*_used_options(choices), *tail[:1]}
     changes = [change for change in CHANGES if used.intersection(change.options.split())]
     if changes and any(selector.tasks for selector in selectors):
-        raise Complaint(ONLY_WHOLE_JOBS, UNREADABLE, named=False)
+        raise UsageError(ONLY_WHOLE_JOBS, UNREADABLE, named=False)
     status = 0
     for selector in selectors:
         jobs = targets(call, selector, order.users)

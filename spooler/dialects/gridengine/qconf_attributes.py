@@ -2,13 +2,17 @@
 
 from fnmatch import fnmatchcase
 
+from msgspec.structs import replace
+
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import qconf_changes as changes
-from spooler.dialects.gridengine.definition_text import Line, read_lines
+from spooler.dialects.gridengine.definition_text import DefinitionLine, read_lines
 from spooler.dialects.gridengine.definition_values import items, join_overrides, split_overrides
 from spooler.dialects.gridengine.flags import failure, listed
+from spooler.dialects.gridengine.instances import execution_hosts
 from spooler.dialects.gridengine.qconf_changes import Subject
-from spooler.dialects.text import printable
+from spooler.dialects.gridengine.qconf_resources import change_quota
 
 ADD, DELETE, MODIFY, REPLACE = "add", "delete", "modify", "replace"
 SUBJECTS = {
@@ -16,12 +20,18 @@ SUBJECTS = {
     "pe": changes.ENVIRONMENT,
     "userset": changes.ACCESS_LIST,
     "project": changes.PROJECT,
+    "hostgroup": changes.HOST_GROUP,
+    "exechost": changes.HOST,
 }
 
 
 async def change(act: str, call: Call, kind: str, name: str, value: str, *targets: str) -> int:
     changes.require_manager(call)
-    line = Line(printable(name), " ".join(map(printable, value.split())), call.command)
+    line = DefinitionLine(printable(name), " ".join(map(printable, value.split())), call.command)
+    if kind in ("resource_quota", "rqs"):
+        for target in listed(targets):
+            change_quota(call, line.name, line.value, target, act)
+        return 0
     return _change_all(act, call, _subject(kind), [line], listed(targets))
 
 
@@ -37,13 +47,13 @@ async def purge(call: Call, kind: str, names: str, instance: str) -> int:
     name, _, host = instance.partition("@")
     if kind != "queue" or not host:
         raise failure("error: -purge takes a queue instance", "write -purge queue slots all.q@HOST")
-    texts = changes.QUEUE.format.texts(changes.QUEUE.find(call.state.site, name))
+    texts = changes.QUEUE.format.texts(changes.QUEUE.find(call.state, name))
     lines = []
     for field, text in texts.items():
         default, overrides = split_overrides(text)
         if any(fnmatchcase(field, each) for each in listed([names])) and host in overrides:
             del overrides[host]
-            lines.append(Line(field, join_overrides(default, overrides), call.command))
+            lines.append(DefinitionLine(field, join_overrides(default, overrides), call.command))
     if not lines:
         call.err(printable(f'Attribute name ("{names}") and/or value ("{host}") not found') + "\n")
         return 0
@@ -71,15 +81,19 @@ def _subject(kind: str) -> Subject:
 
 
 def _change_all(
-    act: str, call: Call, subject: Subject, lines: list[Line], targets: list[str]
+    act: str, call: Call, subject: Subject, lines: list[DefinitionLine], targets: list[str]
 ) -> int:
     for target in targets:
         name, _, host = target.partition("@") if subject is changes.QUEUE else (target, "", "")
-        texts = subject.format.texts(subject.find(call.state.site, name))
-        merged = {field: Line(field, text, call.command) for field, text in texts.items()}
+        definition = subject.find(call.state, name)
+        if subject is changes.HOST_GROUP and definition.hosts == ("*",) and act == DELETE:
+            nodes = execution_hosts(call.state)
+            definition = replace(definition, hosts=tuple(node.name for node in nodes))
+        texts = subject.format.texts(definition)
+        merged = {field: DefinitionLine(field, text, call.command) for field, text in texts.items()}
         for line in lines:
             field = subject.format.fields.get(line.name)
-            if field is None or field.attribute == "name":
+            if field is None or field.attribute == "name" or field.measured:
                 raise failure(
                     f'The attribute name ("{line.name}") and/or value ("{line.value}") is invalid'
                 )
@@ -88,12 +102,12 @@ def _change_all(
                 value=_changed(act, call, subject, line, old, name, printable(host))
             )
         changes.define(subject, call, subject.format.build(merged, call.command))
-        call.out(changes.done(call, f'modified "{name}" in', subject))
+        call.out(changes.done(call, f'modified "{name}" in', subject.noun))
     return 0
 
 
 def _changed(
-    act: str, call: Call, subject: Subject, line: Line, old: str, name: str, host: str
+    act: str, call: Call, subject: Subject, line: DefinitionLine, old: str, name: str, host: str
 ) -> str:
     """The field's new text. A queue's field has a default, and a value for each of some hosts."""
     is_list = subject.format.fields[line.name].kind.is_list
@@ -117,13 +131,13 @@ def _changed(
     return join_overrides(values.pop(""), values)
 
 
-def _changed_value(act: str, line: Line) -> str:
+def _changed_value(act: str, line: DefinitionLine) -> str:
     if act == DELETE:
         raise failure(f'"{line.name}" is not a list', "give it another value with qconf -mattr")
     return line.value
 
 
-def _changed_list(act: str, call: Call, line: Line, old: str, name: str) -> str:
+def _changed_list(act: str, call: Call, line: DefinitionLine, old: str, name: str) -> str:
     if act == REPLACE:
         return line.value
     members = {item.partition("=")[0]: item for item in items(old)}

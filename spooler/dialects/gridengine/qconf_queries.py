@@ -1,24 +1,20 @@
 """The options of qconf that show something."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from spooler.dialects.call import Call
+from spooler.dialects.durations import format_duration
 from spooler.dialects.gridengine import qconf_changes as changes
-from spooler.dialects.gridengine import readings, resources
+from spooler.dialects.gridengine import readings
 from spooler.dialects.gridengine.definition_text import write_lines
-from spooler.dialects.gridengine.definition_values import ALL_HOSTS, clock, split_overrides
+from spooler.dialects.gridengine.definition_values import split_overrides
 from spooler.dialects.gridengine.flags import failure, listed
 from spooler.dialects.gridengine.instances import Instance, QueueFilter, execution_hosts
 from spooler.dialects.gridengine.qconf_changes import Subject
-
-_COMPLEX_ROW = "{:19} {:10} {:9} {:5} {:11} {:10} {:8} {}\n"
-_COMPLEX_HEADINGS = "#name shortcut type relop requestable consumable default urgency"
-_COMPLEX_DEFAULTS = {
-    resources.Kind.STRING: "NONE",
-    resources.Kind.HOST: "NONE",
-    resources.Kind.TIME: "0:0:0",
-}
+from spooler.model.resources import GLOBAL
+from spooler.model.site import ALL_HOSTS, Site
+from spooler.schedule.ads import named_by
 
 
 async def names(subject: Subject, nothing: str, call: Call) -> int:
@@ -40,7 +36,7 @@ async def queues(call: Call, *wanted: str) -> int:
         call.out(layout.write(changes.template(changes.QUEUE, site), _wraps(call)))
     for pattern in listed(wanted):
         if "@" in pattern:
-            found = [_instance_texts(each) for each in QueueFilter([pattern]).select(call)]
+            found = [_instance_texts(site, each) for each in QueueFilter([pattern]).select(call)]
         else:
             found = [
                 layout.texts(queue)
@@ -56,7 +52,13 @@ async def queues(call: Call, *wanted: str) -> int:
 
 
 async def execution_host_names(call: Call) -> int:
-    return _show_names(call, (each.name for each in execution_hosts(call.state)), "execution host")
+    site, nodes = call.state.site, [each.name for each in execution_hosts(call.state)]
+    awaited = site.hosts.keys() - {GLOBAL, *(site.host(name).name for name in nodes)}
+    return _show_names(call, {*nodes, *awaited}, "execution host")
+
+
+async def quota_names(call: Call) -> int:
+    return _show_names(call, call.state.site.quotas, "resource quota set list")
 
 
 async def submit_hosts(call: Call) -> int:
@@ -82,50 +84,38 @@ async def nothing(answer: str, call: Call) -> int:
 
 
 async def host_groups(call: Call) -> int:
-    return _show_names(call, [ALL_HOSTS], "host group list")
+    return _show_names(call, {ALL_HOSTS, *call.state.site.host_groups}, "host group list")
 
 
 async def host_group(call: Call, name: str) -> int:
-    fields = ("group_name", name), ("hostlist", _members(call, name) or "NONE")
+    fields = ("group_name", name), ("hostlist", " ".join(_members(call, name)) or "NONE")
     call.out(write_lines(fields, 0, _wraps(call)))
     return 0
 
 
 async def host_group_members(call: Call, name: str) -> int:
-    call.out(f"{_members(call, name)}\n")
+    hosts = (host for _, host in _tree(call, name, ()) if not host.startswith("@"))
+    call.out(" ".join(dict.fromkeys(hosts)) + "\n")
+    return 0
+
+
+async def host_group_tree(call: Call, name: str) -> int:
+    call.out("".join(f"{'   ' * depth}{each}\n" for depth, each in _tree(call, name, ())))
     return 0
 
 
 async def execution_host(call: Call, name: str) -> int:
-    node = call.state.nodes.get(name)
-    if node is None and name != "global":
+    if not (host := changes.HOST.get(call.state, name)):
         raise failure(f'can\'t resolve hostname "{name}"', "`qconf -sel` lists the hosts")
-    values = readings.load_values(node) if node else {}
-    amounts = call.state.site.policy.consumables
-    if node:
-        amounts = {"slots": node.slots, "gpu": node.hello.machine.gpus if node.hello else 0}
-    fields = {
-        "hostname": name,
-        "load_scaling": "",
-        "complex_values": ",".join(f"{key}={amount}" for key, amount in amounts.items() if amount),
-        "load_values": ",".join(f"{key}={_load_value(value)}" for key, value in values.items()),
-        "processors": str(values.get("num_proc", 0)),
-        **dict.fromkeys(("user_lists", "xuser_lists", "projects", "xprojects"), ""),
-        **dict.fromkeys(("usage_scaling", "report_variables"), ""),
-    }
-    call.out(write_lines(((key, text or "NONE") for key, text in fields.items()), 22, _wraps(call)))
-    return 0
-
-
-async def complexes(call: Call) -> int:
-    call.out(_COMPLEX_ROW.format(*_COMPLEX_HEADINGS.split()) + "#" + "-" * 86 + "\n")
-    for each in resources.complexes(call.state.site):
-        is_slots = each.use is resources.Use.SLOTS
-        answers = ("YES" if holds else "NO" for holds in (each.requestable, each.consumable))
-        default = "1" if is_slots else _COMPLEX_DEFAULTS.get(each.kind, "0")
-        cells = each.name, each.shortcut, each.kind.value, each.relation, *answers, default
-        call.out(_COMPLEX_ROW.format(*cells, 1000 * is_slots))
-    call.out("# >#< starts a comment but comments are not saved across edits --------\n")
+    node = next((each for each in call.state.nodes.values() if named_by(each.name, (name,))), None)
+    values, texts = readings.load_values(node) if node else {}, changes.HOST.format.texts(host)
+    if node and node.slots and not host.values:
+        gpus = node.hello.machine.gpus if node.hello else 0
+        texts["complex_values"] = f"slots={node.slots}" + f",gpu={gpus}" * bool(gpus)
+    texts["load_values"] = ",".join(f"{key}={_load_value(value)}" for key, value in values.items())
+    texts["processors"] = str(values.get("num_proc", 0))
+    fields = ((key, texts[key] or "NONE") for key in changes.HOST.format.fields if key in texts)
+    call.out(write_lines(fields, changes.HOST.format.column, _wraps(call)))
     return 0
 
 
@@ -138,13 +128,13 @@ async def configuration(call: Call, host: str = "global") -> int:
         "prolog": "none",
         "epilog": "none",
         "shell_start_mode": "unix_behavior",
-        "login_shells": "none",
+        "login_shells": ",".join(site.login_shells) or "none",
         "enforce_project": "false",
         "enforce_user": "auto",
-        "max_unheard": clock(site.lease),
+        "max_unheard": format_duration(site.lease),
         **{f"{way}_command": "builtin" for way in ("qlogin", "rlogin", "rsh")},
         "max_aj_instances": "0",
-        "max_aj_tasks": "0",
+        "max_aj_tasks": str(site.requests.max.tasks),
         "max_u_jobs": str(site.jobs_per_user),
         "max_jobs": "0",
         "jsv_url": "none",
@@ -180,20 +170,37 @@ def _wraps(call: Call) -> bool:
     return b"SGE_SINGLE_LINE" not in call.environment
 
 
-def _instance_texts(instance: Instance) -> dict[str, str]:
+def _instance_texts(site: Site, instance: Instance) -> dict[str, str]:
     """What holds on one host."""
-    texts = changes.QUEUE.format.texts(instance.queue)
+
+    def there(text: str) -> str:
+        default, overrides = split_overrides(text)
+        own_first = sorted(overrides, key=lambda hosts: hosts.startswith("@"))
+        found = (each for each in own_first if named_by(instance.node.name, (site.expand(each),)))
+        return overrides.get(next(found, ""), default)
+
+    texts = changes.QUEUE.format.texts(site.queues[instance.queue.name])
     texts |= {"hostlist": instance.node.name, "slots": str(instance.slots)}
-    return {
-        "hostname" if name == "hostlist" else name: split_overrides(text)[0]
-        for name, text in texts.items()
-    }
+    return {"hostname" if key == "hostlist" else key: there(text) for key, text in texts.items()}
 
 
-def _members(call: Call, group: str) -> str:
-    if group != ALL_HOSTS:
-        raise failure(f'Host group "{group}" does not exist')
-    return " ".join(node.name for node in execution_hosts(call.state))
+def _members(call: Call, name: str) -> list[str]:
+    """With the nodes that a pattern matches in its place."""
+    if not (group := changes.HOST_GROUP.get(call.state, name)):
+        raise failure(changes.HOST_GROUP.unknown.format(name))
+    nodes = [node.name for node in execution_hosts(call.state)]
+    return [
+        host
+        for each in group.hosts
+        for host in ([n for n in nodes if named_by(n, (each,))] if "*" in each else [each])
+    ]
+
+
+def _tree(call: Call, name: str, above: tuple[str, ...]) -> Iterator[tuple[int, str]]:
+    yield len(above), name
+    if not above or (name.startswith("@") and name not in above):
+        for member in _members(call, name):
+            yield from _tree(call, member, (*above, name))
 
 
 def _load_value(value: str | int | float) -> str:

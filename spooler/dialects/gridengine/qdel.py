@@ -4,7 +4,7 @@ from collections import deque
 
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import flags
-from spooler.dialects.gridengine.complaint import shown
+from spooler.dialects.gridengine.errors import shown
 from spooler.dialects.gridengine.job_rows import range_list
 from spooler.dialects.gridengine.selection import BadJobList, Selector, malformed, parse_job_list
 from spooler.dialects.gridengine.targets import (
@@ -14,16 +14,17 @@ from spooler.dialects.gridengine.targets import (
     not_found,
     targets,
 )
+from spooler.dialects.options import Option, by_name
 from spooler.model.attempt import Failure
 from spooler.model.events import Cancel
 from spooler.model.job import Job
 
-FLAGS = {
-    "-f": flags.Flag("", "give no warning, and do not wait for a silent node"),
-    "-u": flags.Flag("user_list", "all jobs of these users"),
-    "JOB[.TASKS],...": flags.Flag("", "ids, names or patterns"),
-    "-t": flags.Flag("task_id_range", "only these tasks of the job before it"),
-}
+FLAGS = by_name(
+    Option("-f", "", "kill at once, with no warning"),
+    Option("-u", "user_list", "all jobs of these users"),
+    Option("JOB[.TASKS],...", "", "ids, names or patterns"),
+    Option("-t", "task_id_range", "only these tasks of the job before it"),
+)
 
 
 @flags.with_help(FLAGS)

@@ -1,7 +1,7 @@
 """qhold: keeps jobs from starting."""
 
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine.complaint import reporting
+from spooler.dialects.gridengine.errors import reporting
 from spooler.dialects.gridengine.holds import hold_command
 
 

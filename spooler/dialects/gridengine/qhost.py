@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
+from spooler.dialects.columns import Column, Table, titled
 from spooler.dialects.gridengine import job_rows, readings
-from spooler.dialects.gridengine.complaint import Rejection
-from spooler.dialects.gridengine.flags import Flag, failure, gather, listed, misuse, with_help
+from spooler.dialects.gridengine.errors import Rejection
+from spooler.dialects.gridengine.flags import failure, gather, listed, misuse, with_help
 from spooler.dialects.gridengine.instances import (
     Instance,
     QueueFilter,
@@ -16,42 +17,38 @@ from spooler.dialects.gridengine.instances import (
     execution_hosts,
 )
 from spooler.dialects.gridengine.job_rows import LIVE, Row
-from spooler.dialects.gridengine.readings import Reading
+from spooler.dialects.gridengine.readings import ResourceReading
 from spooler.dialects.gridengine.selection import owned_by
 from spooler.dialects.gridengine.xml_text import DECLARATION, escaped, schema
+from spooler.dialects.options import Option, by_name
 from spooler.model.node import Node
 from spooler.schedule.ads import named_by
 
-FLAGS = {
-    "-F": Flag("[resource_list...]", "add the resources of each host"),
-    "-h": Flag("host_list...", "only these hosts"),
-    "-j": Flag("", "add the jobs on each host"),
-    "-l": Flag("resource_list", "only hosts that offer these resources"),
-    "-ncb": Flag("", "leave out sockets, cores and threads"),
-    "-q": Flag("", "add the queues of each host"),
-    "-u": Flag("user_list...", "add the jobs of these users"),
-    "-xml": Flag("", "print XML"),
-}
+FLAGS = by_name(
+    Option("-F", "[resource_list...]", "add the resources of each host"),
+    Option("-h", "host_list...", "only these hosts"),
+    Option("-j", "", "add the jobs on each host"),
+    Option("-l", "resource_list", "only hosts that offer these resources"),
+    Option("-ncb", "", "leave out sockets, cores and threads"),
+    Option("-q", "", "add the queues of each host"),
+    Option("-u", "user_list...", "add the jobs of these users"),
+    Option("-xml", "", "print XML"),
+)
 
 
-class _Column(NamedTuple):
-    heading: str
-    layout: str
-    source: str  # A load value.
-    of_binding: bool = False
-
-
+_NAME = titled("HOSTNAME", "%-23s")
+# Each source is a load value.
 _COLUMNS = (
-    _Column("ARCH", " {:12.12}", "arch"),
-    _Column("NCPU", " {:>4}", "num_proc"),
-    _Column("NSOC", " {:>4}", "m_socket", of_binding=True),
-    _Column("NCOR", " {:>4}", "m_core", of_binding=True),
-    _Column("NTHR", " {:>4}", "m_thread", of_binding=True),
-    _Column("LOAD", " {:>5}", "load_avg"),
-    _Column("MEMTOT", " {:>7}", "mem_total"),
-    _Column("MEMUSE", " {:>7}", "mem_used"),
-    _Column("SWAPTO", " {:>7}", "swap_total"),
-    _Column("SWAPUS", " {:>7}", "swap_used"),
+    titled("ARCH", "%-12.12s", "arch"),
+    titled("NCPU", "%4s", "num_proc"),
+    titled("NSOC", "%4s", "m_socket", unless="-ncb"),
+    titled("NCOR", "%4s", "m_core", unless="-ncb"),
+    titled("NTHR", "%4s", "m_thread", unless="-ncb"),
+    titled("LOAD", "%5s", "load_avg"),
+    titled("MEMTOT", "%7s", "mem_total"),
+    titled("MEMUSE", "%7s", "mem_used"),
+    titled("SWAPTO", "%7s", "swap_total"),
+    titled("SWAPUS", "%7s", "swap_used"),
 )
 _JOB_HEADING = (
     "   job-ID  prior   name       user         state submit/start at     queue      master "
@@ -59,10 +56,10 @@ _JOB_HEADING = (
 )
 
 
-class _Host(NamedTuple):
+class _HostRow(NamedTuple):
     name: str
-    cells: dict[_Column, str]
-    resources: list[Reading]
+    cells: dict[Column, str]
+    resources: list[ResourceReading]
     queues: list[Instance]
     jobs: list[Row]
 
@@ -70,20 +67,22 @@ class _Host(NamedTuple):
 @with_help(FLAGS)
 async def qhost(call: Call) -> int:
     given = gather("qhost", FLAGS, call.arguments)
-    columns = [each for each in _COLUMNS if not (each.of_binding and "-ncb" in given)]
+    table = Table((_NAME, *_COLUMNS), given, gap=" ")
+    columns = table.columns[1:]
     nodes = _chosen(call, given)
     queues: dict[str, list[Instance]] = defaultdict(list)
-    for instance in all_instances(call.state) if "-q" in given else ():
+    for instance in all_instances(call.scheduler) if "-q" in given else ():
         queues[instance.node.name].append(instance)
     jobs = _jobs(call, listed(given.get("-u", ["*"] * ("-j" in given))))
-    hosts = [_Host("global", dict.fromkeys(columns, "-"), [], [], [])] * ("-l" not in given)
+    wanted = listed(given.get("-F", ()))
+    of_site = readings.of_host(call, None, wanted) if "-F" in given else []
+    hosts = [_HostRow("global", dict.fromkeys(columns, "-"), of_site, [], [])] * ("-l" not in given)
     async for part in pacing.slices(call, nodes, pacing.PARAGRAPHS):
         for node in part:
-            wanted = listed(given.get("-F", ()))
-            resources = readings.of_host(call.state, node, wanted) if "-F" in given else []
+            resources = readings.of_host(call, node, wanted) if "-F" in given else []
             cells = _cells(node, columns)
-            hosts.append(_Host(node.name, cells, resources, queues[node.name], jobs[node.name]))
-    texts = _as_xml(hosts) if "-xml" in given else _as_text(hosts, bool(given.get("-F")))
+            hosts.append(_HostRow(node.name, cells, resources, queues[node.name], jobs[node.name]))
+    texts = _as_xml(hosts) if "-xml" in given else _as_text(table, hosts, bool(given.get("-F")))
     await pacing.write(call, texts, pacing.LINES)
     return 0
 
@@ -115,7 +114,7 @@ def _jobs(call: Call, users: list[str]) -> dict[str, list[Row]]:
     return rows
 
 
-def _cells(node: Node, columns: list[_Column]) -> dict[_Column, str]:
+def _cells(node: Node, columns: list[Column]) -> dict[Column, str]:
     def cell(value: str | int | float) -> str:
         if isinstance(value, int):
             return readings.size(value, 1)
@@ -125,12 +124,11 @@ def _cells(node: Node, columns: list[_Column]) -> dict[_Column, str]:
     return {column: cell(values.get(column.source, "-")) for column in columns}
 
 
-def _as_text(hosts: list[_Host], some_resources: bool) -> Iterator[str]:
+def _as_text(table: Table, hosts: list[_HostRow], some_resources: bool) -> Iterator[str]:
     if hosts:
-        heading = _line("HOSTNAME", {column: column.heading for column in hosts[0].cells})
-        yield f"{heading}\n{'-' * len(heading)}\n"
+        yield f"{table.heading}\n{'-' * len(table.heading)}\n"
     for host in hosts:
-        yield f"{_line(host.name, host.cells)}\n"
+        yield f"{table.line(host.name, *host.cells.values())}\n"
         for at, reading in enumerate(host.resources):
             yield f"{'    Host Resource(s):   ' * (some_resources and not at)}   {reading}\n"
         for each in host.queues:
@@ -139,10 +137,6 @@ def _as_text(hosts: list[_Host], some_resources: bool) -> Iterator[str]:
         if host.jobs and not host.queues:
             yield _JOB_HEADING
             yield from _job_lines(host.jobs, True)
-
-
-def _line(name: str, cells: dict[_Column, str]) -> str:
-    return f"{name:23}" + "".join(column.layout.format(cell) for column, cell in cells.items())
 
 
 def _job_lines(rows: list[Row], with_queue: bool) -> Iterator[str]:
@@ -158,7 +152,7 @@ def _job_lines(rows: list[Row], with_queue: bool) -> Iterator[str]:
         last = row.attempt
 
 
-def _as_xml(hosts: list[_Host]) -> Iterator[str]:
+def _as_xml(hosts: list[_HostRow]) -> Iterator[str]:
     yield f"{DECLARATION}<qhost {schema('qhost/qhost')}>\n"
     for host in hosts:
         yield f" <host name='{escaped(host.name)}'>\n"

@@ -2,10 +2,10 @@
 
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine.interactive import interact, reporting_as_error
-from spooler.dialects.gridengine.order import Reader
+from spooler.dialects.gridengine.order import OptionReader
 
 
 @reporting_as_error
 async def qlogin(call: Call) -> int:
-    reader = Reader(call)
+    reader = OptionReader(call)
     return await interact(reader, *await reader.command_line())

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine.flags import Flag, failure, listed, misuse, parse, with_help
+from spooler.dialects.gridengine.flags import failure, listed, misuse, parse, with_help
 from spooler.dialects.gridengine.instances import Instance, QueueFilter
 from spooler.dialects.gridengine.selection import BadJobList, find_jobs, parse_selector
-from spooler.dialects.text import printable
+from spooler.dialects.options import Option, by_name
 from spooler.model import events
 from spooler.model.attempt import Attempt
 from spooler.model.job import Job
@@ -18,26 +19,26 @@ from spooler.model.task_set import TaskSet
 JobAct = Callable[[Call, Job, TaskSet, bool], bool]  # With -f; it says whether it succeeded.
 QueueAct = Callable[[Call, Instance, bool], None]
 
-FLAGS = {
-    "-c": Flag("job_or_queue_list...", "clear the error state"),
-    "-cj": Flag("job_list...", "clear the error state of jobs"),
-    "-cq": Flag("queue_list...", "clear the error state of queues"),
-    "-d": Flag("queue_list...", "start no more jobs in these queues"),
-    "-e": Flag("queue_list...", "undo -d"),
-    "-f": Flag("", "rerun even a job that is not rerunnable"),
-    "-r": Flag("job_or_queue_list...", "end running jobs, and run them again"),
-    "-rj": Flag("job_list...", "end these jobs, and run them again"),
-    "-rq": Flag("queue_list...", "end the jobs in these queues, and run them again"),
-    "-s": Flag("job_or_queue_list...", "suspend"),
-    "-sj": Flag("job_list...", "suspend jobs"),
-    "-sq": Flag("queue_list...", "suspend queues, with their jobs"),
-    "-us": Flag("job_or_queue_list...", "resume"),
-    "-usj": Flag("job_list...", "resume jobs"),
-    "-usq": Flag("queue_list...", "resume queues, with their jobs"),
-}
+FLAGS = by_name(
+    Option("-c", "job_or_queue_list...", "clear the error state"),
+    Option("-cj", "job_list...", "clear the error state of jobs"),
+    Option("-cq", "queue_list...", "clear the error state of queues"),
+    Option("-d", "queue_list...", "start no more jobs in these queues"),
+    Option("-e", "queue_list...", "undo -d"),
+    Option("-f", "", "rerun even a job that is not rerunnable"),
+    Option("-r", "job_or_queue_list...", "end running jobs, and run them again"),
+    Option("-rj", "job_list...", "end these jobs, and run them again"),
+    Option("-rq", "queue_list...", "end the jobs in these queues, and run them again"),
+    Option("-s", "job_or_queue_list...", "suspend"),
+    Option("-sj", "job_list...", "suspend jobs"),
+    Option("-sq", "queue_list...", "suspend queues, with their jobs"),
+    Option("-us", "job_or_queue_list...", "resume"),
+    Option("-usj", "job_list...", "resume jobs"),
+    Option("-usq", "queue_list...", "resume queues, with their jobs"),
+)
 
 
-class _Act(NamedTuple):
+class _Operation(NamedTuple):
     on_job: JobAct | None
     on_queue: QueueAct | None
 
@@ -53,7 +54,7 @@ async def qmod(call: Call) -> int:
     return 0 if all(results) else 1
 
 
-def _carry_out(call: Call, act: _Act, target: str, force: bool) -> bool:
+def _carry_out(call: Call, act: _Operation, target: str, force: bool) -> bool:
     if act.on_queue and (instances := QueueFilter(queues=[target]).select(call)):
         for instance in instances:
             if call.is_manager:
@@ -177,17 +178,19 @@ def _say(call: Call, text: str) -> None:
 
 
 _BOTH = {
-    "-c": _Act(_clear_job, _switch("no error", lambda q: not q.in_error, clear_error=True)),
-    "-r": _Act(_rerun_job, _rerun_queue),
-    "-s": _Act(_suspension(True), _switch("suspended", lambda q: q.suspended, suspended=True)),
-    "-us": _Act(
+    "-c": _Operation(_clear_job, _switch("no error", lambda q: not q.in_error, clear_error=True)),
+    "-r": _Operation(_rerun_job, _rerun_queue),
+    "-s": _Operation(
+        _suspension(True), _switch("suspended", lambda q: q.suspended, suspended=True)
+    ),
+    "-us": _Operation(
         _suspension(False), _switch("unsuspended", lambda q: not q.suspended, suspended=False)
     ),
 }
 _ACTS = {
     **_BOTH,
-    **{f"{flag}j": _Act(act.on_job, None) for flag, act in _BOTH.items()},
-    **{f"{flag}q": _Act(None, act.on_queue) for flag, act in _BOTH.items()},
-    "-d": _Act(None, _switch("disabled", lambda q: q.disabled, disabled=True)),
-    "-e": _Act(None, _switch("enabled", lambda q: not q.disabled, disabled=False)),
+    **{f"{flag}j": _Operation(act.on_job, None) for flag, act in _BOTH.items()},
+    **{f"{flag}q": _Operation(None, act.on_queue) for flag, act in _BOTH.items()},
+    "-d": _Operation(None, _switch("disabled", lambda q: q.disabled, disabled=True)),
+    "-e": _Operation(None, _switch("enabled", lambda q: not q.disabled, disabled=False)),
 }

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import options
-from spooler.dialects.gridengine.complaint import UNREADABLE, Complaint, reporting, shown
+from spooler.dialects.gridengine.errors import UNREADABLE, UsageError, reporting, shown
 from spooler.dialects.gridengine.holds import read_command_line
 from spooler.dialects.gridengine.qsub import announcement
 from spooler.dialects.gridengine.request import decode
@@ -20,9 +20,9 @@ async def qresub(call: Call) -> int:
         call.out(options.usage("qresub", "JOB,..."))
         return 0
     if any(selector.tasks for selector in selectors):
-        raise Complaint(ONLY_WHOLE_JOBS, UNREADABLE, named=False)
+        raise UsageError(ONLY_WHOLE_JOBS, UNREADABLE, named=False)
     if order.holds.strip("unU"):
-        raise Complaint(f'"-h {order.holds}" is not supported: use -h u, and then qhold', 1)
+        raise UsageError(f'"-h {order.holds}" is not supported: use -h u, and then qhold', 1)
     status = 0
     for selector, jobs in [(each, targets(call, each, ())) for each in selectors]:
         try:

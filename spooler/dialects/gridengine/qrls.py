@@ -1,7 +1,7 @@
 """qrls: lifts holds."""
 
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine.complaint import reporting
+from spooler.dialects.gridengine.errors import reporting
 from spooler.dialects.gridengine.holds import hold_command
 
 

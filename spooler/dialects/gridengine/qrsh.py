@@ -4,10 +4,10 @@ import os
 
 from spooler.dialects.attach import ghost_command
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine.complaint import Complaint
+from spooler.dialects.gridengine.errors import UsageError
 from spooler.dialects.gridengine.interactive import interact, preamble, reporting_as_error
 from spooler.dialects.gridengine.options import Choice, Order
-from spooler.dialects.gridengine.order import Reader, build
+from spooler.dialects.gridengine.order import OptionReader, build
 from spooler.dialects.gridengine.request import Request
 from spooler.model.attempt import Attempt
 from spooler.schedule.ads import named_by
@@ -17,7 +17,7 @@ _WITH_INHERIT = {"-inherit", "-nostdin", "-noshell", "-V", "-v", "-cwd", "-wd", 
 
 @reporting_as_error
 async def qrsh(call: Call) -> int:
-    reader = Reader(call)
+    reader = OptionReader(call)
     typed, operands = await reader.command_line()
     order = build(typed, Request())
     if order.inherit and not order.help:
@@ -29,13 +29,13 @@ def _inherit(call: Call, typed: list[Choice], order: Order, operands: list[str])
     attempt = call.inside
     if attempt is None:
         problem = '"qrsh" called with option "-inherit", but "JOB_ID" not set in environment'
-        raise Complaint(problem, 1, "-inherit works only inside a running job")
+        raise UsageError(problem, 1, "-inherit works only inside a running job")
     if len(operands) < 2:
         form = "qrsh -inherit ... <host> <command> [args]"
-        raise Complaint(f'usage with "-inherit" option: "{form}"', 1)
+        raise UsageError(f'usage with "-inherit" option: "{form}"', 1)
     for choice in typed:
         if choice.option.name not in _WITH_INHERIT:
-            raise Complaint(f"{choice.option.name} does not go with -inherit; drop it", 1)
+            raise UsageError(f"{choice.option.name} does not go with -inherit; drop it", 1)
     node = _granted_node(call, attempt, operands[0])
 
     argv = [os.fsencode(word) for word in operands[1:]]
@@ -51,7 +51,7 @@ def _inherit(call: Call, typed: list[Choice], order: Order, operands: list[str])
 
 
 def _granted_node(call: Call, attempt: Attempt, host: str) -> str:
-    grant = attempt.grant
+    grant, nodes = attempt.grant, call.scheduler.nodes_of(attempt)
     failed = (
         f"executing task of job {attempt.id.job} failed: "
         f'execution daemon on host "{host}" didn\'t accept task'
@@ -59,12 +59,12 @@ def _granted_node(call: Call, attempt: Attempt, host: str) -> str:
     environment = call.state.site.environments.get(grant.environment)
     if environment and not environment.control_slaves:
         cause = f"the parallel environment {environment.name} has control_slaves FALSE"
-        raise Complaint(failed, 1, f"{cause}; ask for another, such as mpi")
-    if host in grant.nodes:
+        raise UsageError(failed, 1, f"{cause}; ask for another, such as mpi")
+    if host in nodes:
         return host
-    for node in grant.nodes:
+    for node in nodes:
         if host.replace(".", "").replace("-", "").isalnum() and (
             named_by(node, (host,)) or named_by(host, (node,))
         ):
             return node
-    raise Complaint(failed, 1, f"the job was granted only {', '.join(grant.nodes)}")
+    raise UsageError(failed, 1, f"the job was granted only {', '.join(nodes)}")

@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 from functools import cache
 from operator import attrgetter
 
-from spooler.core.dependency import never_met
-from spooler.core.state import State
+from nodeagent.protocol.text import printable
+from spooler.core.read_only import ReadOnlyState
+from spooler.core.task_states import never_met
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import job_rows, qstat_jobs, qstat_text, qstat_xml
@@ -16,7 +17,6 @@ from spooler.dialects.gridengine.instances import Instance, could_run
 from spooler.dialects.gridengine.job_rows import Listing, Row
 from spooler.dialects.gridengine.qstat_view import FLAGS, View, read_view
 from spooler.dialects.gridengine.queue_summary import summary_text, summary_xml
-from spooler.dialects.text import printable
 from spooler.model.job import Job
 
 MOST_ENDED = 100
@@ -37,14 +37,14 @@ async def qstat(call: Call) -> int:
     if "c" in view.groups:
         call.out((summary_xml if xml else summary_text)(instances, "-ext" in view))
         return 0
-    listing, doomed = await _list(call, view, instances)
+    listing, stuck_jobs = await _list(call, view, instances)
     texts = (qstat_xml if xml else qstat_text).lines(call, view, listing)
     await pacing.write(call, texts, pacing.PARAGRAPHS if xml or "-r" in view else pacing.LINES)
-    for job in doomed[:MOST_HINTS]:
+    for job in stuck_jobs[:MOST_HINTS]:
         if reason := never_met(call.state, job):
             call.hint(printable(f"job {job.id} can never start: {reason}"))
-    if len(doomed) > MOST_HINTS:
-        call.hint(f"nor can {len(doomed) - MOST_HINTS} more jobs; `qstat -j ID` says why")
+    if len(stuck_jobs) > MOST_HINTS:
+        call.hint(f"nor can {len(stuck_jobs) - MOST_HINTS} more jobs; `qstat -j ID` says why")
     return 0
 
 
@@ -53,7 +53,7 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
     state, states = call.state, view.states
     users = [call.user.name if each == "$user" else each for each in view.items("-u")]
     wanted = _owner_test(users or [call.user.name])
-    may_run = could_run(call.state, instances) if view.queues.narrows_jobs else None
+    may_run = could_run(call.scheduler, instances) if view.queues.narrows_jobs else None
     running: list[Row] = []
     waiting: list[Row] = []
     async for jobs in pacing.slices(call, state.jobs_owned(wanted), pacing.LINES):
@@ -61,7 +61,7 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
             if job.id in state.running:
                 running += job_rows.running_rows(state, job, states)
             if may_run is None or may_run(job):
-                waiting += job_rows.waiting_rows(state, job, states)
+                waiting += job_rows.waiting_rows(call, job, states)
     waiting.sort(key=attrgetter("priority"), reverse=True)
     ended = [
         job_rows.ended_row(job)
@@ -77,13 +77,15 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
         shown = {each.name for each in instances}
         placed = [row for row in placed if row.queue not in shown]
     pending = job_rows.by_task(waiting) if "d" in view.groups else waiting
-    suspects = (state.jobs[job] for job in state.doomed)
-    doomed = [job.id for job in suspects if job.doom and job.doomed & job.waiting]
-    stuck = [job for job in _with_dependents(state, doomed) if wanted(job.owner.name, job.group)]
+    suspects = (state.jobs[job] for job in state.stuck)
+    stuck_jobs = [job.id for job in suspects if job.stuck_reason and job.stuck & job.waiting]
+    stuck = [
+        job for job in _with_dependents(state, stuck_jobs) if wanted(job.owner.name, job.group)
+    ]
     return Listing(queues if view.full else [], placed, pending, ended), stuck
 
 
-def _with_dependents(state: State, jobs: list[int]) -> list[Job]:
+def _with_dependents(state: ReadOnlyState, jobs: list[int]) -> list[Job]:
     found, fresh = set(jobs), set(jobs)
     while fresh:
         fresh = {other for job in fresh for other in state.dependents.get(job, ())} - found
@@ -92,7 +94,7 @@ def _with_dependents(state: State, jobs: list[int]) -> list[Job]:
 
 
 def _placed(
-    state: State, view: View, running: Iterable[Row], instances: list[Instance]
+    state: ReadOnlyState, view: View, running: Iterable[Row], instances: list[Instance]
 ) -> Iterator[Row]:
     """The running rows in the queues that were asked for, taken apart as far as was asked."""
     names = {each.name for each in instances}

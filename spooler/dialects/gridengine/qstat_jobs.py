@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from nodeagent.protocol.text import printable
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import details, waiting_reasons
@@ -14,9 +15,8 @@ from spooler.dialects.gridengine.selection import (
     owned_by,
     parse_selector,
 )
-from spooler.dialects.gridengine.waiting_reasons import Reason
+from spooler.dialects.gridengine.waiting_reasons import SchedulerMessage
 from spooler.dialects.gridengine.xml_text import DECLARATION, Element, render, schema
-from spooler.dialects.text import printable
 from spooler.model.job import Job
 
 _RULE = "=" * 62 + "\n"
@@ -37,11 +37,11 @@ async def show_jobs(call: Call, names: Sequence[str], users: Sequence[str], xml:
 
 
 async def show_reasons(call: Call, xml: bool) -> int:
-    waiting: dict[Reason, list[int]] = defaultdict(list)
+    waiting: dict[SchedulerMessage, list[int]] = defaultdict(list)
     verdicts: waiting_reasons.Verdicts = {}
     async for jobs in pacing.slices(call, list(call.state.jobs.values()), pacing.PARAGRAPHS):
         for job in _live(jobs):
-            for reason in waiting_reasons.of_job(call.state, job, verdicts):
+            for reason in waiting_reasons.of_job(call, job, verdicts):
                 waiting[reason].append(job.id)
     if xml:
         messages = [message_element(*reason, jobs) for reason, jobs in waiting.items()]
@@ -72,9 +72,7 @@ def _live(jobs: list[Job]) -> Iterator[Job]:
 
 def _as_text(call: Call, job: Job) -> str:
     request, variables = details.request_of(call, job), details.own_variables(call, job)
-    return _RULE + details.describe(
-        job.spec, request, job.owner, job.group, job, call.state, variables
-    )
+    return _RULE + details.describe(job.spec, request, job.owner, job.group, job, call, variables)
 
 
 def _as_xml(call: Call, jobs: list[Job]) -> Iterator[str]:
@@ -82,7 +80,7 @@ def _as_xml(call: Call, jobs: list[Job]) -> Iterator[str]:
     messages: list[Element] = []
     for job in _live(jobs):
         request, variables = details.request_of(call, job), details.own_variables(call, job)
-        reasons = waiting_reasons.of_job(call.state, job)
+        reasons = waiting_reasons.of_job(call, job)
         messages += (message_element(*reason, [job.id]) for reason in reasons)
         yield render([job_element(call.state, job, request, variables)], 2)
     yield "  </djob_info>\n"
@@ -93,7 +91,7 @@ def _as_xml(call: Call, jobs: list[Job]) -> Iterator[str]:
     yield "</detailed_job_info>\n"
 
 
-def _reason_lines(waiting: dict[Reason, list[int]]) -> Iterator[str]:
+def _reason_lines(waiting: dict[SchedulerMessage, list[int]]) -> Iterator[str]:
     for reason, jobs in waiting.items():
         yield f"\n{printable(reason.text)}\n"
         for at in range(0, len(jobs), _IDS_ON_A_LINE):

@@ -2,25 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from operator import attrgetter
-from typing import NamedTuple
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call
+from spooler.dialects.columns import Column, Table
 from spooler.dialects.gridengine import details, readings
 from spooler.dialects.gridengine.instances import Instance
 from spooler.dialects.gridengine.job_rows import DEPARTMENT, Listing, Row
 from spooler.dialects.gridengine.qstat_view import View
-from spooler.dialects.text import printable
 
-
-class Column(NamedTuple):
-    heading: str
-    layout: str  # For the % operator.
-    source: str = ""  # An attribute of Row; none for what we do not have, such as tickets.
-    needs: str = ""  # It is shown with any of these features,
-    unless: str = ""  # and with none of these.
-
-
+# One with no source is for what we do not have, such as tickets.
 _COLUMNS = (
     Column("job-ID  ", "%7d ", "job.id"),
     Column("prior   ", "%7.5f ", "priority"),
@@ -49,29 +40,22 @@ _NO_TASK = " " * 7
 _BEFORE_THE_QUEUE = ("queue ", "master ")
 
 
-class Table:
+class JobTable:
     def __init__(self, call: Call, view: View) -> None:
         self._call, self._view = call, view
         features = {*view.given, *["-f"] * view.full, *["roles"] * view.by_slot}
-        columns = [
-            column
-            for column in _COLUMNS
-            if (not column.needs or features & set(column.needs.split()))
-            and column.unless not in features
-        ]
-        headings = [column.heading for column in columns]
-        self.heading = "".join(headings) + "ja-task-ID " + _TASK_HEADINGS * ("-t" in view)
-        self._layout = "".join(column.layout for column in columns)
-        self._values = attrgetter(*(column.source for column in columns if column.source))
+        self._table = Table(_COLUMNS, features)
+        self.heading = f"{self._table.heading}ja-task-ID {_TASK_HEADINGS * ('-t' in view)}"
+        headings = [column.heading for column in self._table.columns]
         self._job_width = sum(
             len(each) for each in headings if not each.startswith(_BEFORE_THE_QUEUE)
         )
 
     def lines(self, rows: Iterable[Row]) -> Iterator[str]:
-        layout, values, requests = self._layout, self._values, "-r" in self._view
+        line_of, requests = self._table.line_of, "-r" in self._view
         last = None
         for row in rows:
-            line = f"{layout % values(row)}{row.task_list or _NO_TASK}\n"
+            line = f"{line_of(row)}{row.task_list or _NO_TASK}\n"
             if (
                 row.role == "SLAVE"
                 and last
@@ -116,7 +100,7 @@ class Table:
 
 
 def lines(call: Call, view: View, listing: Listing) -> Iterator[str]:
-    table = Table(call, view)
+    table = JobTable(call, view)
     if view.full:
         return _by_queue(call, table, view, listing)
     rule = "-" * (len(table.heading) - 1 + 5 * ("-pri" in view))
@@ -124,7 +108,7 @@ def lines(call: Call, view: View, listing: Listing) -> Iterator[str]:
     return _under(f"{table.heading}\n{rule}\n", table.lines(rows))
 
 
-def _by_queue(call: Call, table: Table, view: View, listing: Listing) -> Iterator[str]:
+def _by_queue(call: Call, table: JobTable, view: View, listing: Listing) -> Iterator[str]:
     rule = "-" * (189 if "-ext" in view else 81)
     if listing.queues:
         yield f"{_QUEUE_HEADING}\n"
@@ -134,7 +118,7 @@ def _by_queue(call: Call, table: Table, view: View, listing: Listing) -> Iterato
             yield f"\t{printable(reason)}\n"
         if "-F" in view:
             yield from (
-                f"\t{each}\n" for each in readings.of_queue(call.state, instance, view.items("-F"))
+                f"\t{each}\n" for each in readings.of_queue(call, instance, view.items("-F"))
             )
         yield from table.lines(rows)
     yield from _under(f"{rule}\n", table.lines(listing.running))

@@ -5,29 +5,31 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
+from nodeagent.protocol.text import NotText, decode, look_alike
 from spooler.dialects.call import Call
-from spooler.dialects.gridengine.flags import Flag, failure, gather, listed, misuse
+from spooler.dialects.gridengine.flags import failure, gather, listed, misuse
 from spooler.dialects.gridengine.instances import FILTERS, QueueFilter
 from spooler.dialects.gridengine.job_rows import ALL_HOLDS, LIVE
+from spooler.dialects.options import Option, by_name
 
-FLAGS = {
-    "-ext": Flag("", "add the columns of projects and usage"),
-    "-explain": Flag("a|c|A|E", "as -f, with the reason for a queue's state"),
-    "-f": Flag("", "list the jobs under their queues"),
-    "-F": Flag("[resource_list...]", "as -f, with the resources of each queue"),
-    "-g": Flag("c|d|t", "a line for each cluster queue (c), task (d) or slot (t)"),
-    "-j": Flag("[job_list...]", "the details of these jobs, or why jobs wait"),
-    **FILTERS,
-    "-ncb": Flag("", "leave core binding out"),
-    "-ne": Flag("", "with -f, leave out queues that have no job"),
-    "-pri": Flag("", "add the columns of priority"),
-    "-r": Flag("", "add what each job asked for"),
-    "-s": Flag("p|r|s|z|hu|ho|hs|hd|hj|ha|h|a", "only jobs in these states"),
-    "-t": Flag("", "as -g t, with the columns of tasks"),
-    "-u": Flag("user_list...", "the jobs of these users, or with '*' everyone's"),
-    "-urg": Flag("", "add the columns of urgency"),
-    "-xml": Flag("", "print XML"),
-}
+FLAGS = by_name(
+    Option("-ext", "", "add the columns of projects and usage"),
+    Option("-explain", "a|c|A|E", "as -f, with the reason for a queue's state"),
+    Option("-f", "", "list the jobs under their queues"),
+    Option("-F", "[resource_list...]", "as -f, with the resources of each queue"),
+    Option("-g", "c|d|t", "a line for each cluster queue (c), task (d) or slot (t)"),
+    Option("-j", "[job_list...]", "the details of these jobs, or why jobs wait"),
+    *FILTERS.values(),
+    Option("-ncb", "", "leave core binding out"),
+    Option("-ne", "", "with -f, leave out queues that have no job"),
+    Option("-pri", "", "add the columns of priority"),
+    Option("-r", "", "add what each job asked for"),
+    Option("-s", "p|r|s|z|hu|ho|hs|hd|hj|ha|h|a", "only jobs in these states"),
+    Option("-t", "", "as -g t, with the columns of tasks"),
+    Option("-u", "user_list...", "the jobs of these users, or with '*' everyone's"),
+    Option("-urg", "", "add the columns of urgency"),
+    Option("-xml", "", "print XML"),
+)
 _STATE = re.compile(r"h[uosdja]|[prszha]")
 _ABBREVIATIONS = {"h": ALL_HOLDS, "a": (*LIVE, *ALL_HOLDS)}
 
@@ -79,9 +81,13 @@ async def _defaults(call: Call) -> list[str]:
     except OSError:
         return []
     try:
-        words = shlex.split(content.decode("utf-8-sig", "replace"), comments=True)
+        words = shlex.split(decode(content), comments=True)
+    except NotText as error:
+        raise failure(f"{os.fsdecode(path)}: {error}") from None
     except ValueError:
         raise failure(f"{os.fsdecode(path)}: a quote is never closed; add its partner") from None
+    if found := look_alike(" ".join(words)):
+        raise failure(f"{os.fsdecode(path)}: it has {found}")
     if wrong := next((word for word in words if word[:1] == "-" and word not in FLAGS), None):
         raise failure(f'{os.fsdecode(path)}: invalid option argument "{wrong}"; remove it')
     return words

@@ -46,9 +46,7 @@ def _queue(call: Call, view: View, instance: Instance) -> Iterator[Element]:
     yield "arch", instance.arch or None
     yield "state", instance.states or None
     yield from (("message", text) for text in instance.explained("".join(view.items("-explain"))))
-    for reading in (
-        readings.of_queue(call.state, instance, view.items("-F")) if "-F" in view else ()
-    ):
+    for reading in readings.of_queue(call, instance, view.items("-F")) if "-F" in view else ():
         yield tag("resource", name=reading.name, type=reading.source), reading.value
 
 

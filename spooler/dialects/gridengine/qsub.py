@@ -2,8 +2,8 @@
 
 from spooler.dialects.call import Call, Interrupted
 from spooler.dialects.gridengine import options, submission, sync
-from spooler.dialects.gridengine.complaint import SYNTAX, Complaint, advise, reporting, shown
-from spooler.dialects.gridengine.order import Reader, build, gather
+from spooler.dialects.gridengine.errors import SYNTAX, UsageError, advise, reporting, shown
+from spooler.dialects.gridengine.order import OptionReader, build, gather
 from spooler.dialects.gridengine.payload import origin
 from spooler.dialects.gridengine.request import Request
 from spooler.dialects.suitability import why_never
@@ -14,7 +14,7 @@ from spooler.model.refusal import Refusal
 
 @reporting
 async def qsub(call: Call) -> int:
-    reader = Reader(call)
+    reader = OptionReader(call)
     try:
         typed, operands = await reader.command_line()
         if build(typed, Request()).help:
@@ -22,7 +22,7 @@ async def qsub(call: Call) -> int:
             return 0
         order, script = await gather(reader, typed, operands, origin(call))
         if order.request.binary and not order.request.program:
-            raise Complaint("command required for a binary job", SYNTAX)
+            raise UsageError("command required for a binary job", SYNTAX)
         spec, payload = await submission.prepare(call, order, script)
         if submission.only_checks(call, order, spec):
             return 0

@@ -4,6 +4,7 @@ import json
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 Pairs = tuple[tuple[str, str], ...]
 NO_MAXIMUM = 9_999_999  # The top of an open range of slots, as Grid Engine prints it.
@@ -56,6 +57,7 @@ class Request(Struct, omit_defaults=True):
     notify: bool = False  # -notify
     mail_options: str = ""  # -m: letters of "beasn".
     mail_list: tuple[str, ...] = ()  # -M
+    ends_on_error: bool = False  # From DRMAA, whose callers would wait for ever on the state Eqw.
 
     @property
     def slot_range(self) -> str:
@@ -73,3 +75,9 @@ def decode(dialect: str, stored: bytes) -> Request:
     if dialect != "gridengine" or not stored:
         return Request()
     return msgspec.convert(json.loads(stored), Request)
+
+
+def lasting(stored: bytes) -> bytes:
+    """Without when and where it was submitted."""
+    request = decode("gridengine", stored)
+    return encode(replace(request, submit_host="", start_time=0, priority=0))

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spooler.core.state import State
+from spooler.core.read_only import ReadOnlyState
 from spooler.model.job import Job
 from spooler.model.refusal import Refusal
 from spooler.model.task_set import TaskSet
@@ -77,14 +77,14 @@ def malformed(selector: Selector) -> BadJobList | None:
     return _invalid(selector.text) if looks_like_id else None
 
 
-def find_jobs(state: State, selector: Selector, uid: int | None) -> list[Job]:
+def find_jobs(state: ReadOnlyState, selector: Selector, uid: int | None) -> list[Job]:
     """Live jobs in order of id. A name stands for `uid`'s jobs, or with None, everyone's."""
     if selector.id is not None:
         return [state.jobs[selector.id]] if selector.id in state.jobs else []
     return find_named(state, selector.text, uid)
 
 
-def find_named(state: State, pattern: str, uid: int | None) -> list[Job]:
+def find_named(state: ReadOnlyState, pattern: str, uid: int | None) -> list[Job]:
     ids: set[int] = set()
     if uid is not None:
         ids.update(state.named.get((uid, pattern), ()))

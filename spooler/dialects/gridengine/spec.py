@@ -5,16 +5,16 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
+from nodeagent.protocol.text import printable
 from spooler.classad import quote
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import resources
-from spooler.dialects.gridengine.complaint import Rejection
+from spooler.dialects.gridengine.errors import Rejection
 from spooler.dialects.gridengine.request import NO_MAXIMUM, Request
 from spooler.dialects.gridengine.selection import find_named
-from spooler.dialects.text import printable
-from spooler.model.job import Dependency, Job, JobSpec, Occasion
+from spooler.model.job import Dependency, Job, JobSpec, MailWhen
 from spooler.model.needs import Needs
-from spooler.model.site import Queue, Site
+from spooler.model.site import ALL_HOSTS, Queue, Site
 from spooler.model.task_set import TaskSet
 from spooler.schedule.ads import named_by
 
@@ -22,7 +22,7 @@ MAX_NAME = 511
 MAX_TASK = 2**31 - 1
 REQUEUE_STATUS, ERROR_STATUS = 99, 100
 
-_OCCASIONS = {"b": Occasion.BEGIN, "e": Occasion.END, "a": Occasion.ABORT, "s": Occasion.SUSPEND}
+_MAIL_LETTERS = {"b": MailWhen.BEGIN, "e": MailWhen.END, "a": MailWhen.ABORT, "s": MailWhen.SUSPEND}
 _JOB_ID = re.compile(r"([0-9]{1,18})(\.[0-9]+(-[0-9]+:[0-9]+)?)?")
 
 
@@ -43,10 +43,11 @@ def spec_of(call: Call, request: Request, uid: int) -> JobSpec:
         rerunnable=request.rerunnable,
         immediate=request.immediate,
         notify=request.notify,
+        ends_on_error=request.ends_on_error,
         requeue_status=REQUEUE_STATUS,
         error_status=ERROR_STATUS,
         account=printable(request.account),
-        mail_on=tuple(_OCCASIONS[each] for each in request.mail_options if each != "n"),
+        mail_on=tuple(_MAIL_LETTERS[each] for each in request.mail_options if each != "n"),
         mail_to=tuple(map(printable, request.mail_list)),
     )
 
@@ -89,7 +90,7 @@ def _needs(call: Call, request: Request) -> Needs:
     for name, host in request.hard_resources:
         if name == "hostname" and re.fullmatch(r"[\w.-]+", host) and not _is_node(call, host):
             raise Rejection(f'can\'t resolve hostname "{host}"', "`qhost` lists the nodes")
-    wishes = resources.rank_of(_queue_wish(site, queue) for queue in request.soft_queues)
+    preferred = resources.rank_of(_queue_preference(site, queue) for queue in request.soft_queues)
     return replace(
         needs,
         min_slots=request.slots[0],
@@ -97,7 +98,7 @@ def _needs(call: Call, request: Request) -> Needs:
         environment=request.environment,
         queues=_both(request.hard_queues, needs.queues),
         project=request.project,
-        rank=" + ".join(filter(None, (needs.rank, wishes))),
+        rank=" + ".join(filter(None, (needs.rank, preferred))),
     )
 
 
@@ -111,10 +112,11 @@ def _both(queues: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(kept)
 
 
-def _queue_wish(site: Site, pattern: str) -> str:
+def _queue_preference(site: Site, pattern: str) -> str:
     """A rank judges nodes, so to prefer a queue is to prefer the nodes that it covers."""
     wanted, _, host = pattern.partition("@")
-    covered = "|".join(hosts for queue in _queues(site, wanted) for hosts in queue.hosts)
+    covered = "|".join(site.expand(each) for queue in _queues(site, wanted) for each in queue.hosts)
+    host = site.expand(host)
     return " && ".join(
         f"globMatch({quote(each)}, TARGET.Machine)" for each in (covered, host or "*")
     )
@@ -144,7 +146,8 @@ def _check_environment(site: Site, request: Request) -> None:
 def _check_queue(call: Call, pattern: str) -> None:
     wanted, at, host = pattern.partition("@")
     known = _queues(call.state.site, wanted)
-    if not known or not pattern.isprintable() or (at and not _is_node(call, host)):
+    is_group = host == ALL_HOSTS or any(fnmatchcase(n, host) for n in call.state.site.host_groups)
+    if not known or not pattern.isprintable() or (at and not is_group and not _is_node(call, host)):
         problem = f'Job was rejected because job requests unknown queue "{pattern}"'
         raise Rejection(problem, "`qselect` lists the queues")
 

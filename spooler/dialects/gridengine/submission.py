@@ -6,15 +6,17 @@ import stat
 
 from msgspec.structs import replace
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call
 from spooler.dialects.gridengine import payload, spec
-from spooler.dialects.gridengine.complaint import Rejection
 from spooler.dialects.gridengine.details import describe
+from spooler.dialects.gridengine.errors import Rejection
 from spooler.dialects.gridengine.options import Order
 from spooler.dialects.gridengine.paths import has_variables
+from spooler.dialects.gridengine.request import Request
+from spooler.dialects.script_text import missing_interpreter
+from spooler.dialects.submitter import requested_placement, start_of_source, user_rules
 from spooler.dialects.suitability import why_never
-from spooler.dialects.text import printable
-from spooler.dialects.user_rules import requested_placement, user_rules
 from spooler.model.job import JobSpec, Payload
 
 
@@ -33,10 +35,20 @@ async def prepare(call: Call, order: Order, script: bytes | None) -> tuple[JobSp
     spec.normalise(call.state.site, request)
     payload.settle_directory(call, request, call.user.name)
     payload.settle_interpreter(call, request)
+    await _check_interpreter(call, request, script)
     load = payload.payload_of(call, order, script, call.user.name)
     load = replace(load, rules=await user_rules(call))
     wanted = spec.spec_of(call, request, call.user.uid)
     return replace(wanted, placement=requested_placement(call)), load
+
+
+async def _check_interpreter(call: Call, request: Request, script: bytes | None) -> None:
+    if script is None:
+        script = await start_of_source(call, request.program)
+    elif request.interpreter:
+        return
+    if cause := missing_interpreter(request.program, script):
+        raise Rejection(f"{request.program}: {cause}")
 
 
 def only_checks(call: Call, order: Order, wanted: JobSpec) -> bool:

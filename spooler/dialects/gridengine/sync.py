@@ -2,9 +2,9 @@
 
 import signal
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call
-from spooler.dialects.text import printable
-from spooler.model.attempt import Failure, Fate, Record
+from spooler.model.attempt import Disposition, Failure, Record
 from spooler.model.job import Job
 
 MAX_LINES = 1000  # For the tasks that one qdel took before they started.
@@ -18,10 +18,10 @@ async def follow(call: Call, job: Job, *, terse: bool) -> int:
             continue
         position = records[-1][0]
         for _, record in records:
-            if record.fate is Fate.END:
+            if record.disposition is Disposition.END:
                 outcome = _report(call, job, record, terse)
                 status = status or outcome
-            elif record.fate is Fate.AWAIT_REPAIR:
+            elif record.disposition is Disposition.AWAIT_REPAIR:
                 label = job.label(record.tasks.first)
                 cure = f"repair it and run `qmod -cj {label}`, or qdel it"
                 call.hint(f"job {label} waits in the state Eqw: {printable(record.detail)}; {cure}")

@@ -5,7 +5,7 @@ import time
 from datetime import datetime
 from itertools import pairwise
 
-from spooler.dialects.gridengine.complaint import BAD_VALUE, Complaint
+from spooler.dialects.gridengine.errors import BAD_VALUE, UsageError
 from spooler.dialects.gridengine.request import NO_MAXIMUM, Pairs
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
@@ -22,14 +22,14 @@ def yes_or_no(option: str, text: str) -> bool:
     return _ANSWERS[text.lower()]
 
 
-def bad_argument(option: str, text: str, expected: str) -> Complaint:
-    return Complaint(
+def bad_argument(option: str, text: str, expected: str) -> UsageError:
+    return UsageError(
         f'invalid option argument "{option} {text}"', BAD_VALUE, f"{option} takes {expected}"
     )
 
 
-def wrong_list(kind: str, option: str, text: str) -> Complaint:
-    return Complaint(f'Wrong {kind} list format "{text}" specified to {option} option', BAD_VALUE)
+def wrong_list(kind: str, option: str, text: str) -> UsageError:
+    return UsageError(f'Wrong {kind} list format "{text}" specified to {option} option', BAD_VALUE)
 
 
 def items(text: str) -> tuple[str, ...]:
@@ -39,14 +39,14 @@ def items(text: str) -> tuple[str, ...]:
 def priority(text: str) -> int:
     if not _INTEGER.fullmatch(text) or not -1023 <= int(text) <= 1024:
         problem = f'invalid priority "{text}".  Must be an integer from -1023 to 1024'
-        raise Complaint(problem, BAD_VALUE)
+        raise UsageError(problem, BAD_VALUE)
     return int(text)
 
 
 def concurrency(text: str) -> int:
     if not _NUMBER.fullmatch(text):
         rule = "Must be an integer greater or equal to 0."
-        raise Complaint(f'invalid task concurrency number "{text}". {rule}', BAD_VALUE)
+        raise UsageError(f'invalid task concurrency number "{text}". {rule}', BAD_VALUE)
     return int(text)
 
 
@@ -57,14 +57,14 @@ def task_range(text: str) -> tuple[int, int, int]:
         steps = {later - earlier for earlier, later in pairwise(listed)} or {1}
         if not listed or listed[0] < 0 or len(steps) > 1:
             cure = "submit each range as an array of its own"
-            raise Complaint("-t option only allows one range specification", BAD_VALUE, cure)
+            raise UsageError("-t option only allows one range specification", BAD_VALUE, cure)
         return listed[0], listed[-1], steps.pop()
     if not _NUMBER.match(text):
         raise _not_a_number(text)
     first, *rest = (_number(part) for part in re.split(r"(?<=.)[-:]", text, maxsplit=2))
     step = rest[1] if len(rest) == 2 else 1
     if step == 0:
-        raise Complaint("Negative or zero step in range is not allowed", BAD_VALUE)
+        raise UsageError("Negative or zero step in range is not allowed", BAD_VALUE)
     low, high = sorted((first, rest[0] if rest else first))
     return low, high, step
 
@@ -76,7 +76,7 @@ def slot_range(text: str) -> tuple[int, int]:
     for low, high in spans[1:]:
         if low > most + 1:
             cure = f"ask for a range, such as {least}-{spans[-1][1]}"
-            raise Complaint(f'-pe: a slot list with gaps, "{text}", is not supported', 1, cure)
+            raise UsageError(f'-pe: a slot list with gaps, "{text}", is not supported', 1, cure)
         most = max(most, high)
     return least, most
 
@@ -96,13 +96,13 @@ def _number(text: str) -> int:
     if not found:
         raise _not_a_number(text)
     if trailer := text[found.end() :]:
-        raise Complaint(f'Range specifier "{text}" has unknown trailer "{trailer}"', BAD_VALUE)
+        raise UsageError(f'Range specifier "{text}" has unknown trailer "{trailer}"', BAD_VALUE)
     return int(text)
 
 
-def _not_a_number(text: str) -> Complaint:
+def _not_a_number(text: str) -> UsageError:
     detail = f'The initial portion of string "{text}" contains no decimal number'
-    return Complaint(f"Numerical value invalid!\n{detail}", BAD_VALUE)
+    return UsageError(f"Numerical value invalid!\n{detail}", BAD_VALUE)
 
 
 def date_time(text: str) -> float:
@@ -117,7 +117,7 @@ def date_time(text: str) -> float:
             return datetime(full_year, month, day, hour, minute, int(seconds or 0)).timestamp()
         except (ValueError, OverflowError):
             pass
-    raise Complaint(
+    raise UsageError(
         f'Wrong date/time format "{text}" specified to -a option',
         BAD_VALUE,
         "write the time as [[CC]YY]MMDDhhmm[.SS]",

@@ -7,28 +7,26 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spooler.core.dependency import never_met
+from nodeagent.protocol.text import printable
+from spooler.core.task_states import never_met
 from spooler.dialects.call import Call
-from spooler.dialects.pbs.dress import default_name
-from spooler.dialects.pbs.entries import Entry
-from spooler.dialects.text import printable
+from spooler.dialects.durations import format_duration
+from spooler.dialects.pbs.entries import JobEntry
+from spooler.dialects.pbs.launch import default_name
+from spooler.dialects.pbs.resources import chunks_of
 from spooler.model.attempt import Record
 
 SIGNALLED = 256  # PBS adds this to the signal that ended a job.
 NEVER_RAN = -1
 
 
-def clock(seconds: float) -> str:
-    return f"{int(seconds) // 3600:02}:{int(seconds) // 60 % 60:02}:{int(seconds) % 60:02}"
-
-
-def as_text(call: Call, entries: Iterable[Entry]) -> Iterator[str]:
+def as_text(call: Call, entries: Iterable[JobEntry]) -> Iterator[str]:
     for entry in entries:
         lines = (f"    {name} = {value}\n" for name, value in _shown(call, entry))
         yield f"Job Id: {entry.id}\n{''.join(lines)}\n"
 
 
-def as_json(call: Call, entries: Iterable[Entry]) -> Iterator[str]:
+def as_json(call: Call, entries: Iterable[JobEntry]) -> Iterator[str]:
     server = call.state.site.pbs_server
     yield f'{{\n"timestamp":{int(call.state.now)},\n"pbs_server":{json.dumps(server)},\n"Jobs":{{'
     for count, entry in enumerate(entries):
@@ -37,7 +35,7 @@ def as_json(call: Call, entries: Iterable[Entry]) -> Iterator[str]:
     yield "\n}\n}\n"
 
 
-def as_xml(call: Call, entries: Iterable[Entry]) -> Iterator[str]:
+def as_xml(call: Call, entries: Iterable[JobEntry]) -> Iterator[str]:
     """On one line, where Torque's clients look for it."""
     yield "<Data>"
     for entry in entries:
@@ -51,7 +49,7 @@ def _element(name: str, value: object) -> str:
     return f"<{name}>{html.escape(str(value), quote=False)}</{name}>"
 
 
-def _tree(call: Call, entry: Entry) -> dict[str, Any]:
+def _tree(call: Call, entry: JobEntry) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for name, value in _shown(call, entry):
         group, _, leaf = name.rpartition(".")
@@ -59,24 +57,24 @@ def _tree(call: Call, entry: Entry) -> dict[str, Any]:
     return tree
 
 
-def _shown(call: Call, entry: Entry) -> Iterator[tuple[str, int | str]]:
+def _shown(call: Call, entry: JobEntry) -> Iterator[tuple[str, int | str]]:
     for name, value in _pairs(call, entry):
         if value != "":
             yield name, value if type(value) is int else printable(str(value))
 
 
-def _pairs(call: Call, entry: Entry) -> Iterator[tuple[str, object]]:
+def _pairs(call: Call, entry: JobEntry) -> Iterator[tuple[str, object]]:
     job, request, record, host = entry.job, entry.request, entry.record, call.state.site.master
     run = entry.attempt or record
     yield "Job_Name", job.spec.name
     yield "Job_Owner", f"{job.owner.name}@{host}"
     if record:
-        yield "resources_used.cput", clock(entry.cpu_seconds)
+        yield "resources_used.cput", format_duration(entry.cpu_seconds)
         yield "resources_used.mem", f"{record.usage.peak_memory >> 10}kb"
     if run and run.started:
         yield (
             "resources_used.walltime",
-            clock((record.ended if record else call.state.now) - run.started),
+            format_duration((record.ended if record else call.state.now) - run.started),
         )
     yield "job_state", entry.state
     yield "queue", entry.queue
@@ -95,7 +93,8 @@ def _pairs(call: Call, entry: Entry) -> Iterator[tuple[str, object]]:
     yield "Priority", job.spec.priority
     yield "qtime", time.ctime(job.submitted)
     yield "Rerunable", bool(entry.attempt.rerunnable if entry.attempt else job.spec.rerunnable)
-    for name, value in sorted((request.resources | {"ncpus": job.spec.needs.min_slots}).items()):
+    derived = {"ncpus": job.spec.needs.min_slots, "nodect": chunks_of(request).count}
+    for name, value in sorted((request.resources | derived).items()):
         yield f"Resource_List.{name}", value
     yield "stime", time.ctime(run.started) if run and run.started else ""
     yield "array_indices_submitted", (job.spec.array if entry.task is None else None) or ""
@@ -107,7 +106,7 @@ def _pairs(call: Call, entry: Entry) -> Iterator[tuple[str, object]]:
     yield "project", request.project or job.spec.needs.project
 
 
-def _paths(call: Call, entry: Entry) -> Iterator[tuple[str, str]]:
+def _paths(call: Call, entry: JobEntry) -> Iterator[tuple[str, str]]:
     if entry.job.spec.dialect == "pbs" and call.may_control(entry.job):
         payload = call.payload(entry.job)
         for name, stream, path in (("Error", "e", payload.stderr), ("Output", "o", payload.stdout)):
@@ -116,14 +115,14 @@ def _paths(call: Call, entry: Entry) -> Iterator[tuple[str, str]]:
             yield f"{name}_Path", f"{call.state.site.master}:{os.fsdecode(path or b'')}"
 
 
-def comment(call: Call, entry: Entry) -> str:
+def comment(call: Call, entry: JobEntry) -> str:
     job = entry.job
     if entry.record:
         return entry.record.detail
     if errors := [text for task, text in job.errors.items() if entry.task in (None, task)]:
         return f"{errors[0]}; mend that, then run `qrls {job.id}`"
     if entry.state == "Q" and entry.task is None:
-        return f"Not Running: {call.state.scheduler.explain(job, call.state.now).summary}"
+        return f"Not Running: {call.scheduler.explain(job, call.state.now).summary}"
     return never_met(call.state, job) if entry.state == "H" else ""
 
 

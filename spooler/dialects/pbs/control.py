@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from spooler.dialects.call import Call
+from spooler.dialects.options import Given
 from spooler.dialects.pbs.ids import UNKNOWN_JOB, Named, live_job, parse_tasks
-from spooler.dialects.pbs.words import Option, options_of
+from spooler.dialects.pbs.words import options_of
 from spooler.model.events import Cancel, ClearError, Event, ReleaseHold, SetHold
 from spooler.model.job import Hold, Job
 from spooler.model.refusal import NotPermitted, Refusal
@@ -20,7 +21,7 @@ async def qdel(call: Call) -> int:
     options, ids = options_of(call.arguments, "pt:W:")
     if any(letter == "W" and value != "force" for letter, value, _ in options):
         raise Refusal("-W takes only the word force; a job is killed with no delay")
-    force = any(option.letter in "pW" for option in options)
+    force = any(option.name in "pW" for option in options)
     if ids in (["all"], ["ALL"]):
         mine = (job for job in call.state.jobs.values() if job.owner.uid == call.user.uid)
         if not (ids := [str(job.id) for job in mine][::-1]):
@@ -48,14 +49,14 @@ async def qrls(call: Call) -> int:
     return _each(call, ids, options, release)
 
 
-def _holds(options: list[Option]) -> list[Hold]:
+def _holds(options: list[Given]) -> list[Hold]:
     letters = "".join(value for letter, value, _ in options if letter == "h") or "u"
     if not set(letters) <= _HOLDS.keys():
         raise Refusal(f'"-h {letters}": write some of u, o and s')
     return [_HOLDS[letter] for letter in letters]
 
 
-def _each(call: Call, ids: list[str], options: list[Option], act: Act) -> int:
+def _each(call: Call, ids: list[str], options: list[Given], act: Act) -> int:
     if not ids:
         raise Refusal("no job is named; give one or more ids")
     ranges = [parse_tasks(value) for letter, value, _ in options if letter == "t"]

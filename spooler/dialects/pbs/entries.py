@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spooler.core.tasks import ready
+from spooler.core.task_states import attempt_state, having, waiting_states
 from spooler.dialects.call import Call
-from spooler.dialects.pbs.dress import queue_name
 from spooler.dialects.pbs.ids import full_id
+from spooler.dialects.pbs.launch import queue_name
 from spooler.dialects.pbs.request import Request, decode
-from spooler.model.attempt import Attempt, Fate, Record
+from spooler.model.attempt import Attempt, Disposition, Record
 from spooler.model.job import Job
-from spooler.model.task_set import TaskSet
+from spooler.model.task_set import NO_TASKS, TaskSet
+from spooler.model.task_state import TaskState
 
 
-class Entry(NamedTuple):
+class JobEntry(NamedTuple):
     id: str
     job: Job
     request: Request
@@ -41,28 +42,31 @@ class Entry(NamedTuple):
         )
 
 
-def entry_of(call: Call, job: Job) -> Entry:
+def entry_of(call: Call, job: Job) -> JobEntry:
     attempt = next(iter(call.state.running.get(job.id, {}).values()), None)
     record = None
     if job.ended:
         record = call.history.first_failure(job) or call.history.last_record(job.id)
     state = _ended_state(call, job) if job.ended else _live_state(call, job, attempt)
     request = decode(job.spec.dialect, call.request(job))
-    return Entry(
+    return JobEntry(
         full_id(job, call.state.site.pbs_server), job, request, state, None, attempt, record
     )
 
 
-def task_entries(call: Call, whole: Entry, tasks: TaskSet, ended: bool) -> Iterator[Entry]:
+def task_entries(call: Call, whole: JobEntry, tasks: TaskSet, ended: bool) -> Iterator[JobEntry]:
     job, records = whole.job, dict[int, Record]()
     running, position = dict(call.state.running.get(job.id, {})), 0
     while ended and (some := call.history.records(job.id, position)):
         position = some[-1][0]
-        records |= {t: r for _, r in some if r.fate is Fate.END for t in r.tasks & tasks}
-    waiting, startable = job.waiting, ready(call.state, job)
+        records |= {
+            t: r for _, r in some if r.disposition is Disposition.END for t in r.tasks & tasks
+        }
+    waiting = job.waiting
+    startable = waiting_states(call.state, job).get(TaskState.WAITING, NO_TASKS)
     for task in tasks:
         if task in running:
-            state = "S" if running[task].suspended else "R"
+            state = _running_state(job, running[task])
         elif task in waiting:
             state = "Q" if task in startable else "W" if whole.state == "W" else "H"
         elif ended:
@@ -70,7 +74,7 @@ def task_entries(call: Call, whole: Entry, tasks: TaskSet, ended: bool) -> Itera
         else:
             continue
         name = full_id(job, call.state.site.pbs_server, task)
-        yield Entry(name, job, whole.request, state, task, running.get(task), records.get(task))
+        yield JobEntry(name, job, whole.request, state, task, running.get(task), records.get(task))
 
 
 def _ended_state(call: Call, job: Job) -> str:
@@ -79,7 +83,12 @@ def _ended_state(call: Call, job: Job) -> str:
 
 def _live_state(call: Call, job: Job, attempt: Attempt | None) -> str:
     if attempt:
-        return "S" if attempt.suspended else "R"
-    if job.spec.not_before > call.state.now and not job.holds:
-        return "W"
-    return "Q" if ready(call.state, job) else "H"
+        return _running_state(job, attempt)
+    found = waiting_states(call.state, job)
+    if TaskState.WAITING in found:
+        return "Q"
+    return "W" if having(found, TaskState.DEFERRED) and not having(found, TaskState.HELD) else "H"
+
+
+def _running_state(job: Job, attempt: Attempt) -> str:
+    return "S" if TaskState.SUSPENDED in attempt_state(job, attempt) else "R"

@@ -5,10 +5,11 @@ import shlex
 
 from spooler.dialects.attach import ghost_command
 from spooler.dialects.call import Call
-from spooler.dialects.pbs.dress import node_list
+from spooler.dialects.options import Given
+from spooler.dialects.pbs.launch import node_list
 from spooler.dialects.pbs.request import decode
 from spooler.dialects.pbs.resources import chunks_of
-from spooler.dialects.pbs.words import Option, options_of
+from spooler.dialects.pbs.words import options_of
 from spooler.model.refusal import Refusal
 
 MAX_COPIES = 1000
@@ -21,7 +22,7 @@ async def pbsdsh(call: Call) -> int:
         raise Refusal("it runs inside a job, as `pbsdsh [-c N | -n INDEX | -h HOST | -u] PROGRAM`")
     job = call.state.jobs[call.inside.id.job]
     nodes = node_list(call.inside, chunks_of(decode(job.spec.dialect, call.request(job))))
-    one_by_one = any(option.letter == "s" for option in options)
+    one_by_one = any(option.name == "s" for option in options)
     lines = ["worst=0"]
     for index in _chosen(nodes, options):
         ghost = shlex.join(map(os.fsdecode, ghost_command(call, nodes[index], [])))
@@ -34,7 +35,7 @@ async def pbsdsh(call: Call) -> int:
     )
 
 
-def _chosen(nodes: list[str], options: list[Option]) -> list[int]:
+def _chosen(nodes: list[str], options: list[Given]) -> list[int]:
     chosen = list(range(len(nodes)))
     for letter, value, _ in options:
         if letter in "cn" and not (value.isascii() and value.isdigit() and len(value) < 9):

@@ -1,9 +1,9 @@
 """pbsnodes: shows nodes, and takes them offline."""
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.call import Call
 from spooler.dialects.pbs.ids import full_id
 from spooler.dialects.pbs.words import options_of
-from spooler.dialects.text import printable
 from spooler.model.events import Drain
 from spooler.model.node import Node
 from spooler.model.refusal import Refusal
@@ -17,7 +17,7 @@ _LISTS = {
 
 
 async def pbsnodes(call: Call) -> int:
-    options, names = options_of(call.arguments, "aclN:or")
+    options, names = options_of(call.arguments, "aclN:orv")
     given = {letter: value for letter, value, _ in options}
     listed = _LISTS[names.pop()] if "l" in given and names and names[-1] in _LISTS else None
     for name in set(names) - call.state.nodes.keys():
@@ -45,7 +45,16 @@ async def pbsnodes(call: Call) -> int:
 def _state(call: Call, node: Node) -> str:
     if node.drained or not node.up:
         return "offline" if node.drained else "down"
-    return "job-exclusive" if call.state.scheduler.slots_used(node.name) >= node.slots else "free"
+    return "job-exclusive" if call.scheduler.slots_used(node.name) >= node.slots else "free"
+
+
+def _status(node: Node) -> str:
+    """Where Torque's clients read a node's size."""
+    if not node.hello:
+        return ""
+    memory, free = node.hello.machine.memory, node.hello.machine.memory - node.heartbeat.memory_used
+    sizes = f"ncpus={node.slots},physmem={memory >> 10}kb,availmem={free >> 10}kb"
+    return f"opsys=linux,{sizes},loadave={node.heartbeat.load:.2f}"
 
 
 def _describe(call: Call, node: Node) -> str:
@@ -62,10 +71,11 @@ def _describe(call: Call, node: Node) -> str:
         "np": node.slots,
         "ntype": "cluster",
         "jobs": jobs,
+        "status": _status(node),
         "resources_available.arch": machine.architecture if machine else "",
         "resources_available.mem": f"{machine.memory >> 10}kb" if machine else "",
         "resources_available.ncpus": node.slots,
-        "resources_assigned.ncpus": state.scheduler.slots_used(node.name),
+        "resources_assigned.ncpus": call.scheduler.slots_used(node.name),
         "gpus": machine.gpus if machine else "",
         "note": printable(node.drained),
     }

@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from spooler.dialects.call import Call
+from spooler.dialects.options import Given
 from spooler.dialects.pbs import request as requests
 from spooler.dialects.pbs.ids import UNKNOWN_JOB, live_job
 from spooler.dialects.pbs.spec import output_path, spec_of
-from spooler.dialects.pbs.words import Option, options_of
+from spooler.dialects.pbs.words import options_of
 from spooler.model.job import Job
 from spooler.model.refusal import Refusal
 
@@ -25,10 +26,10 @@ async def qalter(call: Call) -> int:
     return 0 if all(found) else UNKNOWN_JOB
 
 
-def _alter(call: Call, job: Job, options: list[Option]) -> None:
-    payload, letters = call.payload(job), {option.letter for option in options}
+def _alter(call: Call, job: Job, options: list[Given]) -> None:
+    payload, letters = call.payload(job), {option.name for option in options}
     request = requests.decode("pbs", payload.request)
-    if any(option.letter == "W" and "depend=" in option.value for option in options):
+    if any(option.name == "W" and "depend=" in option.value for option in options):
         request.depend = ""
     requests.take(request, options, call.state.now)
     if not job.waiting and letters - set("AmMNpr"):

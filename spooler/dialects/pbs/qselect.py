@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from spooler.dialects.call import Call
 from spooler.dialects.pacing import LINES, write
-from spooler.dialects.pbs.entries import Entry, entry_of
+from spooler.dialects.pbs.entries import JobEntry, entry_of
 from spooler.dialects.pbs.words import options_of
 from spooler.model.refusal import Refusal
 
-_TESTS: dict[str, Callable[[Entry, str], bool]] = {
+_TESTS: dict[str, Callable[[JobEntry, str], bool]] = {
     "A": lambda entry, value: entry.job.spec.account == value,
     "h": lambda entry, value: set(value) == ({hold[0] for hold in entry.job.holds} or {"n"}),
     "N": lambda entry, value: entry.job.spec.name == value,

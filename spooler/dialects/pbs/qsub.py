@@ -5,17 +5,18 @@ import stat
 
 from msgspec.structs import replace
 
+from nodeagent.protocol.text import printable
 from spooler.dialects.attach import run_attached
 from spooler.dialects.call import MAX_FILE, Call, Interrupted
+from spooler.dialects.options import Given
 from spooler.dialects.pbs import request as requests
 from spooler.dialects.pbs.ids import full_id
 from spooler.dialects.pbs.request import LETTERS, Request
 from spooler.dialects.pbs.spec import output_path, payload_of, spec_of
-from spooler.dialects.pbs.words import Option, directives, options_of
-from spooler.dialects.script_text import clean_script
+from spooler.dialects.pbs.words import directives, options_of
+from spooler.dialects.script_text import clean_script, missing_interpreter
+from spooler.dialects.submitter import requested_placement, start_of_source, user_rules
 from spooler.dialects.suitability import why_never
-from spooler.dialects.text import printable
-from spooler.dialects.user_rules import requested_placement, user_rules
 from spooler.dialects.waiting import final_records
 from spooler.model.attempt import Failure
 from spooler.model.events import Cancel
@@ -30,10 +31,14 @@ async def qsub(call: Call) -> int:
     typed, operands = options_of(words, LETTERS)
     if len(operands) + bool(command) > 1:
         raise Refusal('there is more than one script; pass its arguments as -F "A B"')
-    interactive = any(option.letter == "I" for option in typed)
+    interactive = any(option.name == "I" for option in typed)
     source = operands[0] if operands and operands != ["-"] else None
     script = None if command or (interactive and not source) else await _read(call, source)
     request, warnings = _request(call, typed, script, source or (command or ["STDIN"])[0])
+    if command and (
+        cause := missing_interpreter(command[0], await start_of_source(call, command[0]))
+    ):
+        raise Refusal(f"{command[0]}: {cause}")
     if request.interactive:
         script, command = None, [request.shell or os.fsdecode(call.shell), "-i"]
     if request.stdout and not request.stderr:
@@ -77,19 +82,21 @@ async def _read(call: Call, source: str | None) -> bytes:
 
 
 def _request(
-    call: Call, typed: list[Option], script: bytes | None, source: str
+    call: Call, typed: list[Given], script: bytes | None, source: str
 ) -> tuple[Request, list[str]]:
-    prefixes = [option.value for option in typed if option.letter == "C"]
+    prefixes = [option.value for option in typed if option.name == "C"]
     prefix = (
         prefixes[-1] if prefixes else os.fsdecode(call.environment.get(b"PBS_DPREFIX", b"#PBS"))
     )
     request, warnings = Request(name=printable(os.path.basename(source))), list[str]()
     written = directives(script or b"", prefix, source, LETTERS, warnings)
     requests.take(request, written, call.state.now)
-    if any(option.letter == "W" and "depend=" in option.value for option in typed):
+    if any(option.name == "W" and "depend=" in option.value for option in typed):
         request.depend = ""
     requests.take(request, typed, call.state.now)
     if script is not None and not script.startswith(b"#!") and not request.shell:
+        if cause := missing_interpreter(source, script):
+            raise Refusal(f"{source}: {cause}")
         usable = os.path.basename(call.shell) not in (b"nologin", b"false")
         request.shell = os.fsdecode(call.shell) if usable else ""
     return request, warnings
@@ -106,7 +113,8 @@ async def _is_empty_file(call: Call, path: bytes) -> bool:
 async def _missing_folders(call: Call, payload: Payload) -> list[str]:
     folders = {payload.directory, *map(os.path.dirname, (payload.stdout, payload.stderr or b"/"))}
     return [
-        f"there is no directory {printable(folder)}; make it before the job starts"
+        f"there is no directory {printable(folder)}; make it before the job "
+        + ("starts" if folder == payload.directory else "ends")
         for folder in sorted(folders - {call.directory, call.home, b"/dev"})
         if b"$" not in folder and not stat.S_ISDIR(await call.file_mode(folder) or 0)
     ]

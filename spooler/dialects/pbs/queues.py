@@ -3,7 +3,7 @@
 from collections import Counter
 
 from spooler.dialects.call import Call
-from spooler.dialects.pbs.attributes import clock
+from spooler.dialects.durations import format_duration
 from spooler.dialects.pbs.entries import entry_of
 from spooler.dialects.pbs.resources import STOCK_QUEUES
 from spooler.model.refusal import Refusal
@@ -42,8 +42,8 @@ def show_limits(call: Call, destinations: list[str]) -> None:
     call.out("Queue            Memory CPU Time Walltime Node   Run   Que   Lm  State\n")
     call.out("---------------- ------ -------- -------- ---- ----- ----- ----  -----\n")
     for name, states in queues.items():
-        queue = call.state.scheduler.queue_named(name)
-        limit = clock(queue.run_time) if queue and queue.run_time else "--"
+        queue = call.scheduler.queue_named(name)
+        limit = format_duration(queue.run_time) if queue and queue.run_time else "--"
         running = _counts(states)[1]
         figures = f"{running:5} {states.total() - running:5}"
         call.out(f"{name:16} {'--':^6} {'--':^8} {limit:^8} {'--':^4} {figures}   --   E R\n")

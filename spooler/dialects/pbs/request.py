@@ -6,10 +6,12 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
+from nodeagent.protocol.text import printable
+from spooler.dialects.options import Given
 from spooler.dialects.pbs.ids import parse_tasks
-from spooler.dialects.pbs.words import Option, items
-from spooler.dialects.text import printable
+from spooler.dialects.pbs.words import items
 from spooler.model.refusal import Refusal
 
 LETTERS = "a:A:b:c:C:d:D:e:fF:hIj:J:k:l:L:m:M:nN:o:p:P:q:r:R:S:t:T:u:v:Vw:W:xXz"
@@ -64,7 +66,7 @@ def decode(dialect: str, stored: bytes) -> Request:
     return msgpack.decode(stored, type=Request) if dialect == "pbs" and stored else Request()
 
 
-def take(request: Request, options: Iterable[Option], now: float) -> None:
+def take(request: Request, options: Iterable[Given], now: float) -> None:
     for letter, value, place in options:
         try:
             if letter in _REFUSED:
@@ -195,3 +197,8 @@ _REFUSED = {
     "x": "an interactive command",
     "X": "X11 forwarding",
 }
+
+
+def lasting(stored: bytes) -> bytes:
+    """Without when and where it was submitted."""
+    return encode(replace(decode("pbs", stored), start=0, priority=0))

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from spooler.classad import quote
 from spooler.dialects.call import Call
+from spooler.dialects.durations import PBS, parse_duration
 from spooler.dialects.pbs.request import Request
-from spooler.dialects.text import parse_duration, parse_size
+from spooler.dialects.text import parse_size
 from spooler.model.needs import Needs
 from spooler.model.refusal import Refusal
 
@@ -55,8 +56,8 @@ def chunks_of(request: Request) -> Chunks:
 
 def needs_of(call: Call, request: Request) -> Needs:
     chunks, site = chunks_of(request), call.state.site
-    for name in chunks.consumables.keys() - site.policy.consumables.keys():
-        known = ", ".join((*_JOB, *site.policy.consumables))
+    for name in chunks.consumables.keys() - site.consumables:
+        known = ", ".join((*_JOB, *sorted(site.consumables)))
         raise Refusal(f'"-l {name}": unknown resource; those known are {known}')
     slots = chunks.count * chunks.cpus
     memory = max(chunks.cpu_memory, chunks.memory // chunks.cpus, chunks.job_memory // slots)
@@ -87,13 +88,13 @@ def _laid_out(call: Call, needs: Needs, chunks: Chunks) -> Needs:
     ]
     if chunks.place == "scatter" and chunks.cpus == 1 and not chunks.gpus:
         layouts.insert(1, needs)
-    possible = call.state.scheduler.could_ever_run
+    possible = call.scheduler.could_ever_run
     return next((each for each in layouts if possible(call.user, call.group, each)), layouts[0])
 
 
 def _queues(call: Call, destination: str) -> tuple[str, ...]:
     name = destination.partition("@")[0]
-    if queue := call.state.scheduler.queue_named(name):
+    if queue := call.scheduler.queue_named(name):
         return (queue.name,)
     if name and name not in STOCK_QUEUES:
         raise Refusal(f'Unknown queue "{name}"; `qstat -Q` lists the queues')
@@ -107,9 +108,7 @@ def _count(text: str, least: int = 1) -> int:
 
 
 def _duration(text: str) -> float:
-    """Torque also takes days, as a fourth field."""
-    days, _, rest = text.partition(":") if text.count(":") == 3 else ("0", "", text)
-    return _count(days, least=0) * 86_400 + parse_duration(rest)
+    return parse_duration(text, PBS)
 
 
 def _sets(name: str, convert: Callable[[str], object]) -> Callable[[Chunks, str], None]:

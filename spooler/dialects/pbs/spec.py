@@ -10,7 +10,7 @@ from spooler.dialects.pbs.ids import parse_id, parse_tasks
 from spooler.dialects.pbs.request import Request, encode
 from spooler.dialects.pbs.resources import needs_of
 from spooler.dialects.submitter import login_variables, own_variables
-from spooler.model.job import Condition, Dependency, JobSpec, Occasion, Payload
+from spooler.model.job import Condition, Dependency, JobSpec, MailWhen, Payload
 from spooler.model.refusal import Refusal
 
 _CONDITIONS = {
@@ -21,7 +21,7 @@ _CONDITIONS = {
 }
 _CONDITIONS |= {f"{name}array": condition for name, condition in _CONDITIONS.items()}
 _CONDITIONS["afterstartarray"] = _CONDITIONS.pop("afterarray")
-_OCCASIONS = {"a": Occasion.ABORT, "f": Occasion.ABORT, "b": Occasion.BEGIN, "e": Occasion.END}
+_MAIL_LETTERS = {"a": MailWhen.ABORT, "f": MailWhen.ABORT, "b": MailWhen.BEGIN, "e": MailWhen.END}
 _REMEMBERED = (b"HOME", b"LANG", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 
 
@@ -38,7 +38,9 @@ def spec_of(call: Call, request: Request) -> JobSpec:
         priority=request.priority,
         rerunnable=request.rerunnable,
         account=request.account,
-        mail_on=tuple({_OCCASIONS[each] for each in request.mail_points if each in _OCCASIONS}),
+        mail_on=tuple(
+            {_MAIL_LETTERS[each] for each in request.mail_points if each in _MAIL_LETTERS}
+        ),
         mail_to=tuple(filter(None, request.mail_users.split(","))),
     )
 

@@ -1,61 +1,49 @@
 """Splits a PBS command line, and a script's directives, into options."""
 
-import getopt
-import os
 import re
 import shlex
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cache
 
-from spooler.dialects.text import printable
+from nodeagent.protocol.text import printable
+from spooler.dialects.directives import ambiguity, foreign, ignored, scan, without_remark
+from spooler.dialects.options import Given, of_letters, parse
 from spooler.model.refusal import Refusal
 
 MAX_DIRECTIVES = 2000
-_TYPESET = str.maketrans("\u201c\u201d\u2018\u2019\u2013\u2014\u00a0", "\"\"''-- ")
+_THIS_QSUB = "this is PBS's qsub, which"
+_GAP_IN_LIST = re.compile(r"""("[^"]*"|'[^']*')|,\s+(?=\w)""")
 _ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|\\,|[^,])+""")
-_BEFORE_REMARK = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|(?!\s#).)*""")
 _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'|\\(,)""")
-
-
-class Option(NamedTuple):
-    letter: str
-    value: str
-    place: str = ""  # "job.sh:3: " for a directive.
+_table = cache(of_letters)
 
 
 def options_of(
     words: list[str], letters: str, anywhere: bool = True
-) -> tuple[list[Option], list[str]]:
+) -> tuple[list[Given], list[str]]:
     """`letters` is as for getopt(3). Gives the options and the operands."""
-    try:
-        pairs, operands = (getopt.gnu_getopt if anywhere else getopt.getopt)(words, letters)
-    except getopt.GetoptError as error:
-        known = " ".join(f"-{letter}" for letter in letters.replace(":", ""))
-        raise Refusal(f"{error.msg}; its options are {known or 'none'}") from None
-    return [Option(flag[1], value) for flag, value in pairs], operands
+    table = _table(letters)
+    known = " ".join(f"-{option.letter}" for option in table) or "none"
+    return parse(words, table, anywhere=anywhere, cure=f"its options are {known}")
 
 
 def directives(
     script: bytes, prefix: str, name: str, letters: str, warnings: list[str]
-) -> Iterator[Option]:
+) -> Iterator[Given]:
     """Those before the first command. Later ones, and another dialect's, each get a warning."""
-    first_command = re.search(rb"(?m)^[ \t]*[^#:\s]", script)
-    end = first_command.start() if first_command else len(script)
-    other = re.search(rb"(?m)^(#\$|#SBATCH)[ \t]*-", script)
-    if other and other[1].decode() != prefix:
-        warnings.append(
-            f"{_place(script, other, name)}{other[1].decode()} lines are another scheduler's, "
-            "and are ignored; for #$, run `bpspool link DIR --dialect gridengine`"
-        )
-    lines = re.finditer(rb"(?m)^[ \t]*%s(?!\w)(.*)" % re.escape(os.fsencode(prefix)), script)
-    for count, line in enumerate(lines if prefix else ()):
-        place = _place(script, line, name)
+    name = printable(name)
+    for other in foreign(script, prefix):
+        warnings.append(f"{name}:{other.line}: {ignored(other, _THIS_QSUB)}")
+    for count, directive in enumerate(scan(script, prefix)):
+        place = f"{name}:{directive.line}: "
         if count >= MAX_DIRECTIVES:
             raise Refusal(f"{place}over {MAX_DIRECTIVES} directives; join some")
-        if line.start() > end:
+        if re.match(r"\w", directive.text, re.ASCII):  # Such as #PBS_O_WORKDIR=x.
+            continue
+        if directive.late:
             warnings.append(f"{place}{prefix} after the first command is ignored; move it up")
         else:
-            yield from _directive(os.fsdecode(line[1]), letters, place)
+            yield from _directive(without_remark(directive.text), letters, place)
 
 
 def items(text: str) -> list[tuple[str, str | None]]:
@@ -67,22 +55,23 @@ def items(text: str) -> list[tuple[str, str | None]]:
     ]
 
 
-def _directive(text: str, letters: str, place: str) -> Iterator[Option]:
-    text = _BEFORE_REMARK.findall(text.translate(_TYPESET))[0]
+def _directive(text: str, letters: str, place: str) -> Iterator[Given]:
+    if cause := ambiguity(text):
+        raise Refusal(place + cause)
     try:
         # In a list of variables the quotes still have commas to protect.
         if variables := re.fullmatch(r"\s*-v\s+(\w+=.*?[\"'].*?)\s*", text):
-            options, operands = [Option("v", variables[1])], list[str]()
+            options, operands = [Given("v", variables[1])], list[str]()
         else:
-            words = shlex.split(re.sub(r",\s+(?=\w)", ",", text))
+            words = shlex.split(_GAP_IN_LIST.sub(lambda found: found[1] or ",", text))
             options, operands = options_of(words, letters)
-    except (ValueError, Refusal) as error:
+    except ValueError:
+        cure = "add its partner, or put the value in the other kind of quotes"
+        raise Refusal(
+            f"{place}a quote is never closed, or a backslash ends the line; {cure}"
+        ) from None
+    except Refusal as error:
         raise Refusal(f"{place}{error}") from None
     if operands:
         raise Refusal(f'{place}"{operands[0]}" is not an option; quote a value that has a space')
     return (option._replace(place=place) for option in options)
-
-
-def _place(script: bytes, found: re.Match[bytes], name: str) -> str:
-    line = script.count(b"\n", 0, found.start()) + 1
-    return f"{printable(name)}:{line}: "

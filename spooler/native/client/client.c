@@ -12,16 +12,17 @@
 #include <sys/auxv.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "errands.h"
+#include "user_io.h"
 #include "frames.h"
 #include "handover.h"
 #include "home.h"
-#include "journal.h"
+#include "replay.h"
 
-enum { MAX_LINKS = 40, REPEAT_PAUSE_US = 20000 };
+enum { MAX_LINKS = 40, REPEAT_PAUSE_US = 20000, WATCHER_PATIENCE_MS = 10000 };
 
 struct stream {
     int fd;
@@ -29,6 +30,7 @@ struct stream {
 };
 
 static volatile sig_atomic_t interrupt;
+static int watcher = -1; /* Gets our output in place of the user: see admin/run_watcher.py. */
 
 static void add_text(struct bytes *call, const char *text) {
     bytes_add(call, text, strlen(text) + 1);
@@ -87,11 +89,21 @@ static void print(struct stream *stream, const struct bytes *text) {
     if (stream->received <= stream->written) return;
     size_t fresh = stream->received - stream->written;
     stream->written = stream->received;
-    if (!write_all(stream->fd, text->data + text->size - fresh, fresh) && stream->fd == 1)
+    if (stream->fd == 1 && watcher >= 0)
+        send(watcher, text->data + text->size - fresh, fresh, MSG_NOSIGNAL);
+    else if (!write_all(stream->fd, text->data + text->size - fresh, fresh) && stream->fd == 1)
         err(1, "cannot write its output");
 }
 
+static void find_watcher(void) {
+    const char *number = getenv("BPSPOOL_WATCHER");
+    if (number && fcntl(atoi(number), F_SETFD, FD_CLOEXEC) == 0) watcher = atoi(number);
+    unsetenv("BPSPOOL_WATCHER");
+}
+
 static _Noreturn void end_with(int status) {
+    if (watcher >= 0 && shutdown(watcher, SHUT_WR) == 0)
+        poll(&(struct pollfd){watcher, POLLIN, 0}, 1, WATCHER_PATIENCE_MS);
     if (status >= 0) exit(status);
     sigset_t all;
     sigfillset(&all);
@@ -127,17 +139,19 @@ static void await_frame(int fd) {
     sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
-static int errand(enum kind kind, const struct bytes *request, struct bytes *data, bool repeated) {
+static int carry_out(enum kind kind, const struct bytes *request, struct bytes *data,
+                     bool repeated) {
     switch (kind) {
-    case READ: return errand_read(request, data);
-    case WRITE: return errand_write(request, O_TRUNC);
-    case CREATE: return errand_write(request, O_EXCL);
+    case READ: return user_read(request, data);
+    case WRITE: return user_write(request, O_TRUNC);
+    case CREATE: return user_write(request, O_EXCL);
     case REMOVE: return unlink(request->data) < 0 ? -errno : 0;
-    case STAT: return errand_mode(request->data);
-    case READ_PART: return errand_read_part(request, data);
-    case GLOB: return errand_glob(request->data, data);
-    case CAPTURE: return errand_capture(request, data);
-    case RUN: return errand_run(request, repeated);
+    case STAT: return user_mode(request->data);
+    case READ_PART: return user_read_part(request, data);
+    case GLOB: return user_glob(request->data, data);
+    case CAPTURE: return user_capture(request, data);
+    case RUN:
+    case RUN_ONCE: return user_run(request, repeated, kind == RUN_ONCE);
     default: errx(2, "the spooler is newer than this command; run `bpspool link` again");
     }
 }
@@ -148,7 +162,7 @@ static void obey(int fd, bool repeated) {
     static struct bytes request, data;
     static bool catching;
     out.received = errors.received = 0;
-    journal_rewind();
+    replay_rewind();
     for (enum kind kind;;) {
         if (catching) await_frame(fd);
         if (!frame_receive(fd, &kind, &request)) return;
@@ -157,23 +171,39 @@ static void obey(int fd, bool repeated) {
         switch (kind) {
         case OUT: print(&out, &request); continue;
         case ERR: print(&errors, &request); continue;
-        case ASIDE: write_all(2, request.data, request.size); continue;
+        case NOTICE: write_all(2, request.data, request.size); continue;
         case CATCH: catch_interrupts(), catching = true; continue;
         case EXIT: end_with(frame_number(&request));
-        case BECOME: errand_become(&request);
+        case BECOME: user_become(&request);
         default: break;
         }
-        if (!journal_recall(kind, &request, &result, &data)) {
-            result = errand(kind, &request, &data, repeated);
-            journal_note(kind, &request, result, &data);
+        if (!replay_recall(kind, &request, &result, &data)) {
+            result = carry_out(kind, &request, &data, repeated);
+            replay_note(kind, &request, result, &data);
         }
         frame_send_number(fd, ANSWER, result, result < 0 ? NULL : &data);
     }
 }
 
+/* Anyone can read our arguments in /proc, and `qsub -sync y -v TOKEN=x` stays for as long as its
+ * job. Returns a copy, and blots out all that follows an equals sign in the originals. */
+static char **conceal_values(int argc, char **argv) {
+    char **copy = calloc(argc + 1, sizeof *copy);
+    for (int i = 0; i < argc; i++) {
+        if (!copy || !(copy[i] = strdup(argv[i]))) err(2, "cannot keep its arguments");
+        char *equals = strchr(argv[i], '=');
+        if (i > 0 && equals) memset(equals + 1, '*', strlen(equals + 1));
+    }
+    return copy;
+}
+
 int main(int argc, char **argv) {
     if (argc < 1) return 2;
-    if (strcmp(argv[0], "bpspool-run") == 0) program_invocation_short_name = "bpspool";
+    argv = conceal_values(argc, argv);
+    if (strcmp(argv[0], "bpspool-run") == 0) {
+        program_invocation_short_name = "bpspool";
+        find_watcher();
+    }
     handover_conceal(environ);
     unsigned long long random[2];
     char id[33];

@@ -8,8 +8,8 @@ enum { PROTOCOL_VERSION = 1, MAX_FILE = 16 << 20 };
 
 enum kind {
     CALL = 1, QUERY, ANSWER, INTERRUPT,
-    OUT = 16, ERR, READ, WRITE, CREATE, REMOVE, STAT, RUN, BECOME, CATCH, EXIT, ASIDE,
-    READ_PART = 29, GLOB, CAPTURE,
+    OUT = 16, ERR, READ, WRITE, CREATE, REMOVE, STAT, RUN, BECOME, CATCH, EXIT, NOTICE,
+    READ_PART = 29, GLOB, CAPTURE, RUN_ONCE,
 };
 
 /* `data` always has a NUL after its `size` bytes. */

@@ -21,20 +21,40 @@ static const char *setting(const char *name) {
     return value && *value ? value : NULL;
 }
 
+static const char SITE_HOME[] = "/var/lib/bpspool";
+
+static bool holds(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && access(path, F_OK) == 0;
+}
+
+/* On a node, a link in `folder` leads to the agent, which passes commands on. */
+static bool find_agent(char home[static PATH_MAX], const char *folder, const char *host) {
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/agent@%s", folder, host) >= PATH_MAX || access(path, F_OK))
+        return false;
+    strcpy(home, path);
+    return true;
+}
+
 /* Returns whether it is the user's private one. */
 static bool find_home(char home[static PATH_MAX]) {
-    const char *chosen = setting("BPSPOOL_AGENT") ?: setting("BPSPOOL_HOME");
-    if (!chosen && access("/etc/bpspool/bpspool.toml", F_OK) == 0) chosen = "/var/lib/bpspool";
+    char host[HOST_NAME_MAX + 1] = "";
+    const char *chosen = setting("BPSPOOL_AGENT");
+    if (!chosen) {
+        gethostname(host, sizeof host - 1);
+        chosen = setting("BPSPOOL_HOME");
+        if (find_agent(home, chosen ?: "/var/lib/bpspool-agent", host)) return false;
+    }
+    if (!chosen && access("/etc/bpspool/bpspool.toml", F_OK) == 0) chosen = SITE_HOME;
     if (chosen) {
         snprintf(home, PATH_MAX, "%s", chosen);
         return false;
     }
-    char host[HOST_NAME_MAX + 1] = "";
-    gethostname(host, sizeof host - 1);
     const char *state = setting("XDG_STATE_HOME"), *user = setting("HOME");
     if (!state && !user) errx(2, "cannot find the spooler; set BPSPOOL_HOME or HOME");
     snprintf(home, PATH_MAX, "%s%s/bpspool/%s", state ?: user, state ? "" : "/.local/state", host);
-    return true;
+    return holds(home, "store.sqlite") || !find_agent(home, home, host);
 }
 
 /* The socket stays clear of 0, 1 and 2, which the caller may have closed. */
@@ -76,15 +96,9 @@ static void start_private_spooler(void) {
     if (status) exit(2);
 }
 
-static bool was_stopped(const char *home) {
-    char path[PATH_MAX + 16];
-    snprintf(path, sizeof path, "%s/stopped", home);
-    return access(path, F_OK) == 0;
-}
-
 int connect_to_spooler(bool repeated) {
     char home[PATH_MAX];
-    bool private = find_home(home) && !(repeated && was_stopped(home)), hinted = false;
+    bool private = find_home(home) && !(repeated && holds(home, "stopped")), hinted = false;
     const char *patience = setting("BPSPOOL_TIMEOUT");
     for (long waited = 0, pause = FIRST_PAUSE_MS;; waited += pause) {
         int fd = dial(home);
@@ -94,7 +108,8 @@ int connect_to_spooler(bool repeated) {
             private = false;
             continue;
         }
-        if (errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR)
+        bool never_ran = errno == ENOENT && !strcmp(home, SITE_HOME); /* It may be starting. */
+        if (errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR && !never_ran)
             err(2, "no spooler in %s; run `bpspool up`, or correct BPSPOOL_HOME", home);
         if (patience && waited >= 1000 * atof(patience))
             errx(2, "the spooler in %s is not running; start it with `bpspool up`", home);

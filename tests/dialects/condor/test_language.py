@@ -12,6 +12,7 @@ from spooler.dialects.condor.description import decode
 from spooler.dialects.condor.macros import Macros
 from spooler.dialects.condor.proc import Proc
 from spooler.dialects.condor.submission import prepare_here
+from spooler.dialects.options import Option
 from spooler.model.refusal import Refusal
 from spooler.model.task_set import TaskSet
 
@@ -69,7 +70,7 @@ def test_each_item_gets_each_step(steps, items):
 
 @given(st.lists(st.sampled_from(["-a", "-all", "-", "x", "-af:j", "--a", "-n", "-z"]), max_size=5))
 def test_any_command_line_keeps_its_words_or_is_refused(arguments):
-    table = (options.Option("all", 3), options.Option("append", 1, 1))
+    table = (Option("all", shortest=3), Option("append", "VALUE"))
     with suppress(Refusal):
         line = options.parse(arguments, table)
         assert len(line.operands) + sum(1 + len(o.values) for o in line.options) == len(arguments)
@@ -101,7 +102,7 @@ def test_only_the_variables_that_it_names_are_kept_in_the_request():
     assert b"shown" in request.payload.request and b"secret" not in request.payload.request
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(encoding, end):
     text = end.join(["Executable\t=\t/bin/true ", "arguments = a \\", " b", "", "QUEUE"])

@@ -1,5 +1,6 @@
 """What becomes of HTCondor jobs on a cluster."""
 
+import errno
 import re
 import subprocess
 
@@ -67,6 +68,12 @@ def test_a_periodic_rule_removes_a_running_job(bench):
     bench.submit("sleep 100", "periodic_remove = JobStatus == 2")
     bench.finish()
     assert "PeriodicRemove expression 'JobStatus == 2' evaluated to TRUE" in bench.read("log")
+
+
+def test_the_subcode_of_a_hold_is_the_errno(bench):
+    bench.submit("true", "output = /dev/null/out")
+    bench.await_hold()
+    assert bench.ask("condor_q", "HoldReasonCode", "HoldReasonSubCode") == ["7", str(errno.ENOTDIR)]
 
 
 @pytest.mark.parametrize(
@@ -188,3 +195,67 @@ def test_requirements_can_read_the_usual_attributes_of_a_machine(bench):
     bench.submit("true", f"requirements = {usual}")
     bench.finish()
     assert bench.ask("condor_history", "ExitCode") == ["0"]
+
+
+@pytest.mark.parametrize("counter", ["JobRunCount", "NumShadowStarts", "NumHolds"])
+def test_a_rule_can_count_runs_by_any_of_their_names(bench, counter):
+    bench.submit(COUNT, f"on_exit_hold = {counter} < 1", f"on_exit_remove = {counter} >= 1")
+    if counter == "NumHolds":
+        bench.await_hold()
+        assert bench.ask("condor_q", "NumHolds", "ExitCode") == ["1", "1"]
+        bench.run("condor_release", bench.id, check=True)
+    bench.finish()
+    assert bench.ask("condor_history", "ExitCode") == ["2" if counter == "NumHolds" else "1"]
+
+
+def test_a_memory_request_is_worked_out_for_each_procs_next_start(bench):
+    script = """echo $(sed -n 's/^Memory = //p' $_CONDOR_MACHINE_AD) >> seen.$1
+        [ $(wc -l < seen.$1) -gt $1 ]"""
+    lines = ("arguments = $(Process)", "request_memory = 128 * (NumJobStarts + 1)")
+    bench.submit(script, *lines, "max_retries = 5", queue="queue 3")
+    bench.finish()
+    seen = [bench.read(f"seen.{proc}").split() for proc in range(3)]
+    assert seen == [["128"], ["128", "256"], ["128", "256", "384"]]
+
+
+def test_qedit_changes_only_the_procs_that_it_names(bench):
+    script = """echo "$1" $(sed -n 's/^Memory = //p' $_CONDOR_MACHINE_AD)"""
+    lines = ("arguments = old", "request_memory = 128", "output = out.$(Process)", "hold = true")
+    bench.submit(script, *lines, queue="queue 2")
+    edits = ("RequestMemory", "256", 'Args="$(new)"', "JobPrio", "-5")
+    said = bench.run("condor_qedit", f"{bench.id}.1", *edits, check=True).stdout
+    assert said.startswith('Set attribute "RequestMemory" for 1 matching jobs.\n')
+    assert bench.ask("condor_q", "RequestMemory", "JobPrio") == ["128", "0", "256", "-5"]
+    for refused in (("Owner", '"root"'), ("RequestMemory", '"much"'), ("RequestMemory",)):
+        assert bench.run("condor_qedit", bench.id, *refused).stderr.startswith("ERROR: ")
+    bench.run("condor_release", bench.id, check=True)
+    bench.finish()
+    assert [bench.read("out.0"), bench.read("out.1")] == ["old 128\n", "$(new) 256\n"]
+
+
+def test_an_ended_job_is_found_in_its_log_and_if_it_asks_in_the_queue(bench):
+    bench.submit("exit 3", "leave_in_queue = true", "keep_claim_idle = 20")
+    bench.finish()
+    assert bench.ask("condor_q", "JobStatus", "ExitCode") == ["4", "3"]
+    for command in ("condor_q", "condor_history"):
+        listed = bench.run(command, "-userlog", "log", "-af", "JobStatus", "ExitCode", check=True)
+        assert listed.stdout == "4 3\n"
+    assert bench.run("condor_rm", bench.id).returncode == 0
+    assert bench.run("condor_version").stdout.startswith("$CondorVersion: 23.")
+
+
+@pytest.mark.parametrize(
+    ("line", "ends"),
+    [
+        ("arguments = a$(Process)", ["0 0.0 job a0", "0 0.0 job a1"]),
+        ("priority = $(Process) + 4", ["4 0.0 job", "5 0.0 job"]),
+        ("description = mine", ["0 0.0 (mine)"] * 2),
+        ('+JobDescription = strcat("p", ProcId)', ["0 0.0 (p0)", "0 0.0 (p1)"]),
+    ],
+)
+def test_each_proc_is_listed_with_its_own_priority_and_command(bench, line, ends):
+    bench.submit("true", "hold = true", line, queue="queue 2")
+    listing = bench.run("condor_q", "-nobatch", bench.id, check=True).stdout
+    bench.run("condor_rm", bench.id, check=True)
+    assert [" ".join(end.split()) for end in re.findall(r":00 H (.*)", listing)] == ends
+    assert "query: 2 jobs; 0 completed, 0 removed, 0 idle, 0 running, 2 held" in listing

@@ -78,7 +78,6 @@ definitions = st.one_of(
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("\n", "\r").encode(),
         TEXT.encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
         TEXT.replace("own", "öwn").encode("latin-1"),
         TEXT.replace("    ", "\t").replace("\\\n", "\\ \n").encode(),
         TEXT.replace("slots  ", "\n\n  SLOTS").replace("TRUE\n", "true").encode(),
@@ -159,10 +158,9 @@ def test_wish_for_a_record_of_each_parallel_task_is_named(tight, hints):
 
 def test_settings_without_effect_are_kept_and_named():
     queue = read_queue(
-        b"qname q\nhostlist @gpu\ncalendar night\ntmpdir /tmp\nh_rt 60,[n1=90]\n", "q"
+        b"qname q\ncalendar night\ntmpdir /tmp\nseq_no 6,[n1=9]\nh_rt 60,[n1=90]\n", "q"
     )
-    calendar, per_host, group = unhonoured(queue)
+    calendar, per_host = unhonoured(queue)
     assert "calendar night" in calendar
-    assert "h_rt" in per_host
-    assert "@gpu" in group
+    assert "seq_no" in per_host
     assert QUEUE.texts(queue)["calendar"] == "night"

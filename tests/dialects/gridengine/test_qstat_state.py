@@ -10,6 +10,7 @@ from spooler.core import machine
 from spooler.dialects.gridengine.qstat import qstat
 from spooler.dialects.gridengine.request import Request, encode
 from spooler.dialects.pacing import LINES
+from spooler.dialects.registry import CONVENTIONS
 from spooler.model import events
 from spooler.model.job import Condition, Dependency, JobSpec, Payload
 from spooler.model.site import Site
@@ -27,7 +28,7 @@ PAYLOAD = Payload(
 
 @pytest.fixture
 def state():
-    return machine.restore(Site("master"), Snapshot(), 0)
+    return machine.restore(Site("master"), Snapshot(), 0, CONVENTIONS)
 
 
 def submit(state, owner=ALICE, **spec):
@@ -50,6 +51,7 @@ def ask(state, *arguments, user=ALICE, defaults=b"", between_slices=lambda: None
         command="qstat",
         arguments=list(arguments),
         state=state,
+        scheduler=state.scheduler,
         user=user,
         home=b"/home",
         out=out.append,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from spooler.classad import Ad, holds, parse
 from spooler.dialects.gridengine import directives, resources, selection, values
-from spooler.dialects.gridengine.complaint import Complaint, Rejection
+from spooler.dialects.gridengine.errors import Rejection, UsageError
 from spooler.dialects.gridengine.options import ANY_COMMAND, Choice, Order
 from spooler.dialects.gridengine.request import Request, decode, encode
 from spooler.model.policy import NodeTraits, Policy
@@ -45,11 +45,11 @@ def test_slot_ranges(text, expected):
 
 
 @given(st.sampled_from(list(ANY_COMMAND.values())), punctuated)
-def test_any_value_is_taken_or_gets_a_complaint(option, text):
+def test_any_value_is_taken_or_gets_a_usage_error(option, text):
     try:
-        Choice(option, (text,) * len(option.takes)).apply(Order())
-    except Complaint as complaint:
-        assert complaint.text and complaint.status
+        Choice(option, (text,) * option.count).apply(Order())
+    except UsageError as error:
+        assert error.text and error.status
     except Rejection as rejection:
         assert str(rejection)
 
@@ -85,15 +85,15 @@ def test_quoted_path_does_not_swallow_the_next_option():
 
 
 def test_directives_know_their_lines():
-    script = b"#$ -cwd\necho\n #$ -no\n#$-N x\n"
-    assert list(directives.directive_lines(script, "#$")) == [(1, ["-cwd"]), (4, ["-N", "x"])]
+    script = b"#$ -cwd\necho\n #$ -no\n#$-N x\n  #$HOME/bin/tool\n"
+    assert directives.directive_lines(script, "#$") == ([(1, " -cwd"), (4, "-N x")], [3])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_option_file_reads_as_windows_saves_it(encoding):
-    content = "\u2013N\t\u201ca b\u201d\r\n\r\n-l h_rt=1, gpu=1\r\n".encode(encoding)
-    expected = [(1, ["-N", "a b"]), (3, ["-l", "h_rt=1,gpu=1"])]
-    assert list(directives.option_lines(content)) == expected
+    content = '-N\t"a b"\r\n\r\n-l h_rt=1, gpu=1'.encode(encoding)
+    found = [directives.split_words(line) for _, line in directives.option_lines(content, "f")]
+    assert found == [["-N", "a b"], [], ["-l", "h_rt=1,gpu=1"]]
 
 
 @given(st.binary())

@@ -41,10 +41,11 @@ def test_unchanged_mpirun_runs_in_the_grant_and_ends_with_it(mpi):
     by_qsub, by_run, four, one, left = on_testbed(f"""
         mpicc.{mpi} -o ranks ranks.c
         as-user alice bpsh 0 sh -c 'seq 50 | xargs -n1 true'  # Real nodes differ in their pids.
-        echo mpirun.{mpi} ./ranks | qsub -sync y -pe mpi 12; cat out; rm out; echo --
+        echo mpirun.{mpi} ./ranks | qsub -sync y -pe mpi 12
+        grep -v "Warning: setpgid" out; rm out; echo --  # Open MPI races with its own child.
         as-user alice bpspool run --slots 12 mpirun.{mpi} ./ranks; echo --
         as-user alice bpspool run --slots 12 mpirun.{mpi} -np 4 ./ranks; echo --
-        as-user alice bpspool run mpirun.{mpi} ./ranks; echo --
+        as-user alice bpspool run mpirun.{mpi} -np 1 ./ranks; echo --
         for again in $(seq 5); do  # MPI_Finalize has a race.
             as-user alice bpspool run --slots 12 mpirun.{mpi} ./ranks >/dev/null
         done
@@ -85,17 +86,22 @@ END
     """)
     assert start == ["root", "/", "unset", "0:", "root", "1:", "root", "2:", "root", "root"]
     assert (job, steered) == (["handed", "alice"], [])
-    assert prolog == ["/tmp/prolog"]
+    assert prolog == ["/tmp/prolog", "/var/lib/cluster/bpspool/agent/gridengine"]
 
 
 def test_example_stages_data_to_each_node_and_removes_it():
     seen, left, trial = on_testbed(r"""
         sed -i "s|/etc/bpspool/scripts|$PWD|" stage; define stage
+        sed -i "s|/scratch|/tmp/own|" stage.sh
+        echo 'local = ["/tmp/own"]' >>$BPSPOOL_HOME/bpspool.toml; bpspool reload
+        install -d -m 1777 /tmp/own
+        for node in node1 node2 node3; do on $node install -d -m 1777 /tmp/own; done
         mkdir -p data/deep; echo payload >data/deep/file
-        qsub -sync y -pe stage 12 -v STAGE_IN=data <<<'bpsh -sp 0-2 cat $STAGED/deep/file >seen'
+        qsub -sync y -pe stage 12 -v STAGE_IN=data <<<'bpsh -sp 0-2 cat $STAGED/deep/file >seen
+            perl -pe 1 $STAGED/deep/file >>seen'
         cat seen; echo --
-        for node in node1 node2 node3; do on $node ls -A /tmp; done; echo --
+        for node in node1 node2 node3; do on $node ls -A /tmp/own; done; echo --
         bpspool pe test stage | tail -n 1
     """)
-    assert seen == ["0:", "payload", "1:", "payload", "2:", "payload"]
+    assert seen == ["0:", "payload", "1:", "payload", "2:", "payload", "payload"]
     assert (left, trial) == ([], ["stage", "works"])

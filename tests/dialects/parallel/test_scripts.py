@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from spooler.api import Client
 from tests.cluster import Cluster, eventually
 
 _NAMES = (f"pe{number}" for number in itertools.count())
@@ -115,8 +116,9 @@ def test_one_bad_job_cannot_close_every_node(own, tmp_path):
     environment = Environment(own, tmp_path, start='[ -z "$BAD" ]')
     bad = environment.submit("true", "-v", "BAD=1", "-t", "1-6", slots=1)
     eventually(lambda: environment.log.count("stop") == 7)
+    eventually(lambda: "exit_status of pe_start = 1" in own.run("qstat", "-j", bad).stdout)
+    eventually(lambda: not Client(own.home).job(int(bad)).running)
     assert own.run("bpstat", "-s").stdout.split().count("error") == 1
-    assert "exit_status of pe_start = 1" in own.run("qstat", "-j", bad).stdout
     assert environment.finish(environment.submit("true")) == 0
     own.run("qdel", bad, check=True)
     own.run("qmod", "-cq", "all.q", check=True)

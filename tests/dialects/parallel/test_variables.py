@@ -23,7 +23,7 @@ def test_users_own_launcher_settings_stand(cluster):
 
 def test_job_inside_a_job_is_told_of_its_own_grant(cluster):
     code = 'echo ${NSLOTS-unset}; cut -d: -f2 "$HYDRA_HOST_FILE"'
-    done = cluster.bpspool("run", "--slots", 3, "bpspool", "run", "sh", "-c", code)
+    done = cluster.bpspool("run", "--slots", 3, "bpspool", "run", "--slots", 1, "sh", "-c", code)
     assert done.stdout.split() == ["unset", "1"]
 
 
@@ -39,7 +39,8 @@ def test_mpirun_fills_the_grant_on_a_single_machine(tmp_path, mpirun):
 
 def test_job_of_one_slot_has_host_files_on_the_master_and_on_its_node(cluster):
     show = 'cat "$HYDRA_HOST_FILE" "$OMPI_MCA_orte_default_hostfile"'
-    done = cluster.bpspool("run", "sh", "-c", f"{show}; perl -e 'system q({show})'", check=True)
+    script = f"{show}; perl -e 'system q({show})'"
+    done = cluster.bpspool("run", "--slots", 1, "sh", "-c", script, check=True)
     node = done.stdout.partition(":")[0]
     assert node in cluster.nodes
     assert done.stdout == f"{node}:1\n{node} slots=1\n" * 2

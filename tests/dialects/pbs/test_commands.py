@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -112,15 +113,14 @@ def test_qalter_qhold_and_qselect_find_a_waiting_job(cluster, pbs, submit):
     pbs("qdel", job, check=True)
 
 
-def test_a_missing_output_directory_holds_the_job_until_it_is_released(cluster, pbs, tmp_path):
-    done = pbs("qsub", "-o", "logs/out", "-j", "oe", input="echo ran")
-    assert "no directory" in done.stderr
-    job = done.stdout.strip()
-    eventually(lambda: "mend that" in pbs("qstat", "-f", job).stdout)
-    (tmp_path / "logs").mkdir()
-    pbs("qrls", job, check=True)
-    finish(cluster, job)
-    assert (tmp_path / "logs/out").read_text() == "ran\n"
+def test_output_waits_for_a_folder_that_the_job_makes_and_is_kept_if_none_comes(pbs, tmp_path):
+    options = ("-W", "block=true", "-j", "oe", "-o")
+    made = pbs("qsub", *options, "new/log", input="echo a; mkdir $PBS_O_WORKDIR/new; echo b")
+    assert made.returncode == 0 and "no directory" in made.stderr
+    assert (tmp_path / "new/log").read_text().endswith("a\nb\n")
+    never = pbs("qsub", *options, "never/log", input="echo kept; echo $TMPDIR >$PBS_O_WORKDIR/t")
+    assert never.returncode and "cannot deliver" in pbs("qstat", "-xf", never.stdout.strip()).stdout
+    assert Path((tmp_path / "t").read_text().strip(), "stdout").read_text().endswith("kept\n")
 
 
 def test_pbsnodes_describes_each_node(pbs):
@@ -130,7 +130,7 @@ def test_pbsnodes_describes_each_node(pbs):
 
 def test_grid_engines_directives_are_not_ignored_in_silence(pbs):
     done = pbs("qsub", "-o", "/dev/null", "-j", "oe", input="#$ -cwd\ntrue\n")
-    assert "STDIN:1: #$ lines" in done.stderr
+    assert "STDIN:1: this is PBS's qsub, which ignores #$ lines" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_qstat_shows_a_queue_in_full_and_arrays_alone(pbs, submit):
 
 
 def test_the_cure_that_why_gives_for_an_error_works(cluster, submit, tmp_path):
-    job = submit("true", "-o", "absent/out")
+    job = submit("true", "-d", tmp_path / "absent")
     eventually(lambda: Client(cluster.home).job(number(job)).state == "error")
     assert f"`bpspool release {number(job)}`" in cluster.bpspool("why", job).stdout
     (tmp_path / "absent").mkdir()
@@ -198,7 +198,7 @@ def test_json_has_nested_resources_and_the_exit_status(cluster, pbs, submit):
     assert [found[job]["Exit_status"] for job in jobs] == [3, 0]
     first = found[jobs[0]]
     assert (first["Job_Name"], first["job_state"], first["project"]) == ('a"b', "F", "any")
-    assert first["Resource_List"] == {"mem": "64mb", "vmem": "9000tb", "ncpus": 2}
+    assert first["Resource_List"] == {"mem": "64mb", "vmem": "9000tb", "ncpus": 2, "nodect": 1}
 
 
 def test_a_site_can_answer_as_torque_under_another_name(cluster, pbs, submit, tmp_path):
@@ -228,3 +228,11 @@ def test_old_output_is_overwritten_but_not_the_id_that_qsub_put_there(cluster, s
     assert (tmp_path / "log").read_text() == f"{job}\nran\n"
     finish(cluster, submit("echo again", "-o", "log"))
     assert (tmp_path / "log").read_text() == "again\n"
+
+
+def test_clients_find_the_version_the_nodes_sizes_and_a_jobs_node_count(pbs, submit):
+    assert pbs("pbsnodes", "--version").stdout.startswith("pbs_version = ")
+    assert "status = opsys=linux,ncpus=4,physmem=" in pbs("pbsnodes", "-av").stdout
+    job = submit("true", "-h", "-l", "nodes=2:ppn=1", "-m", "a", "-M", "$USER@localhost")
+    assert "Resource_List.nodect = 2\n" in pbs("qstat", "-f", job).stdout
+    pbs("qdel", job, check=True)

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from nodeagent.migrate.rules import INSTALLED_HOOK, arm_hook
+from nodeagent.process.rule_table import INSTALLED_HOOK, hook_variable
 from nodeagent.protocol.attempt import AttemptId, Hooking, Launch
 from nodeagent.protocol.rule_file import parse_rules
 from nodeagent.protocol.trace import Program, read_trace
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
-LIBRARY = ROOT / "nodeagent/native/lib"
-PARTS = ("arming", "brood", "executable", "handover", "route", "table", "trace", "verdict")
+LIBRARY = ROOT / "nodeagent/native/lib/exec"
 SHIPPED = parse_rules((ROOT / "conf/default.rules").read_bytes(), "default.rules")
 
 
@@ -41,7 +40,7 @@ class Job:
             hooking=hooking,
             rules=parse_rules(rules.encode(), "mine"),
         )
-        entries = arm_hook(self.agent, AttemptId(7, 0, 1), launch, SHIPPED, slots=13)
+        entries = hook_variable(self.agent, AttemptId(7, 0, 1), launch, SHIPPED, slots=13)
         environment = {"PATH": "/usr/bin:/bin", "HOME": str(self.directory), **variables}
         return subprocess.run(
             [self.agent / "bin/warden", shell, "-c", script],
@@ -73,7 +72,7 @@ class Job:
 def compiled(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("compiled")
     cc = ["cc", "-D_GNU_SOURCE", "-pthread", f"-I{LIBRARY}", "-o"]
-    parts = [LIBRARY / f"{part}.c" for part in PARTS]
+    parts = LIBRARY.glob("*.c")
     subprocess.run([*cc, folder / "stand-in", "-static", HERE / "stand_in.c", *parts], check=True)
     subprocess.run([*cc, folder / "probe", HERE / "probe.c"], check=True)
     subprocess.run([*cc, folder / "probe-static", "-static", HERE / "probe.c"], check=True)

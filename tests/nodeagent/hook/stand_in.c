@@ -9,12 +9,12 @@
 
 int main(int argc, char **argv) {
     struct handover handover;
-    if (!arming_program(environ)) {
+    if (!hook_environment_program(environ)) {
         if (argc > 1) handover_exec(argv[1], argv + 1, environ);
     } else if (handover_receive(&handover, environ) && getenv("REFUSE")) {
         handover_stay(&handover, argv, getenv("REFUSE"));
     } else {
-        trace_moved(handover.arming.trace, "node1", 0);
+        trace_moved(handover.hook.trace, "node1", 0);
         setenv("MOVED", "yes", 1);
         execv(handover.path, argv);
     }

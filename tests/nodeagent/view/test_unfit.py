@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from nodeagent.view import fitness
+from tests.nodeagent.view import mounted
 from tests.testbed import Testbed, obstacle
 
 WHERE = "perl -e 'exec q(hostname)'"
@@ -13,7 +13,7 @@ WHERE = "perl -e 'exec q(hostname)'"
 
 @pytest.fixture(scope="module")
 def testbed():
-    if reason := obstacle() or fitness.node_obstacle():
+    if reason := obstacle() or mounted.obstacle():
         pytest.skip(reason)
     with Testbed(nodes=3, slots=1, bare=True) as hosts:
         if hosts.run("linux32", "uname", "-m").stdout.strip() in ("", os.uname().machine):

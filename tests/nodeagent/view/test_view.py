@@ -1,32 +1,40 @@
 """Jobs on a testbed whose nodes share no home, no /tmp and no /opt with the master."""
 
+import re
 import shlex
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
-from nodeagent.view import fitness
 from tests.cluster import eventually
-from tests.hosts import hosts_of
-from tests.nodeagent.view import file_calls
+from tests.nodeagent.view import file_calls, mounted
+from tests.testbed import SPOOL, Testbed, obstacle
 
-# `there` runs a shell command on a node, as the child of a moved program.
-PRELUDE = """there() { perl -e 'exec "sh", "-ec", $ARGV[0]' "$1"; }\n"""
-VIEWERS = "ps -C viewer,sshfs,sftp-server -o pid=,comm= || true"
+# `there` runs a shell command on a node, as the child of a moved program. `settle` waits until a
+# file's times would show another write, since a node caches no file before that.
+PRELUDE = """there() { perl -e 'exec "sh", "-ec", $ARGV[0]' "$1"; }
+settle() {
+    until [ $(($(date +%s%N) - $(stat -c %.9Z "$1" | tr -d .))) -gt 50000000 ]; do :; done
+}
+"""
+VIEW_PROGRAMS = "ps -C view_mounter,viewfs,view_server -o pid=,comm= || true"
 
 
 @pytest.fixture(scope="module")
 def hosts():
-    if obstacle := fitness.node_obstacle():
-        pytest.skip(obstacle)
-    with hosts_of(nodes=2, slots=1, private_home=True) as running:
-        running.run("root", "mount -t tmpfs -o mode=755 tmpfs /opt; mkdir -m 777 /opt/local")
+    if why := obstacle() or mounted.obstacle():
+        pytest.skip(why)
+    with Testbed(nodes=2, slots=1, private_home=True) as running:
+        running.shell("root", "mount -t tmpfs -o mode=755 tmpfs /opt; mkdir -m 777 /opt/local")
         for node in ("node1", "node2"):
-            running.run("root", "mount -t tmpfs -o mode=755 tmpfs /opt", node)
-            running.run("root", "mkdir -m 777 /opt/local /home/alice /home/bob", node)
-        settings = f"{running.home}/bpspool.toml"
-        running.run("root", f"""echo 'local = ["/opt/local"]\ncache = 400000' > {settings}""")
-        running.run("root", "bpspool reload")
+            running.shell("root", "mount -t tmpfs -o mode=755 tmpfs /opt", node)
+            running.shell("root", "mkdir -m 777 /opt/local /home/alice /home/bob", node)
+        settings = f"{SPOOL}/bpspool.toml"
+        running.shell("root", f"""echo 'local = ["/opt/local"]\ncache = 400000' > {settings}""")
+        running.shell("root", "bpspool reload")
         yield running
 
 
@@ -36,7 +44,14 @@ def job(script, *options):
 
 
 def lines(hosts, script, *options):
-    return hosts.run("alice", job(script, *options)).splitlines()
+    return hosts.shell("alice", job(script, *options)).splitlines()
+
+
+def kill(hosts, name):
+    for process in hosts.job_processes():
+        if process.info["name"] == name:
+            with suppress(psutil.NoSuchProcess):  # A ghost has its program's name, and follows it.
+                process.kill()
 
 
 def test_a_path_that_only_a_file_names_is_the_masters(hosts):
@@ -57,23 +72,30 @@ def test_each_change_is_seen_at_once_on_either_node(hosts):
     assert [one, *rest] == ["one", "two", "six", "six", "ten", "gone"]
 
 
+def test_a_write_longer_than_the_window_arrives_whole(hosts):
+    script = """head -c 8M /dev/urandom > in
+    there 'hostname; dd if=in of=out bs=100k status=none'; cmp in out; echo same"""
+    node, *rest = lines(hosts, script)
+    assert (node[:4], rest) == ("node", ["same"])
+
+
 def test_a_program_runs_with_a_library_that_only_the_master_has(hosts):
     script = """build() { echo "int edition(void) { return $1; }" | cc -xc -shared -o $2 -; }
     build 1 libmine.so
     echo 'int edition(void); int main(void) { return edition(); }' > main.c
     cc -o program main.c -L. -lmine -Wl,-rpath,'$ORIGIN'
-    sleep 0.05; there 'hostname; ./program' || echo $?
+    settle program; there 'hostname; ./program' || echo $?
     build 2 next; touch -r libmine.so next; cat next > libmine.so; touch -r next libmine.so
-    sleep 0.05; there ./program || echo $?"""
+    settle libmine.so; there ./program || echo $?"""
     node, *editions = lines(hosts, script)
     assert (node[:4], editions) == ("node", ["1", "2"])
 
 
 def test_installed_software_is_never_stale_and_the_nodes_copy_counts_only_if_equal(hosts):
-    hosts.run("root", "install -d -o alice /opt/app")
+    hosts.shell("root", "install -d -o alice /opt/app")
     for node in ("node1", "node2"):
-        hosts.run("root", "mkdir /opt/app; echo old > /opt/app/a; echo own > /opt/driver", node)
-    script = """show() { sleep 0.05; there 'cat /opt/app/*'; }
+        hosts.shell("root", "mkdir /opt/app; echo old > /opt/app/a; echo own > /opt/driver", node)
+    script = """show() { settle /opt/app/a; there 'cat /opt/app/*'; }
     echo one > /opt/app/a; show; show
     echo two > next; touch -r /opt/app/a next; cp -p next /opt/app/a; show
     echo old > /opt/app/a; echo new > /opt/app/b; show; there 'cat /opt/driver'"""
@@ -89,14 +111,14 @@ def test_an_open_file_outlives_its_replacement_on_the_master(hosts):
 
 
 def test_a_change_to_software_is_seen_however_soon_it_follows_a_use(hosts):
-    script = """mkdir -p lib/python3.0; f=lib/python3.0/m.py; echo 1 > $f; sleep 0.05
-    there "cat $f $f"; echo 22 >> $f; there "stat -c %s $f"; sleep 1.1
+    script = """mkdir -p lib/python3.0; f=lib/python3.0/m.py; echo 1 > $f; settle $f
+    there "cat $f $f"; echo 22 >> $f; there "stat -c %s $f"
     there "cat $f > /dev/null"; mv lib old; there "test -e $f || echo gone\""""
     assert lines(hosts, script) == ["1", "1", "5", "gone"]
 
 
 def test_a_driver_sees_what_its_child_changed_on_another_node(hosts):
-    script = """mkdir site-packages; f=site-packages/m.py; echo old > $f; sleep 0.05
+    script = """mkdir site-packages; f=site-packages/m.py; echo old > $f; settle $f
     there "perl -e 'open F, q(>ready); select undef, undef, undef, 0.02 until -e q(go)' &
         until [ -e ready ]; do sleep 0.02; done; hostname; cat $f
         perl -e 'system q(hostname; echo new > $f)'; cat $f; touch go; wait\""""
@@ -120,7 +142,9 @@ busy.communicate()"""
 
 def test_the_cache_keeps_software_within_its_limit(hosts):
     script = """for n in 1 2 3 4 5 6 7 8; do head -c 99999 /dev/urandom > lib$n.so; done
-    sleep 0.05; cat lib* | cksum; there 'cat lib* | cksum; cat $BPSPOOL_AGENT/cache/*/* | wc -c'"""
+    settle lib8.so; cat lib* | cksum
+    there 'cat lib* | cksum; cd $BPSPOOL_AGENT/cache/*
+        until find . -size 99999c | grep -q .; do sleep 0.02; done; du -bc * | tail -1 | cut -f1'"""
     here, there, cached = lines(hosts, script)
     assert here == there
     assert 99999 <= int(cached) <= 400000
@@ -128,16 +152,15 @@ def test_the_cache_keeps_software_within_its_limit(hosts):
 
 def test_make_rebuilds_what_it_should_within_one_second(hosts):
     script = r"""printf 'a.gz: a\n\tgzip -kf a\n' > Makefile
-    for round in 1 2; do
-        sleep 0.02; echo $round > a; make; make -q; there 'make -q'
-    done
-    sleep 0.02; touch a; there 'make -s; make -q'; make -q"""
+    change() { until date > a; [ ! -e a.gz -o a -nt a.gz ]; do :; done; }
+    for round in 1 2; do change; make; make -q; there 'make -q'; done
+    change; there 'make -s; make -q'; make -q"""
     assert lines(hosts, script) == ["gzip -kf a"] * 2
 
 
 def test_file_system_calls_give_what_they_give_on_a_disk(hosts):
     python = f"/usr/bin/python3 -c {shlex.quote(Path(file_calls.__file__).read_text())}"
-    local = hosts.run("alice", f"cd $(mktemp -d ~/job.XXXX); {python}").splitlines()
+    local = hosts.shell("alice", f"cd $(mktemp -d ~/job.XXXX); {python}").splitlines()
     node, *moved = lines(hosts, f"there {shlex.quote(f'hostname; {python}')}")
     assert len(local) == len(file_calls.CALLS)
     assert (node[:4], moved) == ("node", local)
@@ -155,6 +178,60 @@ def test_locks_hold_between_the_script_and_a_node(hosts):
     assert (node[:4], rest) == ("node", ["busy", "late", "got", "written", "held", "free"])
 
 
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_lock_on_a_directory_holds_between_the_script_and_a_node(hosts, slots):
+    script = """exec 9< .; flock 9; there 'hostname; flock -n . true || echo busy' 9<&-; flock -u 9
+    there 'exec 8< .; flock 8; touch ready; until [ -e go ]; do sleep 0.02; done' 9<&- &
+    until [ -e ready ]; do sleep 0.02; done; flock -n . true || echo held
+    touch go; wait; flock -n . echo free"""
+    node, *rest = lines(hosts, script, f"--slots={slots}")
+    assert (node[:4], rest) == ("node", ["busy", "held", "free"])
+
+
+def test_a_pipe_tells_a_running_program_of_changes_and_the_script_of_its_writes(hosts):
+    program = """$| = 1; open IN, "<in"; open OUT, ">out";
+    while (<STDIN>) {
+        sysseek IN, 0, 0; sysread IN, $text, 9; syswrite OUT, "x";
+        print $text, -e ("d/" . ++$count) ? "" : " missing", "\\n";
+    }"""
+    script = f"""mkdir d; : > in; coproc perl -e {shlex.quote(program)}
+    for i in $(seq 40); do
+        printf $i 1<> in; : > d/$i; echo >&${{COPROC[1]}}; read -r seen <&${{COPROC[0]}}
+        echo $seen $(stat -c %s out)
+    done"""
+    seen = lines(hosts, f"exec bash -ec {shlex.quote(script)}")
+    assert seen == [f"{number} {number}" for number in range(1, 41)]
+
+
+def test_a_signal_tells_a_running_program_of_a_change(hosts):
+    program = """$| = 1; $SIG{USR1} = sub { print 0 + -s "f", "\\n" }; print "ready\\n";
+    for (;;) { -s "f"; select undef, undef, undef, 0.002 }"""
+    script = f""": > f; coproc exec perl -e {shlex.quote(program)}; read <&${{COPROC[0]}}
+    for i in $(seq 20); do echo >> f; kill -USR1 $!; read size <&${{COPROC[0]}}; echo $size; done
+    kill $!"""
+    assert lines(hosts, f"exec bash -ec {shlex.quote(script)}") == [*map(str, range(1, 21))]
+
+
+def test_a_write_that_fails_after_it_returned_fails_a_program_that_checks_nothing(hosts):
+    program = "open F, q(>out); syswrite F, q(x) x 9000; close F; exit 0"
+    limit = "prlimit --fsize=1000 --pid $(ps -C view_server -o pid= --sort -start_time | head -1)"
+    said = lines(hosts, f"there true; {limit}; perl -e '{program}' || echo status $?")
+    assert re.fullmatch(r"bpspool: .*perl: a write to /home/.*/out failed: File too large", said[0])
+    assert said[1:] == ["status 1"]
+
+
+@pytest.mark.parametrize("victim", ["view_server", "viewfs"])
+def test_a_program_does_not_go_on_without_its_lock_when_the_view_dies(hosts, victim):
+    program = "$| = 1; open F, q(>lock); flock F, 2; print qq(locked\\n); sleep 60; print q(on)"
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with hosts.start_shell("alice", job(f"perl -e '{program}' || true"), **streams) as running:
+        assert running.stdout.readline() == "locked\n"
+        kill(hosts, victim)
+        output, said = running.communicate()
+    assert (output, bool(running.returncode)) == ("", True)
+    assert "lost the master's files" in said
+
+
 def test_programs_on_two_nodes_and_the_master_share_a_database(hosts):
     count = """import sqlite3
 db = sqlite3.connect("db", timeout=60, isolation_level=None)
@@ -168,9 +245,52 @@ for _ in range(20):
     assert lines(hosts, script, "--slots=2", "--stay=here") == [f"({sum(range(60))},)"]
 
 
+def test_a_collision_in_a_mapped_file_fails_a_job_that_checks_nothing(hosts):
+    program = """import mmap, os, sys
+file = open("counter", "r+b"); counter = mmap.mmap(file.fileno(), 0); counter[0] += 1
+os.mkdir(sys.argv[1])
+while len(os.listdir()) < 3: pass"""
+    run = f"/usr/bin/python3 -c {shlex.quote(program)}"
+    script = f"echo 0 > counter; {run} a & {run} b & wait"
+    status, said = hosts.attempt("alice", job(script, "--slots=2"))
+    assert status and re.search(r"changed the same bytes of the mapped file /home/.*/counter", said)
+
+
+def test_output_is_not_held_on_a_node_that_has_no_disk(hosts):
+    script = """{ printf ""; perl -e 'exec "readlink", "/proc/self/fd/1"'; } > out
+    cat out"""
+    assert lines(hosts, script)[0].startswith("/var/tmp/")
+
+
 def test_a_variable_that_names_the_masters_memory_files_keeps_a_program_there(hosts):
     script = "export DATA=$(mktemp -p /dev/shm); echo x > $DATA; there 'hostname; cat $DATA'"
     assert lines(hosts, f"{script}; rm $DATA") == ["master", "x"]
+
+
+@pytest.mark.parametrize(
+    ("script", "holder"),
+    [
+        ("echo x > $(cat name); there 'cat $(cat name)'", "the master"),
+        ("there 'echo x > $(cat name)'; cat $(cat name)", "node."),
+        ("python3 -c $attach & python3 -c $attach; wait", "node."),
+    ],
+)
+def test_shared_memory_that_another_host_has_fails_the_job(hosts, script, holder):
+    attach = """import ctypes, os, time
+name = open("name").read().strip()[8:].encode()
+ctypes.CDLL(None).shm_open(name, os.O_CREAT | os.O_RDWR, 0o600); os.mkdir(str(os.getpid()))
+while len(os.listdir()) < 3: time.sleep(0.01)"""
+    script = script.replace("python3 -c $attach", f"/usr/bin/python3 -c {shlex.quote(attach)}")
+    script = f"set +e; echo /dev/shm/${{PWD##*/}} > name; {script}; rm -f $(cat name)"
+    status, said = hosts.attempt("alice", job(script, "--slots=2"))
+    assert status and re.search(rf"bpspool: .*/dev/shm/job\.\w+ is on {holder}, .*`stay`", said)
+    for node in ("node1", "node2"):
+        hosts.shell("alice", "rm -f /dev/shm/job.*", node)
+
+
+def test_a_name_in_shared_memory_is_free_again_once_it_is_removed(hosts):
+    use = "there 'hostname; f=/dev/s\\hm/x; echo x > $f; rm $f'"
+    assert sorted(lines(hosts, f"{use}; {use}", "--slots=2")) == ["node1", "node2"]
 
 
 def test_programs_on_one_node_can_meet_at_a_pipe_or_socket(hosts):
@@ -180,7 +300,7 @@ def test_programs_on_one_node_can_meet_at_a_pipe_or_socket(hosts):
 
 
 def test_files_are_served_with_the_owners_rights(hosts):
-    hosts.run("bob", "umask 077; echo private > /tmp/bobs")
+    hosts.shell("bob", "umask 077; echo private > /tmp/bobs")
     script = """there 'hostname; cat /tmp/bobs || touch ~bob/x || touch /tmp/made' 2>&1
     stat -c %U /tmp/made"""
     node, read, written, owner = lines(hosts, script)
@@ -195,31 +315,31 @@ def test_a_local_tree_and_the_kernels_trees_stay_the_nodes(hosts):
     assert lines(hosts, script) == ["/dev/shm:", "", "/opt/local:", "out"]
 
 
-@pytest.mark.parametrize("victim", ["", "viewer", "sshfs"])
+@pytest.mark.parametrize("victim", ["", "view_mounter", "viewfs"])
 def test_the_view_is_private_and_ends_with_its_job(hosts, victim):
     ready, go = (f"/home/alice/{name}-{victim}" for name in ("ready", "go"))
     waits = f"there 'touch {ready}; until [ -e {go} ]; do sleep 0.05; done'"
-    with hosts.start("alice", job(f"{waits} 2>/dev/null || true; there true")):
+    with hosts.start_shell("alice", job(f"{waits} 2>/dev/null || true; there true")):
         try:
             eventually(lambda: hosts.attempt("alice", f"test -e {ready}")[0] == 0)
-            assert len(hosts.run("root", VIEWERS).splitlines()) >= 3
+            assert len(hosts.shell("root", VIEW_PROGRAMS).splitlines()) >= 3
             for node in ("node1", "node2"):
-                assert "sshfs" not in hosts.run("bob", "cat /proc/mounts", node)
+                assert "fuse.bpspool" not in hosts.shell("bob", "cat /proc/mounts", node)
             if victim:
-                hosts.run("root", f"kill -9 $(pgrep -x {victim})")
+                kill(hosts, victim)
         finally:
             hosts.attempt("alice", "qdel -u alice" if victim else f"touch {go}")
-    eventually(lambda: not hosts.run("root", VIEWERS))
+    eventually(lambda: not hosts.shell("root", VIEW_PROGRAMS))
 
 
 def test_a_named_node_gets_the_jobs_directory_and_keeps_its_tmp(hosts):
     for node in ("node1", "node2"):
-        hosts.run("alice", "echo staged > /tmp/staged", node)
+        hosts.shell("alice", "echo staged > /tmp/staged", node)
     script = """mkdir /tmp/job; cd /tmp/job; echo input > in
-    echo 'cat in /tmp/staged > $TMPDIR/out; cat $TMPDIR/out' > job.sh
+    echo 'cat in /tmp/staged > $TMPDIR/out; cat $TMPDIR/out; rm $TMPDIR/out' > job.sh
     bpspool run --placement node sh job.sh; qrsh -cwd sh job.sh
     BPSPOOL_PLACEMENT=node qsub -cwd -sync y -o log job.sh > /dev/null; cat log"""
-    assert hosts.run("alice", script).split() == ["input", "staged"] * 3
-    eventually(lambda: not hosts.run("alice", "ls -A ~/.cache/bpspool"))
+    assert hosts.shell("alice", script).split() == ["input", "staged"] * 3
+    eventually(lambda: not hosts.shell("alice", "ls -A ~/.cache/bpspool"))
     for node in ("node1", "node2"):
-        eventually(lambda node=node: "job" not in hosts.run("alice", "ls /tmp", node))
+        eventually(lambda node=node: "job" not in hosts.shell("alice", "ls /tmp", node))

@@ -1,1 +1,0 @@
-"""What moves, where to, and its streams."""

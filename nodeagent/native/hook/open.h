@@ -1,0 +1,11 @@
+/* What open.c has others do, after a call that opens a file. */
+#pragma once
+#include <stdbool.h>
+
+/* procfs.c: if the file describes a ghost, makes it describe the program. It keeps errno. */
+void procfs_on_opened(int fd, const char *path);
+
+/* shared_memory.c: call with errno as the try left it. If a file of /dev/shm was missing or may have
+ * been created, and another host of the job has one of that name, this fails the job, says why, sets
+ * errno and returns true. The caller then fails its call. */
+bool shared_memory_is_elsewhere(const char *path, bool has_opened, bool may_create);

@@ -1,0 +1,80 @@
+#include "agent_call.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "executable.h"
+#include "scoreboard.h"
+
+/* An agent that restarts is waited for as long as a new ghost would. */
+enum { PACKET_MAX = 192, PAUSE_NANOSECONDS = 100 * 1000 * 1000, PAUSES_MAX = 600 };
+enum { NO_ANSWER = -1 };
+
+/* Control messages (nodeagent/moving/messages.py). The hook does not link their writer. */
+static char *put_text(char *at, const char *text) {
+    *at++ = (char)0xd9;
+    *at++ = (char)strlen(text);
+    return stpcpy(at, text);
+}
+
+static char *put_number(char *at, const char *name, int32_t number) {
+    uint32_t bytes = htobe32((uint32_t)number);
+    at = put_text(at, name);
+    *at++ = (char)0xd2;
+    return mempcpy(at, &bytes, sizeof bytes);
+}
+
+static char *put_start(char *at, int more_fields, const char *type, const char *attempt) {
+    *at++ = (char)(0x82 + more_fields);
+    return put_text(put_text(put_text(put_text(at, "type"), type), "attempt"), attempt);
+}
+
+/* Raw calls, because libc's are cancellation points: a reaped child's status would be lost. */
+static int call(const char *directory, const char *packet, size_t length) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    unsigned char answer;
+    long done = -1;
+    int folder = (int)syscall(SYS_openat, AT_FDCWD, directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0) return false;
+    int agent = (int)syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    /* The directory's own name may be too long for an address. */
+    stpcpy(descriptor_path(address.sun_path, folder), "/ghosts.sock");
+    if (agent >= 0 && syscall(SYS_connect, agent, &address, sizeof address) == 0 &&
+        syscall(SYS_sendto, agent, packet, length, MSG_NOSIGNAL, NULL, 0) > 0)
+        while ((done = syscall(SYS_read, agent, &answer, 1)) < 0 && errno == EINTR) continue;
+    syscall(SYS_close, agent);
+    syscall(SYS_close, folder);
+    return agent < 0 ? false : done == 1 ? answer == 0xc3 : NO_ANSWER;
+}
+
+static bool has_had_ghosts(const struct hook_environment *hook) {
+    return access(hook->scoreboard, F_OK) == 0;
+}
+
+void agent_await_killed(const struct hook_environment *hook) {
+    int saved = errno;
+    char packet[PACKET_MAX], *end = put_start(packet, 0, "AwaitKilled", hook->attempt);
+    if (has_had_ghosts(hook)) call(hook->agent, packet, end - packet);
+    errno = saved;
+}
+
+bool agent_signal(const struct hook_environment *hook, pid_t target, int signal) {
+    int saved = errno, answer = false;
+    char packet[PACKET_MAX], *end = put_start(packet, 2, "SendSignal", hook->attempt);
+    end = put_number(put_number(end, "pid", target), "signal", signal);
+    for (int pauses = hook->is_descendant || has_had_ghosts(hook) ? PAUSES_MAX : 0; pauses--;) {
+        answer = call(hook->agent, packet, end - packet);
+        if (answer != NO_ANSWER || scoreboard_says_failed(hook->scoreboard)) break;
+        syscall(SYS_nanosleep, &(struct timespec){0, PAUSE_NANOSECONDS}, NULL);
+    }
+    errno = saved;
+    return answer == true;
+}

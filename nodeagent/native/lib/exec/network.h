@@ -1,0 +1,52 @@
+/* The job's one network, as the hook and the connector both know it. docs/reference/network.md
+ * describes it, and migration/network_files.py makes the files that are named here. */
+#pragma once
+#include "address.h"
+#include "hook_environment.h"
+
+#define CONNECTOR "connector"
+#define CONNECTOR_TITLE "bpspool-connect" /* As ps shows it: a name that no user's program has. */
+
+#define SOCKET_CALL "socket_call"
+enum { SOCKET_CALL_NOT_MADE = 126 }; /* An exit status above every errno that a socket gives. */
+
+/* The connector answers with 0, an errno, or one of these. */
+enum {
+    NO_ANSWER = -1,
+    CONNECT_HERE = -2, /* The program's own host is the right one after all. */
+    PORT_IS_FOREIGN = -3, /* Another user has it, so SO_REUSEPORT is of no help. */
+};
+
+struct resolved_name {
+    char canonical[256];
+    char addresses[16][INET6_ADDRSTRLEN]; /* As text. Those that are not used are empty. */
+};
+
+struct memory_answer {
+    char line[512]; /* Where a file of /dev/shm is, and the cure. Empty if no other host has it. */
+};
+
+enum role { ROLE_ALONE, ROLE_MASTER, ROLE_NODE };
+
+/* The master is alone until the attempt has a program elsewhere. */
+enum role network_role(const char *agent, const char *attempt);
+
+/* `path` needs HOOK_PATH_MAX + 32 bytes. */
+void network_hosts_path(char *path, const char *agent, const char *attempt);
+
+/* Whether the Unix socket is about the host itself, so that no connection to it goes to another. */
+bool network_is_hosts_own(const struct hook_environment *hook, const char *path);
+
+/* On a node: notes that this attempt has begun to listen at a TCP port. */
+void network_note_listener(const char *agent, const char *attempt, int port);
+
+enum listener {
+    LISTENER_NONE,
+    LISTENER_FOREIGN, /* Another user's, or another job's. */
+    LISTENER_UNNOTED, /* The owner's. It may be a static program of this job. */
+    LISTENER_OURS,
+};
+
+/* On a node: whose socket would get what is sent to this loopback address. */
+enum listener network_listener(const char *agent, const char *attempt, const struct address *address,
+                               int protocol);

@@ -1,1 +1,0 @@
-"""DAGs: their files and their rules. `spooler.dagman` is the program that runs one."""

@@ -1,0 +1,67 @@
+/* A client or a server that the hook cannot enter, for test_network.py.
+
+   own_calls HOST ask|serve PORT|@NAME...
+
+   It acts as talk.py does. With -DGO it has the note that Go's linker leaves. Like Go, it makes its
+   calls itself, in a thread other than the first. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#ifdef GO
+__asm__(".pushsection .note.go.buildid, \"a\", %note\n"
+        ".balign 4\n.long 4, 4, 4\n.ascii \"Go\\0\\0none\"\n.popsection");
+#endif
+
+static char host[64];
+
+static int open_with(long call, const char *word) {
+    struct sockaddr_in port = {AF_INET, htons(atoi(word)), {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_un name = {AF_UNIX};
+    strcpy(name.sun_path + 1, word + 1);
+    int fd = socket(*word == '@' ? AF_UNIX : AF_INET, SOCK_STREAM, 0);
+    long result = *word == '@' ? syscall(call, fd, &name, sizeof name.sun_family + strlen(word))
+                               : syscall(call, fd, &port, sizeof port);
+    return result < 0 ? -1 : fd;
+}
+
+static void ask(const char *word) {
+    char said[64] = "";
+    int fd = open_with(SYS_connect, word);
+    puts(fd < 0 || read(fd, said, sizeof said - 1) < 0 ? strerror(errno) : said);
+}
+
+static void serve(const char *word) {
+    int fd = open_with(SYS_bind, word);
+    if (fd < 0 || syscall(SYS_listen, fd, 8) < 0)
+        return (void)puts(strerror(errno));
+    close(creat("listening", 0600));
+    while (access("quit", F_OK) < 0) {
+        int client = poll(&(struct pollfd){fd, POLLIN}, 1, 20) > 0 ? accept(fd, NULL, NULL) : -1;
+        dprintf(client, "%s", host);
+        close(client);
+    }
+}
+
+static void *work(void *argv) {
+    char **words = argv;
+    for (char **word = words + 3; *word; word++)
+        (strcmp(words[2], "ask") ? serve : ask)(*word);
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    pthread_t thread;
+    gethostname(host, sizeof host);
+    if (argc < 4 || strcmp(host, argv[1]))
+        return 99;
+    return pthread_create(&thread, NULL, work, argv) || pthread_join(thread, NULL);
+}

@@ -1,0 +1,99 @@
+"""A job has one set of pids, on nodes with root, without it, and without namespaces."""
+
+import shlex
+
+import pytest
+
+from tests.cluster import eventually
+from tests.testbed import Testbed, obstacle
+
+NO_NAMESPACES = ["setpriv", "--bounding-set", "-sys_admin"]
+AS_ALICE = ["as-user", "alice", "env", "BPSPOOL_HOME=/home/alice/agent"]
+AWAIT = "sub await { select undef, undef, undef, 0.02 until $_[0]->() }\n"
+
+
+@pytest.fixture(scope="module")
+def hosts():
+    """node1 and node2 have root, node3 is alice's, and node4 may make no namespace."""
+    if why := obstacle():
+        pytest.skip(why)
+    with Testbed(nodes=4, slots=2, bare=True) as testbed:
+        testbed.up()
+        for node, wrapper in zip(testbed.nodes, ((), (), AS_ALICE, NO_NAMESPACES), strict=True):
+            testbed.start_agent(node, wrapper)
+        testbed.await_nodes()
+        yield testbed
+
+
+def run(hosts, nodes, script, **programs):
+    """Runs the script with all slots of these nodes. Each keyword is a Perl program."""
+    files = {"job.sh": script, **{f"{name}.pl": AWAIT + text for name, text in programs.items()}}
+    writes = "".join(f"printf %s {shlex.quote(text)} > {name}\n" for name, text in files.items())
+    hosts.run("qmod", "-d", "all.q", check=True)
+    hosts.run("qmod", "-e", *(f"all.q@{node}" for node in nodes), check=True)
+    submit = f"bpspool run --slots {2 * len(nodes)} bash job.sh"
+    return hosts.shell("alice", f"cd $(mktemp -dp ~)\n{writes}{submit}")
+
+
+def test_files_that_are_named_by_pid_do_not_collide(hosts):
+    step = """use Sys::Hostname; my $child = fork; my $name = "$ARGV[0]-" . !$child;
+    open F, ">tmp.$$"; print F $name; close F; open F, ">ready.$name";
+    await(sub { 12 == (() = glob "ready.*") });
+    open F, "<tmp.$$"; print <F> eq $name ? hostname : "collision", "\\n"; wait;"""
+    script = "for i in $(seq 6); do perl step.pl $i & done; wait"
+    said = run(hosts, ["node1", "node2", "node3"], script, step=step)
+    assert sorted(said.split()) == ["node1"] * 4 + ["node2"] * 4 + ["node3"] * 4
+
+
+@pytest.mark.parametrize("node", ["node1", "node3"])
+def test_program_has_its_ghosts_pid_and_no_rights(hosts, node):
+    show = """open F, "/proc/$$/status"; print "$$ ", (map { /^CapPrm:\\s*(.*)/ } <F>), " ";
+    open F, "/proc/" . getppid . "/status"; print map { /^CapPrm:\\s*(.*)/ } <F>;"""
+    said = run(hosts, [node], "perl show.pl > shown & wait; echo $! $(< shown)", show=show)
+    ghost, program, *capabilities = said.split()
+    assert ghost == program
+    assert capabilities == ["0" * 16] * 2
+
+
+DAEMON = """use POSIX; fork and exit; setsid; $SIG{TERM} = sub { open F, ">stopped"; exit };
+open F, ">new"; print F $$; close F; rename "new", "pid"; sleep 100;"""
+STOPPERS = {
+    "shell": "kill -0 $pid && kill $pid",
+    "group": "kill -- -$pid",
+    "program": "/bin/kill $pid",
+    "another node": "perl -e 'kill TERM => shift or die' $pid",
+}
+
+
+@pytest.mark.parametrize("stop", STOPPERS.values(), ids=STOPPERS)
+def test_pid_file_of_a_daemon_serves_on_any_host(hosts, stop):
+    script = f"""perl daemon.pl; until [ -e pid ]; do sleep 0.02; done; pid=$(< pid)
+    {stop}; while kill -0 $pid 2> /dev/null; do sleep 0.02; done; ls stopped"""
+    assert run(hosts, ["node1", "node3"], script, daemon=DAEMON) == "stopped"
+
+
+def test_pid_file_serves_on_a_node_without_namespaces_too(hosts):
+    """Its pids are its own, and so this one must be none of the master's."""
+    hosts.shell("root", "echo 30000 > /proc/sys/kernel/ns_last_pid", "node4")
+    script = """perl daemon.pl; until [ -e pid ]; do sleep 0.02; done
+    kill $(< pid); until [ -e stopped ]; do sleep 0.02; done; echo stopped"""
+    assert run(hosts, ["node4"], script, daemon=DAEMON) == "stopped"
+
+
+def test_moved_program_signals_its_script_and_nothing_outside_the_job(hosts):
+    with hosts.start_shell("alice", "echo $$ > new; mv new outside; exec sleep 100") as outside:
+        eventually((hosts.folder / "alice/outside").exists)
+        script = """trap 'touch told' USR1
+        (perl -e 'print kill(USR1 => $ARGV[0]), kill(KILL => $ARGV[1])' $$ $(< ~/outside); :)
+        until [ -e told ]; do sleep 0.02; done"""
+        assert run(hosts, ["node1"], script) == "10"
+        assert outside.poll() is None
+        hosts.shell("alice", "kill $(cat outside)")
+
+
+def test_doctor_names_the_node_that_has_its_own_pids(hosts):
+    checks = hosts.ask("doctor", check=False)["checks"]
+    (warning,) = (
+        each for each in checks if each["check"] == "pids" and "cannot" in each["finding"]
+    )
+    assert warning["nodes"] == ["node4"]

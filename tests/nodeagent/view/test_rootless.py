@@ -1,0 +1,64 @@
+"""Agents that run as alice: node1 lets her open /dev/fuse, and node2 does not."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.nodeagent.view import file_calls, mounted
+from tests.testbed import Testbed, obstacle
+
+DEVICE = """mount -t tmpfs tmpfs /mnt; mknod -m {} /mnt/fuse c 10 229
+mount --bind /mnt/fuse /dev/fuse; install -d -o alice /home/alice"""
+
+
+@pytest.fixture(scope="module")
+def hosts():
+    if why := obstacle() or mounted.obstacle():
+        pytest.skip(why)
+    with Testbed(nodes=2, slots=1, bare=True, private_home=True) as testbed:
+        if testbed.attempt("alice", "unshare --map-root-user --mount true")[0]:
+            pytest.skip("users may not make namespaces")
+        testbed.up()
+        for node, mode in ("node1", 666), ("node2", 600):
+            testbed.shell("root", DEVICE.format(mode), node)
+            own_folder = "BPSPOOL_HOME=/home/alice/agent"
+            testbed.start_agent(node, ["as-user", "alice", "env", own_folder])
+        testbed.await_nodes()
+        testbed.run("qmod", "-d", "all.q@node2", check=True)
+        yield testbed
+
+
+def test_file_system_calls_give_what_they_give_on_a_disk(hosts):
+    calls = Path(file_calls.__file__).read_text().replace('os.chown, "file", 0, 0', "os.getuid")
+    program = shlex.quote(f"import os; print(os.uname().nodename)\n{calls}")
+    python = f"/usr/bin/python3 -c {program}"
+    local, moved = (
+        hosts.shell("alice", f"cd $(mktemp -d); {via} {python}").splitlines()
+        for via in ("", "bpspool run")
+    )
+    assert moved == ["node1", *local[1:]]
+
+
+def test_the_master_still_checks_each_access(hosts):
+    hosts.shell("bob", "umask 077; echo private > /tmp/bobs; install -m 666 /dev/null /tmp/open")
+    script = "hostname; cat /tmp/bobs; echo written > /tmp/open"
+    said = hosts.shell("alice", f"bpspool run perl -e 'exec q(sh), q(-c), q({script})'")
+    assert said.splitlines() == ["node1", "cat: /tmp/bobs: Permission denied"]
+    assert hosts.shell("bob", "cat /tmp/open") == "written"
+
+
+def test_work_for_the_node_itself_gets_its_directory(hosts):
+    script = (
+        "cd $(mktemp -d); echo input > in; bpspool run --placement node sh -c 'hostname; cat in'"
+    )
+    assert hosts.shell("alice", script).split() == ["node1", "input"]
+
+
+def test_doctor_says_why_the_other_has_no_view(hosts):
+    checks = [
+        each for each in hosts.ask("doctor", check=False)["checks"] if each["check"] == "view"
+    ]
+    findings = {node: check["finding"] for check in checks for node in check["nodes"]}
+    assert findings["node1"] == "moved programs see the master's files"
+    assert "cannot open /dev/fuse (Permission denied)" in findings["node2"]
