@@ -24,7 +24,7 @@ from nodeagent.inspection import inspect, trace_content
 from nodeagent.journal import Journal
 from nodeagent.log_writers import LogWriters
 from nodeagent.migration.driver import Migration
-from nodeagent.moving.events import Granted, SweepBegan
+from nodeagent.moving.events import Granted
 from nodeagent.process.hardware import Hardware
 from nodeagent.process.limiter import Limiter
 from nodeagent.process.node_scripts import NodeScripts
@@ -286,10 +286,7 @@ class Agent:
         answer.add_done_callback(lambda done: self._queue([effects.SendToSpooler(done.result())]))
 
     def _handle(self, event: events.Event) -> None:
-        if isinstance(event, events.ProgramEnded | events.Emptied):
-            self._migration.report_failure(event.attempt)
-        if isinstance(event, events.ProgramEnded):
-            event = replace(event, peak_programs=self._migration.peak_programs(event.attempt))
+        event = self._migration.before_core(event)
         self._queue(machine.handle(self._state, event, time.monotonic()))
         self._forwarder.set_open(self._state.welcomed)
         if isinstance(event, events.KeeperStarted) and self._effects:
@@ -374,9 +371,7 @@ class Agent:
             self._starter.fail_step(effect.run, error)
 
     def _kill(self, effect: effects.Kill) -> None:
-        attempt = self._state.attempts.get(effect.attempt)
-        if attempt and attempt.is_ending:
-            self._migration.handle(SweepBegan(effect.attempt))
+        self._migration.before_kill(self._state.attempts.get(effect.attempt))
         self._supervisor.kill(effect.attempt)
 
     def _release(self, effect: effects.Release) -> None:

@@ -2,7 +2,8 @@
 
 Nothing here decides. Each file turns what it sees into events, and carries effects out.
 
-    driver.py          the one object that the agent knows; it feeds the handlers
+    dispatcher.py      feeds the handlers, here and in the simulator
+    driver.py          the one object that the agent knows; it carries their effects out
     ghosts.py          the ghosts' control connections
     callers.py         hooked processes that wait for an answer
     keepers.py         the keepers' sockets, and their start

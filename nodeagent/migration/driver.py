@@ -1,4 +1,4 @@
-"""Feeds the handlers of nodeagent/moving/, and carries their effects out."""
+"""Carries out the effects of the handlers of nodeagent/moving/ on a real host."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ import logging
 import secrets
 import socket
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from nodeagent.core.events import ProgramFailed
 from nodeagent.core.state import DEFAULT_LEASE
 from nodeagent.directory import Directory
 from nodeagent.migration.attempt_files import AttemptFiles
+from nodeagent.migration.dispatcher import Dispatcher
 from nodeagent.migration.ghosts import SOCKET, Ghosts, ghost_lives
 from nodeagent.migration.keepers import KeeperSockets
 from nodeagent.migration.meter import Meter
@@ -60,7 +60,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(BetweenAgents).decode
 
 
-class Migration:
+class Migration(Dispatcher):
     def __init__(
         self,
         invitation: Invitation,
@@ -72,8 +72,10 @@ class Migration:
     ) -> None:
         host = invitation.node
         self._loop = asyncio.get_running_loop()
-        self._state = machine.new_state(host, is_master, DEFAULT_LEASE, time.monotonic())
-        self._starter, self._report = starter, report
+        state = machine.new_state(host, is_master, DEFAULT_LEASE, time.monotonic())
+        network = NetworkFiles(directory.path, None if is_master else host)
+        super().__init__(state, AttemptFiles(directory.path, network), time.monotonic, report)
+        self._starter = starter
         self.views = Views(host, directory.path, starter, is_master)
         self._published: HostMounts | None = None
         self._serves_files = is_master
@@ -83,15 +85,10 @@ class Migration:
         self._uplink = Uplink(host, invitation.endpoint, HUB, self._router)
         uplink = None if is_master else partial(self._router.links.get, HUB)
         self.direct = DirectConnections(launcher, uplink)
-        self._files = AttemptFiles(
-            directory.path, NetworkFiles(directory.path, None if is_master else host)
-        )
         self._meter, self._peaks = Meter(self.handle, starter.weigh), PeakFile(directory.path)
         self._state.peak_memory = self._peaks.peaks()
         self._keepers = KeeperSockets(host, directory.path, starter, self.views, self._meter)
         self._ghosts = Ghosts(host, directory.listen(SOCKET, socket.SOCK_SEQPACKET), self.handle)
-        self._pending: deque[events.MovingEffect] = deque()
-        self._busy = self._closed = False
         self._timer = self._loop.call_soon(self._ping)
         self._actions: dict[type, Callable[[Any], object]] = {
             events.Tell: self._tell,
@@ -147,21 +144,11 @@ class Migration:
             self._router.close_ends()
             self.direct.close_all()
 
-    def handle(self, event: events.MovingEvent) -> None:
-        """An effect may cause an event, whose own effects wait for those that are due already."""
-        if self._closed:
-            return
-        self._pending += machine.handle(self._state, event, time.monotonic())
-        if self._busy:
-            return
-        self._busy = True
-        while self._pending:
-            effect = self._pending.popleft()
-            try:
-                self._actions[type(effect)](effect)
-            except Exception:  # One program's trouble must not cost the others their effects.
-                log.exception("cannot carry out %s", type(effect).__name__)
-        self._busy = False
+    def _carry_out(self, effect: events.MovingEffect) -> None:
+        try:
+            self._actions[type(effect)](effect)
+        except Exception:  # One program's trouble must not cost the others their effects.
+            log.exception("cannot carry out %s", type(effect).__name__)
 
     def welcome(self, welcome: Welcome) -> None:
         self._state.lease, self._keepers.shared = welcome.lease, welcome.shared
@@ -184,15 +171,6 @@ class Migration:
         self.views.forget(attempt)
         self._keepers.pid_namespaces.forget(attempt)
 
-    def peak_programs(self, attempt: AttemptId) -> int:
-        """The most programs that the attempt's ghosts on this host stood for at once."""
-        return self._state.peaks[attempt] or int(self._files.has_had_ghosts(attempt))
-
-    def report_failure(self, attempt: AttemptId) -> None:
-        """Call before the attempt's end on this host is reported."""
-        if failure := self._files.failure(attempt):
-            self._report(ProgramFailed(attempt, *failure))
-
     @property
     def hub_heard(self) -> float:
         """On time.monotonic's clock; 0 if never."""
@@ -210,13 +188,13 @@ class Migration:
             self._tell_mounts(host)
         for message in self._login_mounts.values():
             self._router.tell(host, message)
-        self.handle(events.Linked(host))
+        super().on_linked(host)
         if host == HUB:
             self._meter.report_memory(again=True)
 
     def on_unlinked(self, host: str) -> None:
         self._login_mounts.pop(host, None)
-        self.handle(events.Unlinked(host))
+        super().on_unlinked(host)
 
     def on_control(self, host: str, message: Payload) -> None:
         decoded = _decode(message)
