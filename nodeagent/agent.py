@@ -1,6 +1,7 @@
 """The agent's event loop: it feeds the state machine, and carries its effects out."""
 
 import asyncio
+import gc
 import logging
 import os
 import re
@@ -8,7 +9,6 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from nodeagent.process.node_scripts import NodeScripts
 from nodeagent.process.process_list import list_processes
 from nodeagent.process.starter import Starter, StartRefused
 from nodeagent.process.supervisor import STEP_ROLES, Supervisor
-from nodeagent.protocol import layout, messages, wire
+from nodeagent.protocol import layout, messages, release, wire
 from nodeagent.protocol.allocation import Allocation
 from nodeagent.protocol.attempt import Ending, Fault, Usage
 from nodeagent.protocol.invitation import Invitation
@@ -65,8 +65,8 @@ def serve(
             f"the join file is for protocol {invitation.version}, and this agent speaks "
             f"{wire.VERSION}; install the master's version of bpspool here"
         )
-    if tuple(map(int, re.findall(r"\d+", release := os.uname().release)[:2])) < OLDEST_LINUX:
-        raise AgentError(f"this host runs Linux {release}; the agent needs 4.18 or later")
+    if tuple(map(int, re.findall(r"\d+", linux := os.uname().release)[:2])) < OLDEST_LINUX:
+        raise AgentError(f"this host runs Linux {linux}; the agent needs 4.18 or later")
     try:
         if not ssh_socket(invitation.endpoint):
             host_and_port(invitation.endpoint)
@@ -76,6 +76,7 @@ def serve(
     hardware = Hardware(invitation.node, slots, allocation)
     os.chdir("/")
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    gc.freeze()  # No collection need look at the modules again, even at the exit.
     asyncio.run(_serve(kind or Agent, invitation, hardware, *paths))
 
 
@@ -134,7 +135,7 @@ class Agent:
         self._journal = Journal(directory.journal, invitation.spooler_key)
         hello = messages.Hello(
             self._journal.epoch,
-            metadata.version("bpspool"),
+            release.VERSION,
             os.geteuid(),
             str(directory.path),
             self._hardware.machine,

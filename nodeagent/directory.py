@@ -7,7 +7,6 @@ import struct
 import sys
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 from nodeagent.protocol import host_files, layout
@@ -58,6 +57,9 @@ class Directory:
         return f"{NATIVE}/{name}"
 
     def link(self, name: str, target: Path) -> None:
+        with suppress(FileExistsError, FileNotFoundError):
+            os.symlink(target, name, dir_fd=self._fd)
+            return
         link = self.path / name
         if link.is_symlink() and link.readlink() == target:
             return
@@ -69,7 +71,7 @@ class Directory:
 
     def link_commands(self, names: tuple[str, ...], client: Path) -> None:
         for name in names:
-            if target := _own_command() if Path(name).name == layout.OWN_COMMAND else client:
+            if target := _own_command() if os.path.basename(name) == layout.OWN_COMMAND else client:
                 self.link(name, target)
 
     def serve_logins(self, wanted: bool) -> None:
@@ -127,9 +129,12 @@ class Directory:
 @cache
 def _own_command() -> Path | None:
     """A node that was sent only the packages has it beside its Python, if at all."""
-    files = metadata.files("bpspool") or ()
-    scripts = [Path(file.locate()) for file in files if file.name == layout.OWN_COMMAND]
-    scripts.append(Path(sys.prefix, "bin", layout.OWN_COMMAND))
+    scripts = [Path(sys.prefix, "bin", layout.OWN_COMMAND)]
+    if sys.prefix == sys.base_prefix or not scripts[0].is_file():
+        from importlib import metadata  # It is slow, and a virtual environment can do without it.
+
+        files = metadata.files("bpspool") or ()
+        scripts[:0] = [Path(file.locate()) for file in files if file.name == layout.OWN_COMMAND]
     return next((script.resolve() for script in scripts if script.is_file()), None)
 
 

@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,9 +19,10 @@ import psutil
 
 from nodeagent.protocol.invitation import Invitation
 from spooler.connection import Connection
-from spooler.home import Home
+from spooler.home import CLIENT, Home
 from spooler.model.refusal import Refusal
 from spooler.model.requests import ClusterStatus, InviteNode, StatusQuery
+from spooler.provision.agent_command import agent_command
 from tests.cable import Cable
 
 BPSPOOL = [sys.executable, "-P", "-m", "spooler.admin"]
@@ -61,6 +65,15 @@ def without_cgroups():
     return _HIDE_CGROUPS if can_mount() else ()
 
 
+@cache
+def _links():
+    """What `bpspool link` makes. A copy is much quicker than the command."""
+    folder = tempfile.TemporaryDirectory(prefix="links-")
+    os.chmod(folder.name, 0o755)
+    subprocess.run([*BPSPOOL, "link", folder.name], check=True, capture_output=True)
+    return folder
+
+
 class Cluster:
     """Its nodes are node1, node2 and so on. `settings` is the text of bpspool.toml."""
 
@@ -101,9 +114,9 @@ class Cluster:
     def __enter__(self):
         try:
             self.up()
-            self.bpspool("link", self.folder / "bin", check=True)
+            shutil.copytree(_links().name, self.folder / "bin", symlinks=True, dirs_exist_ok=True)
             for name in self.nodes:
-                self.start_agent(name)
+                self._start_agent(name, (), by_verb=bool(self._wrapper))
             self.await_nodes()
         except BaseException:
             self.__exit__()
@@ -195,6 +208,10 @@ class Cluster:
         eventually(lambda: not is_running(pid))
 
     def start_agent(self, name, wrapper=()):
+        self._start_agent(name, wrapper, by_verb=True)
+
+    def _start_agent(self, name, wrapper, by_verb):
+        """`bpspool agent` takes nearly as long to start as the agent that it becomes."""
         join = self.folder / f"{name}.join"
         if not join.exists():
             join.write_text(self.invite(name))
@@ -206,9 +223,16 @@ class Cluster:
         if self._private:
             mount = 'mount -t tmpfs own "$0" && exec "$@"'
             wrapper = ("unshare", "--mount", "sh", "-c", mount, self._private, *wrapper)
+        argv, passed = (*BPSPOOL, "agent", "--join", join, "--slots", self.slots), []
+        if not by_verb:
+            invitation = msgspec.json.decode(join.read_text(), type=Invitation)
+            argv, *passed = agent_command(invitation, self.agent_directory(name), self.slots)
+            argv[argv.index(str(CLIENT))] = Path(_links().name, "qsub").resolve()  # The install's.
         with (self.folder / f"{name}.log").open("a") as log:
-            argv = (*BPSPOOL, "agent", "--join", join, "--slots", self.slots)
-            self.agents[name] = self.start(*self._wrapper, *wrapper, *argv, stdout=log, stderr=log)
+            command = (*self._wrapper, *wrapper, *argv)
+            self.agents[name] = self.start(*command, stdout=log, stderr=log, pass_fds=passed)
+        for descriptor in passed:
+            os.close(descriptor)
 
     def await_nodes(self, names=None, state="up"):
         def there():

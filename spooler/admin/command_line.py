@@ -1,5 +1,6 @@
 """Parses the command line, and runs the verb that was asked for."""
 
+import gc
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -7,6 +8,7 @@ from keyword import iskeyword
 
 import typer
 
+from nodeagent.protocol.release import VERSION
 from nodeagent.protocol.text import with_look_alike
 from spooler.admin.usage_errors import explain
 from spooler.model.refusal import Refusal
@@ -37,7 +39,7 @@ def application(verbs: tuple[str, ...]) -> typer.Typer:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print("bpspool", import_module("importlib.metadata").version("bpspool"))
+        print("bpspool", VERSION)
         raise typer.Exit
 
 
@@ -52,7 +54,10 @@ def _options(
 def dispatch(verbs: tuple[str, ...], fail: Callable[[str, int], None]) -> None:
     asked = tuple(verb for verb in sys.argv[1:2] if verb in verbs)  # Importing one is quicker.
     try:
-        sys.exit(application(asked or verbs)(prog_name="bpspool", standalone_mode=False))
+        app = application(asked or verbs)
+        gc.freeze()  # No collection need look at the modules again, even at the exit.
+        gc.enable()
+        sys.exit(app(prog_name="bpspool", standalone_mode=False))
     except Refusal as refusal:
         fail(str(refusal), 1)
     except typer.Abort:

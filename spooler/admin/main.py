@@ -1,5 +1,6 @@
 """Lists the verbs, takes the quickest way to the one asked for, and prints a failure as a line."""
 
+import gc
 import os
 import sys
 
@@ -20,6 +21,7 @@ def main() -> None:
         if run_client.is_plain(sys.argv[1:]):
             run_client.run_plain(sys.argv[2:])
         else:
+            gc.disable()  # Loading makes many objects, and no garbage.
             from spooler.admin.command_line import dispatch  # The parser takes long to load.
 
             dispatch(VERBS, _fail)

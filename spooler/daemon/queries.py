@@ -4,10 +4,10 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable
-from importlib.metadata import version
 from typing import Any
 
 from nodeagent.protocol import wire
+from nodeagent.protocol.release import VERSION
 from spooler.daemon import job_queries, node_queries, pilot_queries
 from spooler.daemon.faults import FaultRecord
 from spooler.daemon.live_call import LiveCall
@@ -18,7 +18,6 @@ from spooler.model.node import Node
 from spooler.model.refusal import Refusal
 from spooler.store.identity import is_key_pair
 
-VERSION = version("bpspool")
 _NODE_NAME = re.compile(r"(?!\d+$)[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from nodeagent.protocol.release import VERSION
 from spooler.home import PACKAGE, SHIPPED_CONF
 from spooler.provision import interpreter
 
@@ -39,7 +40,7 @@ def _pack(with_python: bool) -> Build:
         top, written = f"{interpreter.library_folder()}/", interpreter.written_files()
         packages = {top + name: path for name, path in files.items()}
         files = interpreter.copied_files(files.values()) | packages
-    version, digest, archive = metadata.version("bpspool"), hashlib.sha256(), io.BytesIO()
+    version, digest, archive = VERSION, hashlib.sha256(), io.BytesIO()
     about = f"Metadata-Version: 2.1\nName: bpspool\nVersion: {version}\n".encode()
     with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
 

@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from importlib.metadata import version
 
+from nodeagent.protocol.release import VERSION
 from spooler.dialects.call import Call
 from spooler.dialects.options import Option, parse, usage
 
@@ -20,7 +20,7 @@ _EVERYWHERE = (
     Option("help", "", "print this text", letter="h"),
     Option("version", "", "print the version", letter="v"),
 )
-_VERSION = f"(bpspool) {version('bpspool')}"
+_VERSION = f"(bpspool) {VERSION}"
 
 
 def read(call: Call, synopsis: str, table: tuple[Option, ...]) -> CommandLine | None:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
-from xml.sax.saxutils import escape
 
 # A tag with any attributes, and its text or its children. None leaves the element out.
 Element: TypeAlias = tuple[str, "str | int | float | Sequence[Element] | None"]
 
 DECLARATION = "<?xml version='1.0'?>\n"
 _SCHEMAS = "http://arc.liv.ac.uk/repos/darcs/sge/source/dist/util/resources/schemas"
-_QUOTES = {'"': "&quot;", "'": "&apos;"}
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;"})
 _NOT_IN_XML = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -19,7 +18,7 @@ def schema(path: str) -> str:
 
 
 def escaped(text: str) -> str:
-    return text if text.isalnum() else escape(_NOT_IN_XML.sub("?", text), _QUOTES)
+    return text if text.isalnum() else _NOT_IN_XML.sub("?", text).translate(_ENTITIES)
 
 
 def tag(element: str, /, **attributes: str) -> str:
