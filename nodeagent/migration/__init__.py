@@ -6,7 +6,7 @@ Nothing here decides. Each file turns what it sees into events, and carries effe
     driver.py          the one object that the agent knows; it carries their effects out
     ghosts.py          the ghosts' control connections
     callers.py         hooked processes that wait for an answer
-    keepers.py         the keepers' sockets, and their start
+    keepers.py         the keepers' sockets, and their start; spare_keepers.py spares most starts
     meter.py           what elastic jobs' programs use; peak_file.py keeps their peaks of memory
     attempt_files.py   the files that an attempt's hooks and ghosts share
     network_files.py   those by which they find the job's other hosts

@@ -6,6 +6,7 @@ the keeper dies, so that a restarted agent starts no program twice.
 
 import asyncio
 import contextlib
+import itertools
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from nodeagent.migration.meter import Meter
+from nodeagent.migration.spare_keepers import SpareKeepers
 from nodeagent.moving import heuristics
 from nodeagent.moving.events import KeeperFailed
 from nodeagent.moving.messages import Carry, Connect, Dismiss, Prognosis, ProgramId, ToKeeper
@@ -40,6 +42,11 @@ class KeeperSockets:
         self.pid_namespaces = PidNamespaces(directory, starter, is_rootless())
         self._folder = directory / "keepers"
         self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._spares, self._serial = SpareKeepers(), itertools.count()
+        self._origins: set[str] = set()  # Those that have their folder.
+        for path in self._folder.iterdir():
+            if path.is_socket():  # Its keeper has no program, and soon ends.
+                path.unlink()
 
     def left_by_earlier_agent(self) -> Iterator[ProgramId]:
         for path in self._folder.glob("*/*.*.*-*"):
@@ -51,6 +58,8 @@ class KeeperSockets:
         """Gives a new data connection to the keeper."""
         node = self._node
         try:
+            if starts and (connection := self._reuse(connect)):
+                return connection
             if starts:
                 self._start(connect)
         except (OSError, StartRefused) as error:
@@ -69,12 +78,15 @@ class KeeperSockets:
 
     def reconnect(self, program: ProgramId) -> socket.socket:
         """Raises OSError."""
-        return self._call(program, Carry())
+        return self._call(program, Carry(program.ghost))
 
     def tell(self, program: ProgramId, message: ToKeeper) -> None:
         """On a connection of its own, which no data can clog."""
         with contextlib.suppress(OSError):
-            self._call(program, message).close()
+            if message == Dismiss() and self._spares.keep(program, self._path(program)):
+                self._meter.forget(program)
+            else:
+                self._call(program, message).close()
 
     def dismiss(self, program: ProgramId, on_gone: Callable[[], None]) -> None:
         loop = asyncio.get_running_loop()
@@ -92,18 +104,24 @@ class KeeperSockets:
             loop.add_reader(connection.fileno(), on_closed)
 
     def forget(self, program: ProgramId) -> None:
+        self._spares.forget(program)
         with contextlib.suppress(OSError):
             os.unlink(self._path(program))
 
+    def _reuse(self, connect: Connect) -> socket.socket | None:
+        self._starter.check_may_start(connect.permit)
+        if not (spare := self._spares.take(connect, self._new_path(connect.program))):
+            return None
+        pid, connection = spare
+        self._note_program(connect, pid, is_reused=True)
+        with contextlib.suppress(OSError):  # Then it is found broken, like any other.
+            connection.send(_encode(Carry(connect.program.ghost)))
+        return connection
+
     def _start(self, connect: Connect) -> None:
-        """The socket gets its place last. Without one, a keeper runs nothing, and soon ends.
-        `bpspool ps` reads the name under which it was bound."""
-        path = self._path(connect.program)
-        unnamed = f"{self._folder}/{os.path.basename(path)}"
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(unnamed)
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(os.path.dirname(path))
+        """The socket gets its place last. Without one, a keeper runs nothing, and soon ends."""
+        path = self._new_path(connect.program)
+        unnamed = f"{self._folder}/{next(self._serial)}.spare"
         settings = {
             "node": self._node,
             "agent": bytes(self._directory),
@@ -114,17 +132,26 @@ class KeeperSockets:
             "package_trees": heuristics.PACKAGE_TREES,
             "variables": self._starter.share_variables(connect.permit),
         }
-        with packet_socket() as listener, short_address(unnamed) as address:
-            listener.bind(address)
+        with packet_socket() as listener, self._entrances(connect) as descriptors:
+            with short_address(unnamed) as address:
+                listener.bind(address)
             listener.listen()
-            with self._entrances(connect) as descriptors:
+            try:
                 descriptors[_LISTENER_FD] = listener.fileno()
                 pid = self._starter.start_keeper(connect.permit, settings, descriptors)
+            except StartRefused:
+                os.unlink(unnamed)
+                raise
         os.rename(unnamed, path)
+        if PID_NAMESPACE_FD in descriptors:
+            self._spares.note_start(connect, pid, unnamed)
+        self._note_program(connect, pid, is_reused=False)
+
+    def _note_program(self, connect: Connect, pid: int, is_reused: bool) -> None:
         if connect.may_repeat:
             self._starter.allow_for_retries(connect.permit)
         if connect.assignment:
-            self._meter.watch(connect.program, pid, connect.assignment)
+            self._meter.watch(connect.program, pid, connect.assignment, is_reused)
 
     @contextlib.contextmanager
     def _entrances(self, connect: Connect) -> Iterator[dict[int, int]]:
@@ -145,6 +172,13 @@ class KeeperSockets:
             connection.send(_encode(message))
             on_failure.pop_all()
         return connection
+
+    def _new_path(self, program: ProgramId) -> str:
+        path = self._path(program)
+        if program.origin not in self._origins:
+            Path(path).parent.mkdir(exist_ok=True)
+            self._origins.add(program.origin)
+        return path
 
     def _path(self, program: ProgramId) -> str:
         return f"{self._folder}/{quote(program.origin, safe='')}/{program.attempt}-{program.ghost}"

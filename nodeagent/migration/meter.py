@@ -31,6 +31,7 @@ class _Metered:
     pid: int  # Its keeper's, or its own if it runs in place.
     cpus: int  # That it was assigned.
     sampled_at: float
+    is_reused: bool  # The pid's own times are those of earlier programs.
     cpu_seconds: float = 0
     cores: float = 0  # Between the last two samples.
     resident: int = 0  # When its memory was last worked out.
@@ -50,10 +51,15 @@ class Meter:
         self._rounds = 0
         self._free_memory = 0
 
-    def watch(self, program: ProgramId, pid: int, assignment: Assignment) -> None:
-        """Until that process has ended."""
-        self._programs[program] = _Metered(pid, assignment.cpus or 1, time.monotonic())
+    def watch(
+        self, program: ProgramId, pid: int, assignment: Assignment, is_reused: bool = False
+    ) -> None:
+        """Until that process has ended, or until `forget`."""
+        self._programs[program] = _Metered(pid, assignment.cpus or 1, time.monotonic(), is_reused)
         self._plan()
+
+    def forget(self, program: ProgramId) -> None:
+        self._programs.pop(program, None)
 
     def report_memory(self, again: bool = False) -> None:
         """Tells the hub what is free, if that has changed by more than a fiftieth of the whole."""
@@ -104,8 +110,9 @@ def _measure(program: ProgramId, metered: _Metered, roots: Collection[int], now:
         try:
             with open(f"/proc/{pid}/stat", "rb", 0) as file:
                 fields = file.read().rpartition(b") ")[2].split()
-            ticks += sum(map(int, fields[11:15]))
-            kernel_ticks += int(fields[12]) + int(fields[14])
+            if not (metered.is_reused and pid == metered.pid):
+                ticks += sum(map(int, fields[11:15]))
+                kernel_ticks += int(fields[12]) + int(fields[14])
             sizes.append(int(fields[21]) * _PAGE)
         except (OSError, IndexError):
             continue

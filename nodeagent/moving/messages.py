@@ -215,6 +215,8 @@ class PassOn(Control, frozen=True):
 class Carry(Control, frozen=True):
     """From here on, this is the data connection."""
 
+    ghost: str = ""
+
 
 class Pause(Control, frozen=True):
     stopped: bool
@@ -229,6 +231,7 @@ class Dismiss(Control, frozen=True):
 
     whole: bool = False
     awaited: bool = False  # The connection is closed when all that it wrote has reached the master.
+    reusable: bool = False  # Another keeper may take over the socket, for the job's next program.
 
 
 # From a program's origin to the hub, and the hub's answers.

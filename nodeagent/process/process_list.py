@@ -17,8 +17,8 @@ from nodeagent.protocol.messages import Process, ProcessList
 MAX_PROCESSES = 20_000  # With the next limit, this keeps a list within one frame.
 MAX_COMMAND = 1024
 
-# A ghost holds an abstract address with its name, and its keeper listens on a file with that name.
-_NAMED_SOCKET = re.compile(rb" (\d+) (?:@bpspool-ghost|/\S*/\d+\.\d+\.\d+)-([0-9a-f]{16})$", re.M)
+# A ghost holds an abstract address with its name, and so does its keeper.
+_NAMED_SOCKET = re.compile(rb" (\d+) @bpspool-(?:ghost|keeper)-([0-9a-f]{16})$", re.M)
 
 
 def list_processes(

@@ -104,6 +104,13 @@ class Starter:
         argv = ("pid_namespace", str(permit.id))
         return self._start_beside_step(permit, argv, descriptors, extra)
 
+    def check_may_start(self, permit: Permit) -> None:
+        """Raises StartRefused if no program may start here under the permit."""
+        if refusal := steps.user_refusal(self._state, permit.run_as or permit.owner):
+            raise StartRefused(refusal)
+        if refusal := steps.keeper_refusal(self._state, permit):
+            raise StartRefused(refusal, passing=True)
+
     def allow_for_retries(self, permit: Permit) -> None:
         self._supervisor.tree(permit).has_retries = True
 
@@ -132,10 +139,7 @@ class Starter:
         descriptors: Mapping[int, int],
         extra_order: Order,
     ) -> int:
-        if refusal := steps.user_refusal(self._state, permit.run_as or permit.owner):
-            raise StartRefused(refusal)
-        if refusal := steps.keeper_refusal(self._state, permit):
-            raise StartRefused(refusal, passing=True)
+        self.check_may_start(permit)
         self._emit(KeeperStarted(permit))
         tree = self._supervisor.tree(permit)
         label = Label(permit.id, Role.KEEPER, next(self._serial), _cgroup_name(tree))

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,6 +21,8 @@
 #include "connectors.h"
 #include "path_check.h"
 #include "pid_namespace.h"
+#include "proxy.h"
+#include "record.h"
 #include "socket_calls.h"
 #include "stops.h"
 #include "stream.h"
@@ -124,6 +127,29 @@ static _Noreturn void quit_in_step_with_view(void) {
     quit();
 }
 
+/* The byte promises the agent another keeper, so this one must take no further call. */
+static void make_way_for_next(int connection) {
+    tree_finish();
+    children_forget();
+    if (record.emptied && send(connection, "", 1, MSG_NOSIGNAL) == 1)
+        proxy_pass_on();
+    _exit(0);
+}
+
+/* By this address `bpspool ps` tells whose program it is. */
+static void take_name(struct value ghost) {
+    static bool has_name;
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t size;
+    const char *name = value_bytes(ghost, &size);
+    if (has_name || !name || size > 32)
+        return;
+    int length = sprintf(address.sun_path + 1, "bpspool-keeper-%.*s", (int)size, name);
+    int holder = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bind(holder, (void *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    has_name = true;
+}
+
 /* The agent sends straight after it has connected. */
 static void on_agent_calls(void) {
     uint8_t packet[256];
@@ -134,8 +160,12 @@ static void on_agent_calls(void) {
     ssize_t length = recv(connection, packet, sizeof packet, MSG_DONTWAIT);
     struct value message = {packet, packet + (length > 0 ? length : 0)};
     struct value type = field(message, "type");
-    if (value_is(type, "Carry"))
+    if (value_is(type, "Carry")) {
+        take_name(field(message, "ghost"));
         return channel_attach(connection);
+    }
+    if (value_number(field(message, "reusable")) && phase == DONE && proxy_repeats())
+        make_way_for_next(connection);
     if (value_number(field(message, "awaited")) && phase != LINGERING)
         quit_in_step_with_view();
     close(connection);

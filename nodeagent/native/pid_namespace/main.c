@@ -27,6 +27,7 @@
 #include "launcher.h"
 #include "order.h"
 #include "pid_namespace.h"
+#include "proxy.h"
 #include "tree.h"
 #include "user_namespace.h"
 #include "view.h"
@@ -117,7 +118,7 @@ static void build(void) {
                             value_unsigned(field(owner, "gid"))));
     if (order_number("dies_with"))
         prctl(PR_SET_PDEATHSIG, TREE_KILL);
-    pid_namespace_leave_proxy();
+    proxy_leave(false);
     require(mount_proc());
     require(count_from(order_number("next_pid")));
     hold("/proc/self/ns/pid");

@@ -8,12 +8,12 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "handed.h"
 #include "launcher.h"
 #include "order.h"
+#include "proxy.h"
 #include "view_control.h"
 
 /* Older headers lack these names, and clone3's last two fields. */
@@ -31,28 +31,6 @@ static bool is_inside;
 uint64_t mount_namespace_inode(void) {
     struct stat status;
     return stat("/proc/self/ns/mnt", &status) == 0 ? status.st_ino : 0;
-}
-
-void pid_namespace_leave_proxy(void) {
-    pid_t child = fork();
-    if (child < 0)
-        record_fail("start", "a process with the job's pids");
-    if (child == 0) {
-        setsid();
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        prctl(PR_SET_CHILD_SUBREAPER, 1);
-        return;
-    }
-    close(RECORD_FD + 1); /* The listener must vanish with the child. */
-    prctl(PR_SET_NAME, "namespace_proxy");
-    sigset_t all;
-    sigfillset(&all);
-    for (int number;;) {
-        if ((number = sigwaitinfo(&all, NULL)) == SIGCHLD && waitpid(child, NULL, WNOHANG))
-            _exit(0);
-        if (number > 0 && number != SIGCHLD)
-            kill(child, number);
-    }
 }
 
 /* The connection stays open, so that the holder waits for this keeper's end. */
@@ -97,7 +75,7 @@ bool pid_namespace_become_owner(void) {
         return !is_ordered;
     if (!keep_right_to_choose(true, false))
         give_up_rights();
-    pid_namespace_leave_proxy();
+    proxy_leave(true);
     return true;
 }
 

@@ -1,8 +1,7 @@
 /* Takes a keeper into its attempt's pid namespace on this node, which pid_namespace/main.c holds.
 
    There a program has its ghost's pid, and every other process has one from a range that the hub has
-   given to this node alone. A process cannot change its own pid namespace, so the one that the agent
-   started stays outside as a proxy: it passes every signal on, and ends with its child. */
+   given to this node alone. The process that the agent started stays outside (proxy.h). */
 #pragma once
 
 #include <stdbool.h>
@@ -15,9 +14,6 @@ enum { PID_NAMESPACE_FD = 6 }; /* A connection to the holder. nodeagent/process/
    mount namespace that it has copied, which must be the caller's. */
 enum { NAMESPACE_OF_PIDS, NAMESPACE_OF_MOUNTS, NAMESPACE_OF_USERS, NAMESPACE_KINDS };
 uint64_t mount_namespace_inode(void);
-
-/* Forks, and returns only in the child. */
-void pid_namespace_leave_proxy(void);
 
 /* A keeper's way from root to its owner, in place of launcher_become(). Returns false if it was
    ordered into a namespace and could not enter. */

@@ -11,6 +11,7 @@ _Static_assert(sizeof(struct record) == RECORD_SIZE, "the agent reads this layou
 
 struct record record;
 int record_fd = -1;
+static struct record earlier;
 
 static int64_t microseconds(struct timeval time) { return time.tv_sec * 1000000LL + time.tv_usec; }
 
@@ -35,9 +36,19 @@ void record_claim(int fd) {
 void record_save(void) {
     struct rusage usage;
     getrusage(RUSAGE_CHILDREN, &usage);
-    record.user_microseconds = microseconds(usage.ru_utime);
-    record.system_microseconds = microseconds(usage.ru_stime);
+    record.user_microseconds = earlier.user_microseconds + microseconds(usage.ru_utime);
+    record.system_microseconds = earlier.system_microseconds + microseconds(usage.ru_stime);
     record.peak_memory = usage.ru_maxrss * 1024LL;
+    if (record.peak_memory < earlier.peak_memory)
+        record.peak_memory = earlier.peak_memory;
+    write_header();
+}
+
+void record_carry_on(void) {
+    if (pread(record_fd, &earlier, OWN_PART, 0) != OWN_PART)
+        record_fail("read", "its record");
+    memcpy(&record, &earlier, OWN_PART);
+    record.emptied = 0;
     write_header();
 }
 

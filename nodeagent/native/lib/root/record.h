@@ -52,5 +52,8 @@ bool record_says_stopped(void);
 /* Writes the header, with the usage of all children reaped so far. */
 void record_save(void);
 
+/* Takes the record over from a child that has saved it. Later usage is added to that child's. */
+void record_carry_on(void);
+
 /* Records "cannot ACT OBJECT: errno's text" as the host's fault, and exits. */
 _Noreturn void record_fail(const char *act, const char *object);
