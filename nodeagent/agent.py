@@ -166,6 +166,7 @@ class Agent:
             effects.Allot: lambda effect: self._migration.handle(Granted(effect.grants)),
             effects.Start: self._start_step,
             effects.Deliver: lambda it: supervisor.deliver(it.attempt, it.signal, it.alone),
+            effects.TellTimeout: lambda it: supervisor.set_timeout(it.attempt, it.seconds),
             effects.Kill: self._kill,
             effects.Release: self._release,
         }

@@ -54,6 +54,13 @@ class Deliver(Struct, frozen=True):
     alone: bool = False
 
 
+class TellTimeout(Struct, frozen=True):
+    """Gives the step's warden a new one."""
+
+    attempt: AttemptId
+    seconds: float
+
+
 class Kill(Struct, frozen=True):
     attempt: AttemptId
 
@@ -76,6 +83,7 @@ Effect = (
     | Allot
     | Start
     | Deliver
+    | TellTimeout
     | Kill
     | Release
 )

@@ -10,6 +10,7 @@ from nodeagent.protocol.messages import (
     LeftRunning,
     Renewed,
     Run,
+    SetTimeout,
     Signal,
     Sweep,
     Tickets,
@@ -95,6 +96,7 @@ Event = (
     | Admit
     | Grants
     | Signal
+    | SetTimeout
     | Sweep
     | Forget
     | Restarted

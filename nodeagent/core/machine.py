@@ -17,6 +17,7 @@ HANDLERS: dict[type, Callable[[AgentState, Any, float], Iterator[Effect]]] = {
     messages.Admit: steps.on_admit,
     messages.Grants: steps.on_grants,
     messages.Signal: steps.on_signal,
+    messages.SetTimeout: steps.on_set_timeout,
     messages.Sweep: steps.on_sweep,
     messages.Forget: steps.on_forget,
     events.Connected: lease.on_connected,

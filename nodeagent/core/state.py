@@ -23,6 +23,7 @@ class RunningStep(Struct, omit_defaults=True):
     sweeps: bool
     previous: int | None  # The attempt's step before this one.
     scratch: bytes
+    timeout: float = 0  # Its length; 0 for none.
     timeout_at: float = NEVER
     attach_by: float = NEVER
     kill_reason: Ending | None = field(default=None, name="verdict")

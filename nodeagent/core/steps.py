@@ -16,6 +16,7 @@ from nodeagent.core.effects import (
     Remember,
     SendToSpooler,
     Start,
+    TellTimeout,
 )
 from nodeagent.core.events import (
     Attached,
@@ -39,6 +40,7 @@ from nodeagent.protocol.messages import (
     OverSoftLimit,
     ProgramLost,
     Run,
+    SetTimeout,
     Signal,
     StepEnded,
     Sweep,
@@ -116,6 +118,18 @@ def on_signal(state: AgentState, message: Signal, now: float) -> Iterator[Effect
         yield from kill(attempt)
     else:
         yield Deliver(message.attempt, message.signal, message.alone)
+
+
+def on_set_timeout(state: AgentState, message: SetTimeout, now: float) -> Iterator[Effect]:
+    attempt = state.attempts.get(message.attempt)
+    if not (attempt and attempt.running and attempt.step == message.step):
+        return
+    step = attempt.running
+    if step.timeout and (message.seconds or NEVER) > step.timeout:
+        step.timeout_at += (message.seconds or NEVER) - step.timeout
+        step.timeout = message.seconds
+        yield Remember(attempt)
+    yield TellTimeout(message.attempt, step.timeout)
 
 
 def on_sweep(state: AgentState, sweep: Sweep, now: float) -> Iterator[Effect]:
@@ -324,7 +338,7 @@ def _start(state: AgentState, attempt: HeldAttempt, run: Run, now: float) -> Ite
     if launch.scratch:
         attempt.scratch[launch.scratch] = launch.user or owner
     if launch.timeout:
-        step.timeout_at = now + launch.timeout + TIMEOUT_GRACE
+        step.timeout, step.timeout_at = launch.timeout, now + launch.timeout + TIMEOUT_GRACE
     if launch.attached:
         step.attach_by = now + ATTACH_SECONDS
     yield Remember(attempt)

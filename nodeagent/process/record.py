@@ -39,11 +39,12 @@ _DETAILS = {
 
 
 class ControlSignal(IntEnum):
-    """The signals of native/lib/root/tree.h."""
+    """The signals of native/lib/root/tree.h, and a warden's own."""
 
     KILL = 64
     STOP = 63
     CONTINUE = 62
+    TIMEOUT = 61  # Queued, with the new seconds as its value.
 
 
 class Role(StrEnum):

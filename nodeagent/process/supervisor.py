@@ -8,8 +8,10 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from math import ceil
 
 import psutil
+from msgspec.structs import replace
 
 from nodeagent.core.events import Emptied, Event, KeeperEnded, ProgramEnded
 from nodeagent.directory import Directory
@@ -88,7 +90,7 @@ class Supervisor:
 
     def deliver(self, attempt: AttemptId, number: int, alone: bool = False) -> None:
         tree = self.trees.get(attempt)
-        if not tree or not 0 < number < ControlSignal.CONTINUE - 1:
+        if not tree or not 0 < number < ControlSignal.TIMEOUT:
             return
         if tree.awaited:
             tree.early_signals.append(number)
@@ -100,6 +102,15 @@ class Supervisor:
                 )
             elif subreaper.label.role in STEP_ROLES and not subreaper.reported:
                 subreaper.send(number, queued=alone)
+
+    def set_timeout(self, attempt: AttemptId, seconds: float) -> None:
+        if not (tree := self.trees.get(attempt)):
+            return
+        if run := tree.awaited:
+            tree.awaited = replace(run, launch=replace(run.launch, timeout=seconds))
+        for subreaper in tree.subreapers:
+            if subreaper.label.role in STEP_ROLES:
+                subreaper.send(ControlSignal.TIMEOUT, True, min(ceil(seconds), 2**31 - 1))
 
     def kill(self, attempt: AttemptId) -> None:
         tree = self.trees.get(attempt)

@@ -24,12 +24,12 @@ class Subreaper:
     is_child: bool
     reported: bool = False  # Its step has ended, and it stays for the step's daemons.
 
-    def send(self, number: int, queued: bool = False) -> None:
+    def send(self, number: int, queued: bool = False, value: int = 0) -> None:
         """A warden passes a queued signal to its program alone."""
         with suppress(ProcessLookupError, PermissionError):
             pidfd_send_signal(self.pidfd, 0 if queued else number)  # 0 checks that the pid is its.
             if queued:
-                sigqueue(self.pid, number)
+                sigqueue(self.pid, number, value)
 
 
 @dataclass(eq=False, slots=True)

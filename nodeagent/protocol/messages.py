@@ -350,6 +350,14 @@ class Signal(Message, frozen=True):
     alone: bool = False  # For the step's program, and not the rest of its group.
 
 
+class SetTimeout(Message, frozen=True):
+    """Raises the `Launch.timeout` of a step that runs."""
+
+    attempt: AttemptId
+    step: int
+    seconds: float  # From the step's start; 0 for never.
+
+
 class RunScript(Message, frozen=True):
     """Runs one of the admin's scripts as the agent's own user, unless it runs or has passed."""
 
@@ -472,6 +480,7 @@ ToAgent = (
     | Admit
     | Grants
     | Signal
+    | SetTimeout
     | RunScript
     | Sweep
     | Forget

@@ -52,8 +52,8 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
         raise _error(errno.ESRCH)
 
 
-def sigqueue(pid: int, number: int) -> None:
-    _checked(_libc.sigqueue(pid, number, None))
+def sigqueue(pid: int, number: int, value: int = 0) -> None:
+    _checked(_libc.sigqueue(pid, number, ctypes.c_void_p(value)))
 
 
 def stop_process(pid: int, patience: float) -> None:

@@ -96,6 +96,7 @@ _HANDLERS: dict[type[events.Event], Callable[[State, Any], Effects]] = {
     events.RenewClaim: claims.on_renew,
     events.ReleaseClaim: claims.on_release,
     events.Alter: jobs.on_alter,
+    events.Extend: time_limits.on_extend,
     events.Cancel: jobs.on_cancel,
     events.SetHold: jobs.on_set_hold,
     events.Stop: jobs.on_stop,

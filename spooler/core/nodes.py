@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nodeagent.protocol import messages
 from nodeagent.protocol.attempt import AttemptId
 from nodeagent.protocol.messages import Heartbeat, Hello
-from spooler.core import elastic, health, loss, node_checks, signals, steps
+from spooler.core import elastic, health, loss, node_checks, signals, steps, time_limits
 from spooler.core.effects import DropNode, Effects, Greet, Log, SaveNode, Send
 from spooler.core.outcome import is_unstarted, node_changed
 from spooler.core.state import State
@@ -152,6 +152,7 @@ def _reconcile(
         if not attempt.suspended and attempt.was_suspended:
             yield Send(node.name, messages.Signal(attempt.id, attempt.step, SIGCONT))
         yield from signals.enforce(attempt)
+        yield from time_limits.tell_agent(state, attempt)
     elif cleans_up or (attempt.epoch in ("", hello.epoch) and not attempt.failure):
         yield from steps.begin(state, attempt)
     else:

@@ -282,9 +282,16 @@ def _conclude(state: State, attempt: Attempt) -> Effects:
                 yield from job_rules.hold_for(state, job, reason)
         job_rules.note_run(state, job, attempt, record)
         yield from tasks.progressed(state, job)
-    if job.spec.mail_on and (job.ended or not job.spec.mail_once):
+    if job.spec.mail_on:
+        is_due = job.ended or not job.spec.mail_once
         failed = job.failed if job.spec.mail_once else not record.succeeded
-        matching = {MailWhen.ABORT: attempt.failure, MailWhen.FAIL: failed, MailWhen.END: True}
+        matching = {
+            MailWhen.REQUEUE: attempt.disposition is Disposition.RUN_AGAIN,
+            MailWhen.TIME_LIMIT: attempt.failure is Failure.TIMEOUT,
+            MailWhen.ABORT: is_due and attempt.failure,
+            MailWhen.FAIL: is_due and failed,
+            MailWhen.END: is_due,
+        }
         if wanted := [when for when in matching if matching[when] and when in job.spec.mail_on]:
             yield Mail(job, task, wanted[0], record)
 

@@ -5,10 +5,10 @@ import heapq
 from msgspec.structs import replace
 
 from spooler.core import dependency, job_rules, lending
-from spooler.core.effects import Effects, RetireJob, SaveJob
+from spooler.core.effects import Effects, Mail, RetireJob, SaveJob
 from spooler.core.state import State
 from spooler.core.task_states import blocked
-from spooler.model.job import Job
+from spooler.model.job import Job, MailWhen
 from spooler.model.task_set import NO_TASKS, TaskSet
 
 TIMELINE_LINES = 30
@@ -78,6 +78,9 @@ def changed(state: State, job: Job) -> Effects:
         state.stuck.add(job.id)
         if job.spec.cancel_if_stuck:
             state.to_cancel.add(job.id)
+        if MailWhen.STUCK in job.spec.mail_on and not job.stuck_mailed:
+            job.stuck_mailed = True
+            yield Mail(job, job.stuck.first, MailWhen.STUCK)
     yield SaveJob(job)
 
 

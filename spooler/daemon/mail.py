@@ -18,6 +18,12 @@ _VERBS = {
     MailWhen.ABORT: "Aborted",
     MailWhen.FAIL: "Failed",
     MailWhen.SUSPEND: "Suspended",
+    MailWhen.REQUEUE: "Requeued",
+    MailWhen.STUCK: "Has a dependency that can never be met",
+    MailWhen.TIME_LIMIT: "Reached time limit",
+    MailWhen.TIME_LIMIT_50: "Reached 50% of time limit",
+    MailWhen.TIME_LIMIT_80: "Reached 80% of time limit",
+    MailWhen.TIME_LIMIT_90: "Reached 90% of time limit",
 }
 _OWNER = re.compile(r"\$(USER|LOGNAME)\b|\$\{(USER|LOGNAME)\}")
 

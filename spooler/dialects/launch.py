@@ -81,7 +81,7 @@ def for_job(context: LaunchContext, launch: Launch) -> Launch:
         amend(launch, _exported(context)) if attempt.exports else launch,
         hooking=_HOOKING.get(attempt.placement, Hooking.NONE),
         rules=context.payload.rules,
-        timeout=attempt.grant.run_time and attempt.grant.run_time + context.job.spec.kill_wait,
+        timeout=attempt.timeout(context.job.spec),
         grace=context.job.spec.kill_wait,
         warning=attempt.grant.warning_time,
         attached=attached,

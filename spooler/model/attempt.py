@@ -170,11 +170,17 @@ class Attempt(Struct, omit_defaults=True):
     protocol: int = 1  # Of the agents that it began under.
     elastic: Elasticity | None = None
     warned: bool = False  # It has had its `JobSpec.time_warning`.
+    mailed_at: int = 0  # The percentage of its time limit that the last mail told of.
+    extended: bool = False  # Its grant has more time than its step was started with.
     job_steps: tuple[JobStep, ...] = ()
 
     def time_limit(self, spec: JobSpec) -> float:
         """For a job with a `kill_wait`, whose limit may be lowered while it runs; 0 for none."""
         return min(filter(None, (self.grant.run_time, spec.needs.run_time)), default=0)
+
+    def timeout(self, spec: JobSpec) -> float:
+        """The seconds after which its host kills the job's own step; 0 for never."""
+        return self.grant.run_time and self.grant.run_time + spec.kill_wait
 
     @property
     def is_outdated(self) -> bool:

@@ -72,6 +72,13 @@ class Alter(Event, frozen=True):
     histories: dict[int, DependencyHistory] = {}
 
 
+class Extend(Event, frozen=True):
+    """Raises the time limit of a job's running tasks. It takes a manager, as others may wait."""
+
+    job: int
+    run_time: float  # 0 for none.
+
+
 class TaskEvent(Event, frozen=True):
     """A person's word on some of a job's tasks. Those that it cannot apply to are passed over."""
 

@@ -38,6 +38,12 @@ class MailWhen(StrEnum):
     ABORT = "abort"
     SUSPEND = "suspend"
     FAIL = "fail"  # An abort, or an exit status other than 0.
+    REQUEUE = "requeue"  # A run is over, and the task will have another.
+    STUCK = "stuck"  # A dependency can never be met.
+    TIME_LIMIT = "time limit"
+    TIME_LIMIT_50 = "time limit 50"  # These three need a `kill_wait`.
+    TIME_LIMIT_80 = "time limit 80"
+    TIME_LIMIT_90 = "time limit 90"
 
 
 class Recipients(StrEnum):
@@ -98,6 +104,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     time_warning: TimeWarning | None = None  # Only with a `kill_wait`.
     tasks_have_ids: bool = False  # Its tasks take the job ids just below its own, in their order.
     mail_once: bool = False  # An array's mail is for the whole, and not for each task.
+    stays_listed: bool = False  # Its dialect may list its ended tasks, until they are removed.
 
     @property
     def tasks(self) -> TaskSet:
@@ -163,6 +170,7 @@ class Job(Struct, omit_defaults=True):
     # Waiting tasks whose dependency can never be met, and why.
     stuck: TaskSet = field(default=NO_TASKS, name="doomed")
     stuck_reason: str = field(default="", name="doom")
+    stuck_mailed: bool = False
     attempts_made: dict[int, int] = {}  # Only for tasks that went back to waiting.
     exits: dict[int, int] = {}  # How often their programs have exited, if its rules ask.
     last_runs: dict[int, LastRun] = {}  # Likewise, for a job that has rules.

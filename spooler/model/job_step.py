@@ -17,6 +17,7 @@ class StepShare(Struct, frozen=True, array_like=True):
     programs: int
     slots: tuple[int, ...]
     gpus: tuple[int, ...] = ()
+    megabytes: int = 0  # That it holds, and is limited to; 0 if it has asked for none.
 
 
 class JobStep(Struct, frozen=True, array_like=True):

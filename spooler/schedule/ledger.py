@@ -161,8 +161,7 @@ class Ledger:
     def add(self, booking: Booking) -> None:
         attempt = booking.attempt
         booking.hosts = tuple(self.host(share.node) for share in booking.grant.shares)
-        if attempt.grant.run_time:
-            booking.deadline = attempt.started + attempt.grant.run_time
+        booking.deadline = attempt.started + (attempt.grant.run_time or inf)
         self.bookings[booking.key] = booking
         if booking.number:
             self.by_attempt.setdefault(attempt.id, {})[booking.number] = booking
@@ -181,6 +180,11 @@ class Ledger:
         if booking.evicted:
             self.evicted.subtract(booking.tallies)
         self._book(booking, -1)
+
+    def extend(self, attempt: Attempt) -> None:
+        for booking in self.by_job.get(attempt.id.job, ()):
+            if booking.attempt.id == attempt.id:
+                booking.deadline = attempt.started + (attempt.grant.run_time or inf)
 
     def evict(self, booking: Booking) -> None:
         booking.evicted = True

@@ -160,6 +160,10 @@ class Scheduler:
             self._inputs.run_times.note(job.owner.name, max(0, now - attempt.started))
         self._freed(booking)
 
+    def extend(self, attempt: Attempt) -> None:
+        """Its grant has a new time limit."""
+        self._ledger.extend(attempt)
+
     def lend(self, job: Job, attempt: Attempt, lent: bool, number: int = 0) -> None:
         """A parent that waits gives back its slots, and keeps its memory, GPUs and consumables."""
         booking = self._ledger.bookings.get((attempt.id, number) if number else attempt.id)

@@ -2,8 +2,10 @@
 
 from signal import SIGKILL, SIGTERM, SIGUSR1
 
+from msgspec.structs import replace
+
 from nodeagent.protocol.attempt import Ending
-from nodeagent.protocol.messages import Signal
+from nodeagent.protocol.messages import SetTimeout, Signal
 from spooler.core.effects import Mail
 from spooler.core.job_steps import SECONDS_TO_CONFIRM
 from spooler.model import events
@@ -85,6 +87,49 @@ def test_a_time_limit_brings_the_warning_then_term_then_kill():
     assert bench.outcomes(job) == [(Failure.TIMEOUT, Disposition.END)]
 
 
+def mails(bench):
+    return [act.mail_when for act in bench.acts if isinstance(act, Mail)]
+
+
+def test_an_extension_moves_the_end_and_is_told_to_the_agent():
+    bench = Bench()
+    job = bench.submit(needs=Needs(), kill_wait=30)
+    (attempt,) = bench.state.running[job].values()
+    attempt.grant = replace(attempt.grant, run_time=10)
+    bench.apply(events.Extend(job, 40))
+    assert [message.seconds for _, message in sent(bench.acts, SetTimeout)] == [70]
+    bench.wait(39)
+    assert not signals(bench)
+    bench.wait(1)
+    assert signals(bench) == [(SIGTERM, False)]
+
+
+def test_mail_tells_of_each_part_of_the_time_limit_once():
+    bench = Bench()
+    when = [MailWhen.TIME_LIMIT_50, MailWhen.TIME_LIMIT_90, MailWhen.TIME_LIMIT]
+    job = bench.submit(needs=Needs(run_time=100), kill_wait=30, mail_on=tuple(when), mail_once=True)
+    seen = []
+    for seconds in (49, 1, 39, 1, 10):
+        bench.wait(seconds)
+        seen.append(len(mails(bench)))
+    bench.end_step(job, signal=SIGTERM)
+    assert (seen, mails(bench)) == ([0, 1, 1, 2, 2], when)
+
+
+def test_mail_tells_of_a_requeue_and_of_a_dependency_that_fails():
+    bench = Bench()
+    when = {"mail_on": (MailWhen.REQUEUE, MailWhen.STUCK, MailWhen.TIME_LIMIT), "mail_once": True}
+    job = bench.submit(**when)
+    waiting = bench.submit(dependencies=(Dependency(job, Condition.SUCCEEDED),), **when)
+    bench.apply(events.Requeue(job, None, "alice"))
+    bench.end_step(job)
+    bench.apply(events.Cancel(job, None, "alice"))
+    if job in bench.state.running:
+        bench.end_step(job)
+    bench.apply(events.SetHold(waiting, None, "alice"))
+    assert mails(bench) == [MailWhen.REQUEUE, MailWhen.STUCK]
+
+
 def test_a_job_that_is_requeued_at_its_time_limit_runs_again():
     bench = Bench()
     job = bench.submit(needs=Needs(run_time=2), kill_wait=30)
@@ -133,5 +178,4 @@ def test_an_array_that_mails_once_tells_of_any_failure_at_its_end():
     job = bench.submit(array=TaskSet.span(1, 2), mail_on=when, mail_once=True)
     bench.end_step(job, status=1, task=1)
     bench.end_step(job, task=2)
-    mails = [act.mail_when for act in bench.acts if isinstance(act, Mail)]
-    assert mails == [MailWhen.BEGIN, MailWhen.FAIL]
+    assert mails(bench) == [MailWhen.BEGIN, MailWhen.FAIL]

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from nodeagent.protocol.attempt import Ending, Fault
-from nodeagent.protocol.messages import Forget, Signal, Sweep, Swept
+from nodeagent.protocol.messages import Forget, SetTimeout, Signal, Sweep, Swept
 from tests.cluster import eventually, is_running
 from tests.nodeagent.stand_in import ME, NOBODY
 
@@ -98,6 +98,18 @@ def test_warning_comes_before_the_timeout(node):
     script = "trap 'echo warned' USR1; while :; do sleep 9 & wait; done"
     ending, text = node.finish(script, warning=0.5, timeout=1)
     assert (ending.fault, ending.signal, text) == (Fault.TIMEOUT, signal.SIGKILL, "warned\n")
+
+
+def test_a_raised_timeout_holds_also_with_no_agent(node):
+    run = node.step("echo $$; sleep 1; echo later; sleep 99", timeout=0.9)
+    node.send(run, SetTimeout(run.permit.id, 0, 2), SetTimeout(run.permit.id, 0, 2))
+    (pid,) = node.pids(run)
+    node.settle()
+    node.kill_agent()
+    eventually(lambda: not is_running(pid))
+    node.start()
+    assert node.end_of(run).ending.fault is Fault.TIMEOUT
+    assert node.output(run) == f"{pid}\nlater\n"
 
 
 def test_step_that_blocks_on_its_input_can_be_killed(node):

@@ -1,10 +1,10 @@
 /* Runs a job step for srun. spooler/dialects/slurm/step_command.py writes its command line:
 
-       srun step NAME=VALUE... [task NODE INPUT OUTPUT ERRORS COUNT WORD...]... -- COMMAND...
+       srun step NAME=VALUE... [task NODE INPUT OUTPUT ERRORS MEGABYTES COUNT WORD...]... -- COMMAND...
 
    A task's words start a ghost, and on its node `srun task` (task.c). This program carries the
-   tasks' streams (streams.c), lets MPI's ranks find each other (pmi.c), passes signals on, and
-   ends as the task with the highest status did. */
+   tasks' streams (streams.c), lets MPI's ranks find each other (pmi.c), limits their memory
+   (memory.c), passes signals on, and ends as the task with the highest status did. */
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -35,7 +35,7 @@ static char **settings, **command;
 static sigset_t inherited_mask;
 static struct rlimit inherited_files;
 static int running, worst;
-static bool is_killing;
+static bool is_killing, is_out_of_memory;
 static double term_at = NEVER, kill_at = NEVER;
 
 static double now(void) {
@@ -60,14 +60,15 @@ static void read_arguments(char **words, char **end) {
     settings = words;
     while (words < end && strchr(*words, '='))
         words++;
-    if (!(tasks = calloc((end - words) / 6 + 1, sizeof *tasks)))
+    if (!(tasks = calloc((end - words) / 7 + 1, sizeof *tasks)))
         err(1, "cannot start the step");
-    for (int count; end - words > 6 && !strcmp(*words, "task"); words += 6 + count) {
-        if ((count = atoi(words[5])) < 1 || count > end - words - 6)
+    for (int count; end - words > 7 && !strcmp(*words, "task"); words += 7 + count) {
+        if ((count = atoi(words[6])) < 1 || count > end - words - 7)
             break;
         tasks[task_count++] = (struct task){.node = words[1],
                                             .paths = {words[2], words[3], words[4]},
-                                            .words = words + 6,
+                                            .allowed = strtoull(words[5], NULL, 10) << 10,
+                                            .words = words + 7,
                                             .word_count = count};
     }
     if (!task_count || end - words < 2 || strcmp(*words, "--"))
@@ -105,15 +106,21 @@ static void start(struct task *task) {
                 close(task->theirs[fd]);
         if (task->requests >= 0)
             close(task->their_requests), close(task->their_replies);
+        if (task->reports >= 0)
+            close(task->their_reports);
         return;
     }
     for (int fd = 0; fd < 3; fd++)
         dup2(task->theirs[fd], fd);
-    if (task->requests >= 0) { /* Either may have the other's number now. */
+    /* Each may have another's number now. */
+    int reports = task->reports < 0 ? -1 : fcntl(task->their_reports, F_DUPFD_CLOEXEC, PMI_FD);
+    if (task->requests >= 0) {
         int requests = fcntl(task->their_requests, F_DUPFD_CLOEXEC, PMI_FD);
         int replies = fcntl(task->their_replies, F_DUPFD_CLOEXEC, PMI_FD);
         dup2(requests, PMI_REQUESTS), dup2(replies, PMI_REPLIES);
     }
+    if (reports >= 0)
+        dup2(reports, MEMORY_REPORTS);
     int count = 0;
     while (command[count])
         count++;
@@ -171,7 +178,7 @@ static void on_end(struct task *task, int status) {
         kill(-task->pid, SIGTERM);
     if (running-- == task_count && number("wait"))
         kill_at = least(kill_at, now() + number("wait"));
-    if (is_killing && worst && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+    if (is_killing && (worst || is_out_of_memory) && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
         return;
     if (shell_status(status) > shell_status(worst))
         worst = status;
@@ -215,6 +222,15 @@ static void take_spooler_signals(int *fd) {
         close(*fd), *fd = -1;
 }
 
+static void keep_memory(struct task *task) {
+    if (!memory_is_passed(task) || is_killing)
+        return;
+    warnx("error: %s: task %d: Out Of Memory; step %s may use %llu MB there", task->node,
+          (int)(task - tasks), setting("id"), (unsigned long long)task->allowed >> 10);
+    is_killing = is_out_of_memory = true;
+    signal_tasks(SIGKILL);
+}
+
 static void keep_time(void) {
     if (now() >= term_at) {
         warnx("error: *** STEP %s CANCELLED DUE TO TIME LIMIT ***", setting("id"));
@@ -242,22 +258,28 @@ static int catch_signals(void) {
 }
 
 static void serve(int own_signals) {
-    struct pollfd *polls = calloc(OWN_POLLS + task_count * (STREAM_POLLS + 1), sizeof *polls);
+    struct pollfd *polls = calloc(OWN_POLLS + task_count * (STREAM_POLLS + 2), sizeof *polls);
     if (!polls || own_signals < 0)
         err(1, "cannot watch the step");
-    struct pollfd *of_pmi = polls + OWN_POLLS, *of_streams = of_pmi + task_count;
+    struct pollfd *of_pmi = polls + OWN_POLLS, *of_memory = of_pmi + task_count;
+    struct pollfd *of_streams = of_memory + task_count;
     polls[OWN_SIGNALS] = (struct pollfd){own_signals, POLLIN, 0};
     polls[SPOOLER_SIGNALS] = (struct pollfd){-1, POLLIN, 0};
     for (double listen_at = now() + LISTEN_AFTER; running;) {
-        for (int rank = 0; rank < task_count; rank++)
+        for (int rank = 0; rank < task_count; rank++) {
             of_pmi[rank] = (struct pollfd){tasks[rank].requests, POLLIN, 0};
+            of_memory[rank] = (struct pollfd){tasks[rank].reports, POLLIN, 0};
+        }
         streams_watch(&polls[OWN_INPUT], of_streams);
         double wait = least(least(least(listen_at, term_at), kill_at) - now(), 86400);
         poll(polls, of_streams - polls + task_count * STREAM_POLLS, wait < 0 ? 0 : 1000 * wait + 1);
         streams_serve(&polls[OWN_INPUT], of_streams);
-        for (int rank = 0; rank < task_count; rank++)
+        for (int rank = 0; rank < task_count; rank++) {
             if (of_pmi[rank].revents)
                 pmi_serve(&tasks[rank]);
+            if (of_memory[rank].revents)
+                keep_memory(&tasks[rank]);
+        }
         if (polls[SPOOLER_SIGNALS].revents)
             take_spooler_signals(&polls[SPOOLER_SIGNALS].fd);
         if (polls[OWN_SIGNALS].revents)
@@ -294,6 +316,7 @@ int main(int argc, char **argv) {
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){inherited_files.rlim_max, inherited_files.rlim_max});
     streams_open();
     pmi_open();
+    memory_open();
     int own_signals = catch_signals();
     if (atof(setting("time")) > 0)
         term_at = now() + atof(setting("time"));
@@ -301,5 +324,5 @@ int main(int argc, char **argv) {
         start(&tasks[rank]);
     serve(own_signals);
     streams_finish();
-    end_as(worst);
+    end_as(is_out_of_memory ? SIGSTKFLT : worst); /* srun.py knows that signal. */
 }

@@ -3,11 +3,13 @@
 #include <poll.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* Descriptors that a task's script will not use. A ghost carries no socket, so PMI crosses to the
    node in two pipes, and becomes one socket there. */
 enum { PMI_REQUESTS = 61, PMI_REPLIES = 62, PMI_FD = 63 };
+enum { MEMORY_REPORTS = 60 }; /* A pipe of uint64_t, each the task's kilobytes at present. */
 
 /* One of a task's two outputs, on its way through a pipe. */
 struct output {
@@ -31,6 +33,8 @@ struct task {
     char *request; /* The part of a PMI line that has come. */
     size_t request_length;
     bool in_mpi, in_barrier;
+    int reports, their_reports;  /* -1 unless its memory is limited. */
+    uint64_t kilobytes, allowed; /* The limit is for all tasks on its node together. */
 };
 
 extern struct task *tasks;
@@ -50,5 +54,9 @@ void streams_finish(void);
 void pmi_open(void);
 void pmi_serve(struct task *task);
 bool pmi_is_stuck(void); /* A rank has gone, and the others would wait for it for ever. */
+
+void memory_open(void);
+bool memory_is_passed(struct task *task); /* Reads its reports, and judges its node. */
+void memory_start_reporting(void);        /* In a task, on its node. */
 
 _Noreturn void become_task(char **words);

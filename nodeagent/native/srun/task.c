@@ -1,9 +1,9 @@
 /* Runs on a task's node, and becomes its program:
 
-       srun task SLOTS CPUS GPUS DIRECTORY PRELOAD NAME=VALUE... -- PROGRAM ARG...
+       srun task SLOTS CPUS GPUS DIRECTORY PRELOAD MEASURE NAME=VALUE... -- PROGRAM ARG...
 
    CPUS and GPUS are positions in the job's share here, which has SLOTS slots; empty for all.
-   PRELOAD is empty unless the task is served PMI. */
+   PRELOAD is empty unless the task is served PMI, and MEASURE unless its memory is limited. */
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
@@ -104,7 +104,7 @@ static void offer_pmi(void) {
 
 void become_task(char **words) {
     char **argv = words;
-    while (*argv && (argv - words < 5 || strcmp(*argv, "--")))
+    while (*argv && (argv - words < 6 || strcmp(*argv, "--")))
         argv++;
     if (!*argv || !*++argv) {
         fputs("srun: only bpspool itself starts this program\n", stderr);
@@ -116,13 +116,15 @@ void become_task(char **words) {
         fail("couldn't chdir", words[3]);
     if (*words[3])
         setenv("PWD", get_current_dir_name() ?: words[3], true);
+    if (*words[5])
+        memory_start_reporting();
     if (*words[4])
         offer_pmi();
     if (*words[4] && !strpbrk(words[4], ": ")) { /* The dynamic linker would split that path. */
         put_first("LD_PRELOAD", words[4]);
         put_first("ASAN_OPTIONS", "verify_asan_link_order=0");
     }
-    for (char **variable = words + 5; variable < argv - 1; variable++)
+    for (char **variable = words + 6; variable < argv - 1; variable++)
         putenv(*variable);
     set_number("SLURM_TASK_PID", getpid());
     execvp(argv[0], argv);

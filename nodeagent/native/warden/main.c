@@ -22,6 +22,7 @@
 #include "warden.h"
 
 enum { CLIENT_DIED = TREE_CONTINUE - 1, MAX_EXPORTS = 64 << 10, NOT_ENDED = -1 };
+enum { NEW_TIMEOUT = CLIENT_DIED }; /* The agent queues it, with the seconds as its value. */
 #define NEVER 1e18
 #define LONG_WAIT 0.05
 #define GRACE_SECONDS 0.5 /* The client waits this long for what the script has left running. */
@@ -32,7 +33,7 @@ static int status = NOT_ENDED;
 static int bell = -1;
 static struct hook_environment hook;
 static bool is_traced;
-static double timeout, warning;
+static double began, timeout, warning;
 static bool doomed, told_to_end, has_children = true;
 
 static double deadline(const char *name) {
@@ -105,6 +106,8 @@ static void watch(bool (*runs)(void), double until) {
             reap();
         else if (number == TREE_KILL)
             doomed = true;
+        else if (number == NEW_TIMEOUT && info.si_code == SI_QUEUE)
+            timeout = info.si_value.sival_ptr ? began + (intptr_t)info.si_value.sival_ptr : NEVER;
         else if (!number || number == CLIENT_DIED || tree_obey(number))
             ;
         else if (info.si_code != SI_QUEUE && (!client.pid || info.si_pid != client.pid))
@@ -149,6 +152,7 @@ static void watch_leftovers(void) {
 }
 
 static void watch_program(void) {
+    began = tree_clock();
     timeout = deadline("timeout");
     warning = deadline("warning");
     watch(program_runs, NEVER);

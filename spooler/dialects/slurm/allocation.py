@@ -23,6 +23,7 @@ async def salloc(call: Call) -> int:
         call, "[OPTIONS] [COMMAND [ARG...]]", SALLOC, anywhere=False
     )
     request = Request("salloc")
+    words.refuse_variables(call, "SALLOC_", SALLOC)
     options = take(request, call.state.now, words.from_variables(call, SALLOC_VARIABLES), typed)
     argv = list(map(os.fsencode, command)) or [call.environment.get(b"SHELL") or call.shell]
     request.job_name = request.job_name or "interactive"

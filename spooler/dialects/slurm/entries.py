@@ -4,7 +4,7 @@ import pwd
 from collections.abc import Iterator
 from functools import cached_property
 
-from nodeagent.protocol.attempt import Ending
+from nodeagent.protocol.attempt import Ending, Fault
 from spooler.core.task_states import attempt_state, waiting_states
 from spooler.dialects.call import Call
 from spooler.dialects.slurm import hostlist, ids
@@ -228,6 +228,8 @@ def request_of(call: Call, job: Job) -> Request:
 
 
 def exit_code(ending: Ending) -> str:
+    if ending.fault is Fault.MEMORY:
+        return _OUT_OF_MEMORY
     return f"{0 if ending.signal else ending.status}:{ending.signal}"
 
 

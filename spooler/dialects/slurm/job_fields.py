@@ -1,5 +1,6 @@
 """The columns that squeue can show, for jobs and for steps."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from spooler.dialects.slurm import dependencies, hostlist, launch
@@ -40,8 +41,8 @@ def _start(entry: Entry) -> str:
     return time_text(entry.call, entry.started or entry.job.spec.not_before, "N/A")
 
 
-def _memory(entry: Entry) -> str:
-    return size_text(entry.request.mem or entry.request.mem_per_cpu or entry.megabytes)
+def _memory(entry: Entry) -> int:
+    return entry.request.mem or entry.request.mem_per_cpu or entry.megabytes
 
 
 JOB_FIELDS: tuple[Field[Entry], ...] = (
@@ -59,7 +60,7 @@ JOB_FIELDS: tuple[Field[Entry], ...] = (
     Field("j", "Name", "NAME", lambda it: it.job.spec.name),
     Field("k", "Comment", "COMMENT", lambda it: or_null(it.request.comment)),
     Field("l", "TimeLimit", "TIME_LIMIT", _limit),
-    Field("m", "MinMemory", "MIN_MEMORY", _memory),
+    Field("m", "MinMemory", "MIN_MEMORY", lambda it: size_text(_memory(it))),
     Field("n", "ReqNodes", "REQ_NODES", lambda it: hostlist.fold(it.request.nodelist)),
     Field("o", "Command", "COMMAND", lambda it: or_null(it.request.script)),
     Field("p", "Priority", "PRIORITY", lambda it: f"{it.priority / 2**32:.14f}"),
@@ -148,3 +149,8 @@ STEP_FIELDS: tuple[Field[StepRow], ...] = (
     Field("S", "StartTime", "START_TIME", lambda it: time_text(it.entry.call, it.started)),
     Field("U", "UserID", "UID", lambda it: it.entry.job.owner.uid),
 )
+_IN_MEGABYTES: dict[str, Callable[[Entry], object]] = {
+    "m": lambda it: f"{_memory(it)}M",
+    "d": lambda it: f"{it.request.tmp}M",
+}
+UNCONVERTED = [it._replace(value=_IN_MEGABYTES.get(it.letter, it.value)) for it in JOB_FIELDS]

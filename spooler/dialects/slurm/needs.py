@@ -25,7 +25,7 @@ def needs_of(call: Call, request: Request) -> Needs:
     """The first layout that the cluster could ever run, or else the first of all."""
     common = Needs(
         run_time=60 * request.time,
-        requirements=" && ".join(_requirements(call, request)),
+        requirements=" && ".join(requirements(call, request)),
     )
     named = queues_named(call, request.partition)
     layouts = list(islice(_layouts(call, request, common), LAYOUTS))
@@ -124,7 +124,7 @@ def _consumables(call: Call, request: Request, nodes: int) -> tuple[tuple[str, i
     return tuple(sorted((name, count) for name, count in counts.items() if count))
 
 
-def _requirements(call: Call, request: Request) -> Iterator[str]:
+def requirements(call: Call, request: Request) -> Iterator[str]:
     if request.nodelist:
         unknown = [name for name in request.nodelist if name not in call.state.nodes]
         if unknown or len(request.nodelist) < request.nodes:

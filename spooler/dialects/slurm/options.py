@@ -44,7 +44,7 @@ _OF_A_JOB = (
     Option("nice", "[N]", "lower the priority by N, or by 100"),
     Option("signal", "SIGNAL@SECONDS", "warn before the time limit; B:SIGNAL warns the script"),
     Option("chdir", "DIR", "run in this directory", letter="D"),
-    Option("mail-type", "TYPES", "send mail at BEGIN, END, FAIL or ALL of them"),
+    Option("mail-type", "TYPES", "send mail at BEGIN, END, FAIL, TIME_LIMIT_80 and the like"),
     Option("mail-user", "ADDRESS", "send it there"),
     Option("account", "NAME", "kept and shown", letter="A"),
     Option("qos", "NAME", "kept and shown", letter="q"),
@@ -145,6 +145,7 @@ _VARIABLES = {
     "GPUS_PER_NODE": "gpus-per-node",
     "GPUS_PER_TASK": "gpus-per-task",
     "GRES": "gres",
+    "HINT": "hint",
     "MEM_PER_CPU": "mem-per-cpu",
     "MEM_PER_GPU": "mem-per-gpu",
     "MEM_PER_NODE": "mem",
@@ -152,6 +153,7 @@ _VARIABLES = {
     "PARTITION": "partition",
     "QOS": "qos",
     "SIGNAL": "signal",
+    "THREADS_PER_CORE": "threads-per-core",
     "TIMELIMIT": "time",
     "WCKEY": "wckey",
 }
@@ -170,18 +172,34 @@ _OF_SBATCH_ALONE = {
     "WAIT": "wait",
 }
 SBATCH_VARIABLES = {f"SBATCH_{key}": name for key, name in (_VARIABLES | _OF_SBATCH_ALONE).items()}
-SALLOC_VARIABLES = {f"SALLOC_{key}": name for key, name in _VARIABLES.items()}
+SALLOC_VARIABLES = {
+    f"SALLOC_{key}": name for key, name in (_VARIABLES | {"IMMEDIATE": "immediate"}).items()
+}
 STEP_VARIABLES = {
     "SLURM_NTASKS": "ntasks",
     "SRUN_CPUS_PER_TASK": "cpus-per-task",
     "SLURM_EXPORT_ENV": "export",
     "SRUN_EXPORT_ENV": "export",
     "SLURM_CPU_BIND": "cpu-bind",
+    "SLURM_DISTRIBUTION": "distribution",
     "SLURM_EXACT": "exact",
     "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",
     "SLURM_LABELIO": "label",
     "SLURM_MPI_TYPE": "mpi",
+    "SLURM_OPEN_MODE": "open-mode",
     "SLURM_OVERLAP": "overlap",
+    "SLURM_STDERRMODE": "error",
+    "SLURM_STDINMODE": "input",
+    "SLURM_STDOUTMODE": "output",
     "SLURM_UNBUFFEREDIO": "unbuffered",
+    "SLURM_WAIT": "wait",
 }
-SRUN_VARIABLES = {f"SLURM_{key}": name for key, name in _VARIABLES.items()} | STEP_VARIABLES
+_OF_A_NEW_SRUN = {"DEPENDENCY": "dependency", "IMMEDIATE": "immediate", "JOB_NAME": "job-name"}
+SRUN_VARIABLES = {
+    f"SLURM_{key}": name for key, name in (_VARIABLES | _OF_A_NEW_SRUN).items()
+} | STEP_VARIABLES
+# Slurm's srun takes these in a job too, and there they do nothing.
+NOT_FOR_STEPS = (
+    *("account", "begin", "comment", "dependency", "hold", "licenses", "mail-type"),
+    *("mail-user", "mincpus", "nice", "partition", "qos", "signal", "time-min", "wckey"),
+)

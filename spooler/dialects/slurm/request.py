@@ -181,7 +181,7 @@ def _signal(text: str) -> TimeWarning:
 
 def _mail_types(text: str) -> list[str]:
     """Slurm passes over a word that it does not know, if another is right."""
-    if not (types := [each for each in items(text.upper()) if each in MAIL_TYPES]):
+    if set(MAIL_TYPES).isdisjoint(types := items(printable(text.upper()))):
         raise ValueError("write some of BEGIN, END, FAIL and ALL")
     return types
 
@@ -194,6 +194,8 @@ def _hosts(text: str) -> list[str]:
 
 def _distribution(request: Request, text: str) -> None:
     """The parts after a colon concern sockets and cores, of which a node has no layout here."""
+    if "pack" in text.lower().split(","):
+        raise ValueError("tasks are spread evenly; pack them with --ntasks-per-node")
     request.cyclic = _one_of("block", "cyclic", "*")(re.split("[:,]", text)[0]) == "cyclic"
 
 

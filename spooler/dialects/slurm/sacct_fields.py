@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from nodeagent.protocol.attempt import Ending, Usage
+from nodeagent.protocol.attempt import Ending, Fault, Usage
 from nodeagent.protocol.text import printable
 from spooler.dialects.slurm import hostlist
 from spooler.dialects.slurm.entries import Entry, exit_code
@@ -37,6 +37,8 @@ def step_state(row: StepRow) -> str:
     ending, state = _ending(row), row.entry.state
     if not _step_end(row):
         return "RUNNING"
+    if row.step and ending and ending.fault is Fault.MEMORY:
+        return "OUT_OF_MEMORY"
     if state == "OUT_OF_MEMORY" and not (row.step and ending):
         return state
     if ending is None and not row.step and state == "FAILED":

@@ -78,7 +78,11 @@ def _update(call: Call, words: list[str]) -> int:
         words = [f"{words[0]}={words[1]}", *words[2:]]
     if odd := [word for word in words if "=" not in word]:
         raise SlurmError(f"Invalid input: {odd[0]}", cure="write KEY=VALUE", bare=True)
-    pairs = (word.partition("=") for word in words)
+    pairs = [word.partition("=") for word in words]
+    for key, _, _ in pairs:
+        if key.endswith(("+", "-")) and key[:-1].lower() != "timelimit":
+            cure = "only TimeLimit takes += and -=; give the new value"
+            raise SlurmError(f"Invalid input: {key}=", cure=cure, bare=True)
     settings = {
         key.lower().rstrip("+-"): key[len(key.rstrip("+-")) :] + value for key, _, value in pairs
     }

@@ -15,8 +15,8 @@ from spooler.dialects.slurm.needs import needs_of
 from spooler.dialects.slurm.request import Request, encode, invalid, take
 from spooler.dialects.slurm.selection import hosts_in
 from spooler.dialects.slurm.submission import check_possible, with_settings
-from spooler.model.events import Drain
-from spooler.model.job import Job, JobSpec
+from spooler.model.events import Drain, Extend
+from spooler.model.job import Job
 
 # Each key, with the option of sbatch that it stands for.
 _AT_ANY_TIME = {
@@ -79,10 +79,13 @@ def update_job(call: Call, target: Target, settings: dict[str, str]) -> None:
     if reshapes:
         spec = replace(spec, needs=needs_of(call, request))
     if "time" in options:
-        spec = _with_limit(call, job, spec, 60 * request.time)
+        spec = replace(spec, needs=replace(spec.needs, run_time=60 * request.time))
     if spec.needs != job.spec.needs:
         check_possible(call, spec, [])
+    extension = _extension(call, job, spec.needs.run_time) if "time" in options else None
     call.alter(job, spec, replace(call.payload(job), request=encode(request)))
+    if extension:
+        call.apply(extension)
 
 
 def _changed_request(call: Call, job: Job, options: dict[str, str]) -> Request:
@@ -92,7 +95,9 @@ def _changed_request(call: Call, job: Job, options: dict[str, str]) -> Request:
             change = values.minutes(limit[1:]) * int(f"{limit[0]}1")
         except ValueError as error:
             raise invalid("time", limit, str(error)) from None
-        given["time"] = str(max(1, request.time + change)) if request.time else "0"
+        granted = (int(each.grant.run_time // 60) for each in call.state.attempts_of(job))
+        minutes = request.time or max(granted, default=0)
+        given["time"] = str(max(1, minutes + change)) if minutes else "0"
     if "requeue" in given and not _number("Requeue", given["requeue"]):
         given["no-requeue"] = given.pop("requeue")
     if given.keys() & {"mem", "mem-per-cpu"}:
@@ -101,12 +106,21 @@ def _changed_request(call: Call, job: Job, options: dict[str, str]) -> Request:
     return request
 
 
-def _with_limit(call: Call, job: Job, spec: JobSpec, seconds: float) -> JobSpec:
-    """A job's warden keeps the limit that the job began with."""
-    if any((seconds or inf) > (each.grant.run_time or inf) for each in call.state.attempts_of(job)):
-        cure = "a job that runs cannot get more time than it began with; requeue it first"
+def _extension(call: Call, job: Job, seconds: float) -> Extend | None:
+    """No limit means the longest that the site and the queues of its running tasks allow."""
+    grants, site = [each.grant for each in call.state.attempts_of(job)], call.state.site
+    queues = (site.queues[each.queue] for each in grants if each.queue in site.queues)
+    caps = site.requests.max.run_time, *(queue.run_time for queue in queues)
+    most = min(filter(None, caps), default=inf)
+    if seconds > most:
+        cure = f"its partition, or the site, allows {values.brief_duration(most)} at most"
+        raise SlurmError(f"Requested time limit is invalid for job {job.id}", cure=cure, bare=True)
+    if all((seconds or most) <= (each.run_time or inf) for each in grants):
+        return None
+    if not call.is_manager:
+        cure = "only a manager can give more time to a job that runs; ask one"
         raise SlurmError(f"Access/permission denied for job {job.id}", cure=cure, bare=True)
-    return replace(spec, needs=replace(spec.needs, run_time=seconds))
+    return Extend(job.id, seconds or (most if most < inf else 0))
 
 
 def _number(key: str, text: str) -> int:

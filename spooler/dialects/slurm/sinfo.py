@@ -48,6 +48,12 @@ _FORMATS = {
     ("long",): "%{P}P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
     (): "%{P}P %.5a %.10l %.6D %.6t %N",
 }
+_STATES = (
+    *("all", "allocated", "cloud", "completing", "down", "drained", "draining", "drng"),
+    *("fail", "future", "idle", "maint", "mixed", "no_respond", "npc", "perfctrs"),
+    *("planned", "power_down", "powered_down", "powering_down", "powering_up", "power_up"),
+    *("reboot_issued", "reboot_requested", "reserved", "resv", "unknown"),
+)
 _SUMS = "ACDFN"  # The letters of columns that add their nodes up,
 _SIZES = "cdemzOXY"  # and of those that give the least, with a plus if some have more.
 
@@ -172,10 +178,18 @@ def _singles(call: Call, options: dict[str, str]) -> list[Group]:
     queues = partitions.selected(call, options.get("partition", ""))
     hosts = set(hosts_in(options.get("nodes", "")))
     states = tuple(items(options.get("states", "").lower()))
+    if unknown := [word for word in states if not any(it.startswith(word) for it in _STATES)]:
+        cure = f"choose among {', '.join(_STATES)}"
+        raise SlurmError(f"Invalid node state specified: {unknown[0]}", cure=cure)
     default, everyone = partitions.default_partition(call), members(call)
 
     def is_chosen(member: Member) -> bool:
-        spellings = (member.state, SHORT_STATES.get(member.state, member.state), "all")
+        spellings: tuple[str, ...] = (
+            member.state,
+            SHORT_STATES.get(member.state, member.state),
+            "all",
+        )
+        spellings += () if member.node.up else ("no_respond",)
         return (
             (not hosts or member.node.name in hosts)
             and (not states or any(each.startswith(states) for each in spellings))

@@ -1,6 +1,7 @@
 """squeue: lists the jobs that wait, run, or have just ended."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -18,7 +19,7 @@ from spooler.dialects.slurm.entries import (
 )
 from spooler.dialects.slurm.errors import SlurmError
 from spooler.dialects.slurm.formats import Field, Format, Row
-from spooler.dialects.slurm.job_fields import JOB_FIELDS, STEP_FIELDS, steps_of
+from spooler.dialects.slurm.job_fields import JOB_FIELDS, STEP_FIELDS, UNCONVERTED, steps_of
 from spooler.dialects.slurm.selection import Chosen, Filters
 from spooler.dialects.slurm.words import COMMON, query_options, refused
 
@@ -43,7 +44,8 @@ _OPTIONS = (
     Option("sort", "LETTERS", "order the rows", letter="S"),
     Option("noheader", "", "leave out the heading", letter="h"),
     Option("all", "", "accepted; no partition is hidden", letter="a"),
-    *(Option(name, "", "the same") for name in ("hide", "local", "only-job-state", "noconvert")),
+    *(Option(name, "", "the same") for name in ("hide", "local", "only-job-state")),
+    Option("noconvert", "", "give sizes in megabytes"),
     *COMMON,
     *refused("use `watch squeue`", "i,iterate"),
     *refused("use -o, or `bpspool jobs --json`", "json yaml"),
@@ -79,11 +81,19 @@ async def squeue(call: Call) -> int:
     entries = entries_of(call, chosen, filters, states)
     if "steps" in options:
         steps = (row for entry in entries if entry.attempt for row in steps_of(entry))
-        running = (row for row in steps if not (row.step and row.step.ended))
+        labels: defaultdict[int, set[str]] = defaultdict(set)
+        for job, _, label in filter(None, selection.targets(call, listed, "Invalid job id: {}")):
+            labels[job.id].add(label)
+        running = (
+            row
+            for row in steps
+            if not (row.step and row.step.ended)
+            and labels.get(row.entry.job.id, {""}) & {"", row.label}
+        )
         await _print(call, options, running, STEP_FIELDS)
     else:
         rows = chain.from_iterable(map(one_by_one, entries)) if "array" in options else entries
-        await _print(call, options, rows, JOB_FIELDS)
+        await _print(call, options, rows, UNCONVERTED if "noconvert" in options else JOB_FIELDS)
     await call.logs_written()
     return 0
 

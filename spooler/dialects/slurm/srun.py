@@ -6,10 +6,11 @@ disk, which would add a third to a short step.
 """
 
 import os
+import signal
 
 from msgspec.structs import replace
 
-from nodeagent.protocol.attempt import Ending
+from nodeagent.protocol.attempt import Ending, Fault
 from nodeagent.protocol.text import printable
 from spooler.dialects.attach import agent_directory, attend, status_of
 from spooler.dialects.call import Call
@@ -18,7 +19,8 @@ from spooler.dialects.slurm import ids, values, words
 from spooler.dialects.slurm.allocation import allocate
 from spooler.dialects.slurm.entries import request_of
 from spooler.dialects.slurm.errors import SlurmError
-from spooler.dialects.slurm.options import SRUN, SRUN_VARIABLES, STEP_VARIABLES
+from spooler.dialects.slurm.needs import requirements
+from spooler.dialects.slurm.options import NOT_FOR_STEPS, SRUN, SRUN_VARIABLES, STEP_VARIABLES
 from spooler.dialects.slurm.request import Request, invalid, take
 from spooler.dialects.slurm.step_command import StepCommand
 from spooler.dialects.slurm.step_layout import StepShape, lay_out, shape_of
@@ -26,8 +28,10 @@ from spooler.model.attempt import Attempt
 from spooler.model.events import ConfirmJobStep, EndJobStep, StartJobStep
 from spooler.model.job import Job
 from spooler.model.job_step import JobStep
+from spooler.model.needs import Needs
 from spooler.model.refusal import Refusal
 
+OUT_OF_MEMORY = signal.SIGSTKFLT  # The step then dies by this signal, which Linux never sends.
 _BINDINGS = ("q", "quiet", "none", "no", "cores", "threads", "rank")
 _MPI_TYPES = ("pmi2", "none")
 
@@ -49,6 +53,7 @@ async def srun(call: Call) -> int:
     _check(options)
     argv = list(map(os.fsencode, command))
     if attempt is None:
+        words.refuse_variables(call, "SLURM_", SRUN)
         return await _in_a_new_job(call, request, options, argv[0])
     usual = 0 if any(option.name == "ntasks" for option in typed) else request.ntasks
     request.ntasks -= usual
@@ -118,6 +123,11 @@ async def _as_a_step(
     if of_job.command == "srun" and not is_nested and "jobid" not in options:
         # These options were for the job, which has had them.
         request = replace(request, time=0, exclusive=False, nodelist=[], nodes=0, max_nodes=0)
+        request.mem = request.mem_per_cpu = request.mem_per_gpu = request.cpus_per_gpu = 0
+    else:
+        _apply_job_options(call, job, attempt, of_job, request, options)
+    if "pty" in options and not call.terminal:
+        call.notice("srun: error: Not using a pseudo-terminal, disregarding --pty option\n")
     try:
         shape = shape_of(
             request, of_job, attempt.grant, int(options.get("relative", 0)), usual_tasks
@@ -136,12 +146,36 @@ async def _as_a_step(
     try:
         status = await call.run_once(plan.argv(argv), plan.environment())
         ending = Ending(signal=-status) if status < 0 else Ending(status)
+        if status == -OUT_OF_MEMORY and any(share.megabytes for share in step.shares):
+            status, ending = 1, Ending(1, fault=Fault.MEMORY)
     except OSError as error:
         raise SlurmError(f"cannot start the step: {error.strerror}") from None
     finally:
         if not call.will_repeat:
             call.apply(EndJobStep(job.id, None, call.user.name, attempt.id, step.number, ending))
     return status
+
+
+def _apply_job_options(
+    call: Call,
+    job: Job,
+    attempt: Attempt,
+    of_job: Request,
+    request: Request,
+    options: dict[str, str],
+) -> None:
+    """Options that choose among a cluster's nodes choose among the job's, or are named as idle."""
+    for name in filter(options.__contains__, NOT_FOR_STEPS):
+        field = name.replace("-", "_")
+        if "quiet" not in options and getattr(request, field, 0) != getattr(of_job, field, None):
+            call.hint(f"--{name} is for a new job, so Slurm ignores it for a step")
+    if any(count > of_job.gres.get(name, 0) for name, count in request.gres.items()):
+        raise _no_step(job, attempt, "Invalid generic resource (gres) specification")
+    traits = Request(constraint=request.constraint, gpu_type=request.gpu_type, tmp=request.tmp)
+    for node in attempt.grant.nodes if traits != Request() else ():
+        wanted = " && ".join(requirements(call, replace(traits, nodelist=[node])))
+        if not call.scheduler.could_ever_run(job.owner, job.group, Needs(requirements=wanted)):
+            request.exclude = [*request.exclude, node]
 
 
 def _begun(call: Call, attempt: Attempt) -> JobStep | None:

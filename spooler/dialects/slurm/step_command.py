@@ -71,6 +71,7 @@ class StepCommand:
         for rank, task in enumerate(tasks):
             start = self._start(rank, task, ranks[task.share.node])
             words += [b"task", task.share.node.encode(), *self._streams(rank, task)]
+            words.append(b"%d" % task.share.megabytes)
             words += [b"%d" % len(start), *start]
         return [*words, b"--", *command]
 
@@ -94,6 +95,12 @@ class StepCommand:
             "BPSPOOL_ATTEMPT": self.attempt.id,
             "BPSPOOL_AGENT": os.fsdecode(agent_directory(call)),
         }
+        if self.request.mem or self.request.mem_per_cpu:
+            for name in ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"):
+                variables.pop(name.encode(), None)
+                described.pop(name, None)
+            per = "NODE" if self.request.mem else "CPU"
+            texts[f"SLURM_MEM_PER_{per}"] = self.request.mem or self.request.mem_per_cpu
         if self.request.job_name:
             texts["SLURM_JOB_NAME"] = self.request.job_name
         if "preserve-env" not in self.options:
@@ -151,6 +158,7 @@ class StepCommand:
             ",".join(map(str, gpus)).encode(),
             self.request.chdir,
             _program(there, "mpich_workaround.so") if self.serves_mpi else b"",
+            b"measure" if share.megabytes else b"",
             *map(b"=".join, launch.encoded(variables).items()),
             b"--",
         ]
@@ -159,7 +167,9 @@ class StepCommand:
     def _cpus(self, task: Task, in_share: int) -> tuple[int, ...]:
         """The positions that it is bound to; none if it may use the job's whole share."""
         exact = self.request.cpus_per_task or self.request.exclusive or "exact" in self.options
-        unbound = {"none", "no"}.intersection(self.options.get("cpu-bind", "").split(","))
+        binding = set(self.options.get("cpu-bind", "").split(","))
+        exact = bool(exact or self.request.cpus_per_gpu or binding & {"cores", "threads", "rank"})
+        unbound = binding & {"none", "no"}
         if unbound or self.shape.overcommits or not (exact or len(task.share.slots) == in_share):
             return ()
         return task.share.slots[task.local * self.shape.cpus :][: self.shape.cpus]

@@ -1,7 +1,6 @@
 """What sbatch, salloc and srun share: a request becomes the model's job, or is refused."""
 
 import os
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -9,7 +8,7 @@ from spooler.dialects.call import Call
 from spooler.dialects.slurm import dependencies, values
 from spooler.dialects.slurm.errors import SlurmError, Unsubmittable
 from spooler.dialects.slurm.needs import needs_of
-from spooler.dialects.slurm.request import Request
+from spooler.dialects.slurm.request import MAIL_TYPES, Request
 from spooler.dialects.slurm.words import items
 from spooler.dialects.suitability import why_never
 from spooler.model.job import JobSpec, MailWhen
@@ -20,9 +19,10 @@ _MAIL = {
     "BEGIN": (MailWhen.BEGIN,),
     "END": (MailWhen.END,),
     "FAIL": (MailWhen.FAIL,),
-    "ALL": (MailWhen.BEGIN, MailWhen.END, MailWhen.FAIL),
-    "TIME_LIMIT": (MailWhen.ABORT,),
-    "REQUEUE": (MailWhen.ABORT,),
+    "ALL": (MailWhen.BEGIN, MailWhen.END, MailWhen.FAIL, MailWhen.REQUEUE, MailWhen.STUCK),
+    "REQUEUE": (MailWhen.REQUEUE,),
+    "INVALID_DEPEND": (MailWhen.STUCK,),
+    **{when.name: (when,) for when in MailWhen if when.name.startswith("TIME_LIMIT")},
 }
 
 
@@ -46,7 +46,8 @@ def spec_of(call: Call, request: Request, hints: list[str]) -> JobSpec:
         ends_on_error=True,
     )
     spec = with_settings(spec, request)
-    hints += _unsent_mail(request)
+    unknown = (kind for kind in request.mail_type if kind not in MAIL_TYPES)
+    hints += [f"--mail-type has no {kind[:40]}, so Slurm ignores that word" for kind in unknown]
     check_possible(call, spec, hints)
     return spec
 
@@ -99,9 +100,3 @@ def trial_line(call: Call, spec: JobSpec) -> str:
     queues = ",".join(spec.needs.queues) or "any"
     cpus = spec.needs.min_slots
     return f"{call.command}: Job can start using {cpus} processors in partition {queues}\n"
-
-
-def _unsent_mail(request: Request) -> Iterator[str]:
-    for kind in request.mail_type:
-        if kind.startswith(("TIME_LIMIT_", "INVALID_")):
-            yield f"--mail-type={kind} is not supported, so that mail is not sent"

@@ -147,16 +147,17 @@ def test_a_requeued_job_runs_again_under_its_id(slurm):
     assert slurm.accounts(job, "State", "-XD") == ["REQUEUED", "COMPLETED"]
 
 
-def test_scontrol_changes_a_job_but_gives_a_running_one_no_more_time(slurm):
+def test_scontrol_changes_a_job_that_waits_or_runs(slurm):
     job = slurm.submit("-H", "-t", 30, "--wrap", LINGER)
     slurm.lines(
         "scontrol", "update", f"JobId={job}", "JobName=new", "TimeLimit-=10", "CPUsPerTask=2"
     )
     slurm.lines("scontrol", "release", job)
     slurm.await_file("started")
-    assert slurm.run("scontrol", "update", f"job={job}", "timelimit=21").returncode == 1
+    slurm.lines("scontrol", "update", f"job={job}", "timelimit+=25")
+    assert "only TimeLimit" in slurm.run("scontrol", "update", f"job={job}", "Comment+=x").stderr
     (shown,) = slurm.lines("scontrol", "-o", "show", "job", job)
-    assert {"JobName=new", "TimeLimit=00:20:00", "NumCPUs=2", "JobState=RUNNING"} <= set(
+    assert {"JobName=new", "TimeLimit=00:45:00", "NumCPUs=2", "JobState=RUNNING"} <= set(
         shown.split()
     )
 

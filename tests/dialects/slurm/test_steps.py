@@ -37,6 +37,35 @@ def test_srun_ends_with_the_highest_status(slurm, argv, status):
     assert slurm.run("srun", *argv).returncode == status
 
 
+def test_a_step_is_held_to_its_own_memory_and_the_job_goes_on(slurm):
+    hold = "perl -e 'vec($x, 30 << 20, 8) = 1; $x =~ tr/\\0/x/; sleep shift'"
+    script = slurm.script(
+        "job.sh",
+        f"srun -n1 --mem=50 {hold} 1; echo $?",
+        f"srun -n2 --mem=50 {hold} 600; echo $?",
+        "srun --mem=301 true; echo $?",
+    )
+    job = slurm.submit("-N1", "-n2", "--mem=300", "-o", "out", "-e", "err", script)
+    rows = slurm.accounts(job, "JobID,State,ExitCode")
+    assert rows[2:] == ["J.0|COMPLETED|0:0", "J.1|OUT_OF_MEMORY|0:125"]
+    assert slurm.read("out").split() == ["0", "1", "1"]
+    assert "Out Of Memory" in slurm.read("err")
+    assert "Memory specification can not be satisfied" in slurm.read("err")
+
+
+def test_a_step_waits_for_memory_and_names_what_it_ignores(slurm):
+    script = slurm.script(
+        "job.sh",
+        f"srun -n1 --mem=200 sh -c '{LINGER}' & until [ -e started ]; do sleep 0.05; done",
+        "srun -n1 --mem=200 -I true",
+        "srun -n1 -C nosuch true",
+        "srun -n1 --mem=100 -d singleton printenv SLURM_MEM_PER_NODE; touch go; wait",
+    )
+    busy, lacking, hint, size = slurm.output_of("-N1", "-n2", "--mem=300", script)
+    assert busy.endswith("Requested nodes are busy") and lacking.endswith("is not available")
+    assert hint.startswith("hint: --dependency is for a new job") and size == "100"
+
+
 def test_sacct_lists_each_step(slurm):
     lines = ("srun true", "srun -n1 -J second false", "srun -n3 true", "exit 0")
     job = slurm.submit("-n2", "-o", "out", slurm.script("job.sh", *lines))
