@@ -49,7 +49,7 @@ TARGETS = {
     "hook": Target(
         ("exec",),
         "hook.so",
-        ("-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-Wl,--wrap=open", "-ldl"),
+        ("-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-Wl,--wrap=open,--wrap=fcntl", "-ldl"),
     ),
     "ghost": Target(("base", "exec", "stream")),
     "srun": Target(("exec",)),

@@ -121,6 +121,7 @@ OWN_MEMORY_FILES = (
     *("sem.mp-*", "sem.loky-*", "pym-*", "torch_*", "joblib_memmapping*", "PostgreSQL.*"),
     *("vader_segment*", "sm_segment*", "open_mpi*", "mpich_*", "Intel_MPI*", "ucx_*", "psm*_shm*"),
     *("nccl-*", "cuda.shm*", "rocm_smi*", "__KMP_*", "lttng-ust-*", "pulse-shm*", "libpod_*"),
+    *("SYSV-postgres", "SYSV-STAR*"),  # SYSV-PROGRAM stands for all System V keys of a program.
 )
 # A node's own copy of a file here may stand for the master's, if the two are the same.
 SYSTEM_TREES = (

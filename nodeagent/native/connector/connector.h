@@ -66,7 +66,10 @@ int hosts_check_port(const struct subject *subject, const char *asker, bool clai
 const char *hosts_find_holder(int key, const char *verb, const struct subject *, const char *asker,
                               bool claims);
 
-/* near.c, far.c and memory.c: each of these is the whole of a run, and returns the exit status. */
+/* The node that first claimed the name, which may be `asker`. */
+const char *hosts_claim_for_good(const char *name, const char *asker);
+
+/* near.c, far.c and clashes.c: each of these is the whole of a run, and returns the exit status. */
 
 int near_connect(const struct subject *);
 int near_check_port(const struct subject *, const char *verb);
@@ -74,10 +77,12 @@ int near_find_receiver(const struct subject *);
 int near_resolve(const char *name);
 int far_connect(const struct subject *);
 int far_probe(const struct subject *, int protocol, const char *askers_mark);
-int far_find_receiver(const struct subject *);
+int far_find_receiver(const struct subject *, bool only_owners);
 int near_find_memory(const char *path);
 int far_find_memory(const char *path, const char *asker);
 int far_has_memory(const char *path, const char *mark);
+int near_claim_file(const char *subject);
+int far_claim_file(const char *subject, const char *node);
 
 /* Writes the outcome to stdout, and returns an exit status. */
 int answer(int outcome);

@@ -1,6 +1,6 @@
 /* The master's list for an attempt, with a line "PORT NODE" for each claim of a port. The agent adds
    "0 NODE" for each node that gets a program. The last claim counts, and only while its server
-   listens, so nobody has to take one back. memory.c claims files in the same way. */
+   listens, so nobody has to take one back. clashes.c claims shared memory in the same way. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -83,4 +83,19 @@ const char *hosts_find_holder(int key, const char *verb, const struct subject *s
         dprintf(fileno(list), "%d %s\n", key, asker);
     fclose(list);
     return is_held ? claimant : NULL;
+}
+
+/* These lines are "-1 NAME NODE". */
+const char *hosts_claim_for_good(const char *name, const char *asker) {
+    static char entry[HOST_NAME_SIZE];
+    size_t length = strlen(name);
+    bool is_claimed = false;
+    FILE *list = open_list();
+    fcntl(fileno(list), F_SETLKW, &(struct flock){.l_type = F_WRLCK, .l_start = (unsigned)-1, .l_len = 1});
+    while (!is_claimed && next_entry(list, -1, entry))
+        is_claimed = !strncmp(entry, name, length) && entry[length] == ' ';
+    if (!is_claimed)
+        dprintf(fileno(list), "-1 %s %s\n", name, asker);
+    fclose(list);
+    return is_claimed ? entry + length + 1 : asker;
 }

@@ -190,7 +190,6 @@ static void describe_file(struct stream *stream) {
 static void prepare(struct stream *stream) {
     struct descriptor *descriptor = &stream->descriptor;
     int fd = *stream->numbers;
-    descriptor->locked = fd > STDERR_FILENO && S_ISREG(descriptor->identity.mode) && holds_lock(fd);
     descriptor->is_private = program.owns_input && !program.context.may_repeat &&
                              fd == STDIN_FILENO && S_ISFIFO(descriptor->identity.mode) &&
                              descriptor->kind == STREAM_INPUT;

@@ -174,6 +174,9 @@ static void on_message(const struct message *message) {
         emptied = !ending.descendants;
         mark_output_due();
         break;
+    case MESSAGE_CALL:
+        calls_answer(message);
+        break;
     case MESSAGE_TRACE:
         children_keep_trace(message);
         break;
@@ -241,6 +244,7 @@ static void finish(void) {
 }
 
 static void pump_streams(void) {
+    streams_write_files();
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
         const struct stream_class *class = CLASSES[stream->descriptor.kind];
         if (!stream->closed && class && !obstacle_found() && !replay_pumps(stream, class))

@@ -75,6 +75,12 @@ size_t input_repay(const struct stream *output, size_t length);
 /* Sets the sink up to write to what `fd` refers to. */
 void output_open(struct stream *stream, int fd);
 
+/* calls.c: for a MESSAGE_CALL. */
+void calls_answer(const struct message *message);
+
+/* Files come first, since a word in a pipe may send its reader to one of them. */
+void streams_write_files(void);
+
 /* Whether a write has failed in a way that the program never saw. */
 extern bool output_lost;
 void output_fail(struct stream *stream, int error);

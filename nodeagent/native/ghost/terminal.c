@@ -147,6 +147,10 @@ static void on_message(struct stream *stream, const struct message *message) {
     case MESSAGE_TAKEN:
         stream->taken += message->value;
         break;
+    case MESSAGE_UNCARRIED:
+        program_warn("it ended without reading what was last typed, which had gone to %s; "
+                     "type that again", program.node);
+        break;
     case MESSAGE_MODES:
         copy_modes(stream, message);
         break;

@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "executable.h"
+#include "keeper_call.h"
 #include "route.h"
 
 const struct hook_environment *active_hook;
@@ -52,6 +54,7 @@ __attribute__((constructor)) static void enter(int argc, char **argv, char **env
     conceal(environment);
     if (hook.judged == JUDGED_NOT) judge_self(argv, environment);
     if (argc > 0) lend_cpu_count(argv, environment);
+    if (hook.keeper && executable_is_running_go()) keeper_filter_sockets(&hook);
     usage_recall();
     errno = saved;
 }

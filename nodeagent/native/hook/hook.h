@@ -1,11 +1,19 @@
 /* What the parts of hook.so share. */
 #pragma once
+#include <dlfcn.h>
 #include <spawn.h>
 #include <sys/resource.h>
 
 #include "hook_environment.h"
 
 #define EXPORTED __attribute__((visibility("default")))
+
+/* The next function of that name, which is libc's unless another library wraps it too. */
+#define WRAPPED(name)                                                                              \
+    ({                                                                                             \
+        static __typeof__(&name) found;                                                            \
+        found ?: (found = dlsym(RTLD_NEXT, #name));                                                \
+    })
 
 /* NULL if the library was loaded outside a job; then every wrapper acts as libc's function does. */
 extern const struct hook_environment *active_hook;

@@ -9,3 +9,7 @@ void procfs_on_opened(int fd, const char *path);
  * been created, and another host of the job has one of that name, this fails the job, says why, sets
  * errno and returns true. The caller then fails its call. */
 bool shared_memory_is_elsewhere(const char *path, bool has_opened, bool may_create);
+
+/* pid_files.c: for a file that may just have been created. If its name has this process's pid, and
+ * another node has written it under the same pid, this does as the last one does. */
+bool pid_file_is_shared(int fd, const char *path);

@@ -1,4 +1,5 @@
-/* /dev/shm is each host's own, so a program must not miss what its job has in another host's. */
+/* /dev/shm and System V's keys are each host's own, so a program must not miss what its job has in
+ * another host's. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -7,7 +8,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
 #include "ask_connector.h"
@@ -16,23 +19,13 @@
 
 #define FOLDER "/dev/shm/"
 
-enum { QUESTIONS_AT_ONCE = 32, QUESTIONS_A_SECOND = 2 };
-
-/* A question takes milliseconds, and a program that makes thousands of files shares none by name. */
-static bool may_ask(void) {
-    static time_t last;
-    static long left;
-    time_t now = time(NULL), earned = now > last ? (now - last) * QUESTIONS_A_SECOND : 0;
-    left = left + earned < QUESTIONS_AT_ONCE ? left + earned : QUESTIONS_AT_ONCE;
-    last = now;
-    return left > 0 && left--;
-}
-
 /* The agent keeps the patterns in a link, a line each (nodeagent/view/views.py). */
 static bool is_hosts_own(const char *path) {
     char link[HOOK_PATH_MAX + 32], patterns[PATH_MAX], *rest = patterns;
     stpcpy(stpcpy(link, active_hook->agent), "/own-memory");
+    int former = errno;
     ssize_t length = readlink(link, patterns, sizeof patterns - 1);
+    errno = former;
     patterns[length > 0 ? length : 0] = 0;
     while (rest)
         if (table_fits(strsep(&rest, "\n"), path)) return true;
@@ -43,17 +36,7 @@ bool shared_memory_is_elsewhere(const char *path, bool has_opened, bool may_crea
     if (!active_hook || (has_opened ? !may_create : errno != ENOENT) ||
         strncmp(path, FOLDER, strlen(FOLDER)) != 0)
         return false;
-    int former = errno;
-    struct memory_answer found = {0};
-    if (hook_role() != ROLE_ALONE && !is_hosts_own(path) && may_ask())
-        ask_connector("find-memory", path, -1, &found, sizeof found);
-    errno = former;
-    if (!*found.line) return false;
-    char line[sizeof found.line + 96];
-    int length = snprintf(line, sizeof line, "bpspool: %.64s: %s\n", program_invocation_short_name,
-                          found.line);
-    errno = write(STDERR_FILENO, line, length) < 0 ? errno : EREMOTE;
-    return true;
+    return hook_role() != ROLE_ALONE && !is_hosts_own(path) && finds_clash("find-memory", path);
 }
 
 static bool name_is_elsewhere(const char *prefix, const char *name, bool has_opened, int flags) {
@@ -86,3 +69,23 @@ EXPORTED sem_t *sem_open(const char *name, int flags, ...) {
     if (semaphore != SEM_FAILED) sem_close(semaphore);
     return SEM_FAILED;
 }
+
+/* These have no path. One that is made up of the program's name lets the same patterns exempt them. */
+static int get_by_key(const char *kind, key_t key, int flags, int id) {
+    char path[sizeof FOLDER + 80], name[64];
+    if (key == IPC_PRIVATE || (id >= 0 ? !(flags & IPC_CREAT) : errno != ENOENT) || hook_role() == ROLE_ALONE)
+        return id;
+    snprintf(path, sizeof path, FOLDER "SYSV-%.64s", program_invocation_short_name);
+    snprintf(name, sizeof name, SYSTEM_V_NAME, kind, (unsigned)key);
+    return !is_hosts_own(path) && finds_clash("find-memory", name) ? -1 : id;
+}
+
+EXPORTED int shmget(key_t key, size_t size, int flags) {
+    return get_by_key("shm", key, flags, WRAPPED(shmget)(key, size, flags));
+}
+
+EXPORTED int semget(key_t key, int count, int flags) {
+    return get_by_key("sem", key, flags, WRAPPED(semget)(key, count, flags));
+}
+
+EXPORTED int msgget(key_t key, int flags) { return get_by_key("msg", key, flags, WRAPPED(msgget)(key, flags)); }

@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The hook has an open() for programs, so the linker sends its own calls here. */
+/* The hook has an open() and an fcntl() for programs, so the linker sends its own calls here. */
 int __wrap_open(const char *path, int flags, ...) {
     va_list rest;
     va_start(rest, flags);
@@ -22,6 +22,7 @@ int __wrap_open(const char *path, int flags, ...) {
     return (int)syscall(SYS_openat, AT_FDCWD, path, flags | O_LARGEFILE, mode);
 }
 
+int __wrap_fcntl(int fd, int command, long argument) { return (int)syscall(SYS_fcntl, fd, command, argument); }
 int close(int fd) { return (int)syscall(SYS_close, fd); }
 ssize_t read(int fd, void *bytes, size_t size) { return syscall(SYS_read, fd, bytes, size); }
 int access(const char *path, int mode) { return (int)syscall(SYS_faccessat, AT_FDCWD, path, mode); }

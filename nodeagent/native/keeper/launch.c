@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "descendants.h"
+#include "calls.h"
 #include "children.h"
 #include "pid_namespace.h"
 #include "share.h"
@@ -179,6 +180,7 @@ static int spawn(const char *path, char **argv) {
 void launch_start(void) {
     const char *path = parts[MESSAGE_PROGRAM].bytes ? parts[MESSAGE_PROGRAM].bytes : "";
     hook = children_prepare(parts[MESSAGE_RULES].bytes, parts[MESSAGE_RULES].length);
+    calls_prepare(hook);
     environ = build_environment(path); /* execvp searches the PATH that it finds there. */
     bool leads = launch.context.leads_group || launch.context.interactive;
     launch.group = leads ? 0 : found_group();

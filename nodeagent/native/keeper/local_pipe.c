@@ -86,6 +86,7 @@ void local_pipe_hand_over(struct stream *stream) {
     bool handed = sendmsg(stream->local_pipe, &message.header, MSG_NOSIGNAL) > 0;
     local_pipe_close(stream);
     if (handed) {
+        fchmod(stream->ours, S_IRUSR | S_IWUSR); /* It is a stand-in no more. */
         channel_tell(MESSAGE_EOF, stream->index, 0);
         stream_close(stream);
     }

@@ -11,8 +11,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "calls.h"
 #include "failure.h"
 #include "fields.h"
+#include "keeper_call.h"
 #include "launch.h"
 #include "launcher.h"
 #include "measuring.h"
@@ -232,6 +234,8 @@ static void on_signals(int signals) {
             end_if_view_is_lost();
         if (signal == HOOK_GROUP_SIGNAL && info->ssi_code == SI_QUEUE)
             pass_on_group_signal(info->ssi_int);
+        else if (signal == KEEPER_CALL_SIGNAL && info->ssi_code == SI_QUEUE)
+            calls_on_signal(info->ssi_int);
         else if (from_program && phase == RUNNING)
             tell_after_output(MESSAGE_SIGNAL, signal);
         else if (signal == TREE_KILL)
@@ -347,11 +351,12 @@ int main(void) {
             on_agent_calls();
         channel_receive(on_message);
         advance();
-        socket_calls_serve();
         if (phase != DONE) {
             streams_pump();
             children_report(false);
         }
+        calls_serve();
+        socket_calls_serve();
         if (phase == RUNNING)
             measuring_report();
         channel_flush();

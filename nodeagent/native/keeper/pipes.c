@@ -7,6 +7,7 @@
 
 #include "pipe_pages.h"
 #include "socket_bytes.h"
+#include "stand_ins.h"
 #include "stream.h"
 #include "waiting.h"
 
@@ -146,6 +147,7 @@ static size_t send_waiting(struct stream *stream) {
 
 static size_t send_output(struct stream *stream, size_t most) {
     bool is_pipe = stream->descriptor.kind == STREAM_OUTPUT && S_ISFIFO(stream->descriptor.identity.mode);
+    stand_ins_mark_busy(stream);
     size_t length = is_pipe ? pipe_pages_read(stream->ours, most, send_pages, stream) : send_waiting(stream);
     enlarge_when_busy(stream, stream->sent - length, stream->sent);
     return length;
@@ -189,11 +191,25 @@ static void on_output_message(struct stream *stream, const struct message *messa
         local_pipe_call(stream, message->value);
 }
 
-/* The rest goes without credit: the ghost must learn of the end even if its reader is stuck. */
+static void send_without_credit(struct stream *stream) {
+    for (ssize_t left = unread(stream->ours), length = 1; left > 0 && length; left -= length)
+        length = send_output(stream, left);
+}
+
+/* On one host the program would still be waiting for a reader that is a whole window behind. */
+void output_catch_up(struct stream *stream) {
+    bool is_file = S_ISREG(stream->descriptor.identity.mode);
+    if (stream->local_pipe < 0 && (is_file || stream->sent - stream->taken < STREAM_WINDOW))
+        send_without_credit(stream);
+    if (stream->whole_by)
+        wait_at_most(WRITE_SECONDS);
+}
+
+/* The ghost must learn of the end even if its reader is stuck. */
 static bool settle_output(struct stream *stream, bool first) {
     local_pipe_close(stream);
-    for (ssize_t left = first ? unread(stream->ours) : 0, length = 1; left > 0 && length; left -= length)
-        length = send_output(stream, left);
+    if (first)
+        send_without_credit(stream);
     return true;
 }
 

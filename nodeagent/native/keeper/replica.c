@@ -26,6 +26,7 @@ struct replica {
     off_t offset;           /* Where the ghost's offset is, as far as this program moved it. */
     off_t compared, length; /* The progress and the goal of settling. */
     off_t reserved;         /* The ghost has made room for the bytes up to here. */
+    off_t due;              /* A caller waits until these have been sent. */
     double grew;
 };
 
@@ -125,7 +126,7 @@ static void send_growth(struct stream *stream, off_t length) {
         ssize_t got =
             pread(replica->fd, channel_scratch, left < CHUNK ? left : CHUNK, replica->known);
         if (got <= 0) {
-            replica->length = replica->reserved = replica->known;
+            replica->length = replica->reserved = replica->due = replica->known;
             return;
         }
         if (stream->descriptor.read_back) {
@@ -143,10 +144,24 @@ static void send_growth(struct stream *stream, off_t length) {
     }
 }
 
+static bool is_followed(const struct stream *stream) {
+    return is_written(stream) && !stream->descriptor.read_back && launch.pid;
+}
+
+void replica_catch_up(struct stream *stream) {
+    if (is_followed(stream))
+        send_growth(stream, stream->replica->due = length_between_writes(stream));
+}
+
+bool replica_is_behind(const struct stream *stream) {
+    const struct replica *replica = stream->replica;
+    return replica->known < replica->due && replica->known < length_now(replica);
+}
+
 /* It is polled: inotify allows a user few instances, and closing one takes milliseconds. */
 static void pump(struct stream *stream) {
     struct replica *replica = stream->replica;
-    if (!is_written(stream) || stream->descriptor.read_back || !launch.pid)
+    if (!is_followed(stream))
         return;
     send_growth(stream, length_between_writes(stream));
     double quiet = monotonic_seconds() - replica->grew;

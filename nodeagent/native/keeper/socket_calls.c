@@ -4,6 +4,7 @@
 #include <link.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -17,6 +18,7 @@
 #include "handed.h"
 #include "network.h"
 #include "socket_filter.h"
+#include "stand_in.h"
 #include "waiting.h"
 
 #ifndef SYS_pidfd_getfd
@@ -29,31 +31,47 @@ extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
 enum { LEFT_TO_KERNEL = -1 };
 
 static const struct hook_environment *hook;
-static int handover[2], filter = -1;
+static bool is_prepared;
+static int handover[2];
+
+static struct filter {
+    struct filter *next;
+    int fd;
+    short events;
+} *filters;
 
 static struct helper {
     pid_t pid;
+    int filter;
     uint64_t call;
 } *helpers;
 static size_t helper_count;
 
 void socket_calls_prepare(const struct hook_environment *programs_hook, const char *path) {
-    if (programs_hook && executable_makes_own_calls(path) &&
-        network_role(programs_hook->agent, programs_hook->attempt) == ROLE_NODE &&
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, handover) == 0)
-        hook = programs_hook;
+    hook = programs_hook;
+    is_prepared = hook && executable_makes_own_calls(path) && network_role(hook->agent, hook->attempt) == ROLE_NODE &&
+                  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, handover) == 0;
 }
 
 void socket_calls_enter(void) {
-    int installed = hook ? socket_filter_install() : -1;
+    int installed = is_prepared ? socket_filter_install() : -1;
     if (installed >= 0)
         handed_send(handover[1], "", 1, &installed, 1);
 }
 
+void socket_calls_adopt(int fd) {
+    struct filter *filter = reallocate(NULL, sizeof *filter);
+    *filter = (struct filter){filters, fd, 0};
+    filters = filter;
+}
+
 void socket_calls_begin(void) {
-    if (!hook)
+    int installed;
+    if (!is_prepared)
         return;
-    handed_receive(handover[0], &(char){0}, 1, &filter, 1);
+    handed_receive(handover[0], &(char){0}, 1, &installed, 1);
+    if (installed >= 0)
+        socket_calls_adopt(installed);
     close(handover[0]);
     close(handover[1]);
 }
@@ -93,15 +111,21 @@ static bool read_address(const struct stopped_call *call, struct address *addres
            address_copy(address, &read.any, read.length);
 }
 
+static bool is_directory(int fd) {
+    struct statx status;
+    return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &status) == 0 && S_ISDIR(status.stx_mode);
+}
+
 /* The server of a Unix socket may ask who has called it, so all that can be is left to the program. */
 static bool concerns_job(const struct stopped_call *call, int socket, char argument[ADDRESS_HEX_SIZE]) {
     struct address address;
     int family = AF_UNSPEC;
     getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
-    if (call->data.nr == SYS_listen) {
-        snprintf(argument, ADDRESS_HEX_SIZE, "%d", (int)call->data.args[1]);
+    snprintf(argument, ADDRESS_HEX_SIZE, "%d", (int)call->data.args[1]);
+    if (call->data.nr == SYS_flock)
+        return is_directory(socket) || is_stand_in(socket);
+    if (call->data.nr == SYS_listen)
         return family == AF_INET || family == AF_INET6;
-    }
     if (!read_address(call, &address))
         return false;
     address_to_hex(&address, argument);
@@ -113,7 +137,8 @@ static bool concerns_job(const struct stopped_call *call, int socket, char argum
 static _Noreturn void become_helper(const struct stopped_call *call, int socket, int errors, char *argument) {
     static char entries[PATH_MAX + 4 * HOOK_PATH_MAX];
     char path[HOOK_PATH_MAX + 32], *environment[HOOK_ENTRIES + 1] = {NULL}, *text = entries;
-    char *verb = call->data.nr == SYS_connect ? "connect" : call->data.nr == SYS_bind ? "bind" : "listen";
+    int number = call->data.nr;
+    char *verb = number == SYS_connect ? "connect" : number == SYS_bind ? "bind" : number == SYS_listen ? "listen" : "flock";
     hook_environment_add_hook(hook, JUDGED, environment, &text);
     dup2(errors, STDERR_FILENO);
     snprintf(path, sizeof path, "/proc/%d/cwd", call->thread);
@@ -142,7 +167,7 @@ static pid_t start_helper(const struct stopped_call *call) {
     return pid;
 }
 
-static void on_call(void) {
+static void on_call(int filter) {
     struct stopped_call call;
     if (!socket_filter_receive(filter, &call))
         return;
@@ -150,21 +175,33 @@ static void on_call(void) {
     if (pid < 0)
         return socket_filter_answer(filter, call.id, LEFT_TO_KERNEL);
     helpers = reallocate(helpers, (helper_count + 1) * sizeof *helpers);
-    helpers[helper_count++] = (struct helper){pid, call.id};
+    helpers[helper_count++] = (struct helper){pid, filter, call.id};
+}
+
+/* No process is left that could wait for an answer. */
+static void end_filter(struct filter *filter) {
+    for (size_t i = 0; i < helper_count; i++) {
+        if (helpers[i].filter == filter->fd) {
+            kill(helpers[i].pid, SIGKILL);
+            helpers[i].filter = -1;
+        }
+    }
+    close(filter->fd);
+    free(filter);
 }
 
 void socket_calls_serve(void) {
-    static short events;
-    if (filter >= 0 && events & POLLIN) {
-        on_call();
-    } else if (filter >= 0 && events) { /* No process is left that could wait for an answer. */
-        for (size_t i = 0; i < helper_count; i++)
-            kill(helpers[i].pid, SIGKILL);
-        close(filter);
-        filter = -1;
+    for (struct filter **at = &filters, *filter; (filter = *at);) {
+        if (filter->events && !(filter->events & POLLIN)) {
+            *at = filter->next;
+            end_filter(filter);
+            continue;
+        }
+        if (filter->events)
+            on_call(filter->fd);
+        wait_for(filter->fd, POLLIN, &filter->events);
+        at = &filter->next;
     }
-    if (filter >= 0)
-        wait_for(filter, POLLIN, &events);
 }
 
 void socket_calls_on_end(pid_t pid, int status) {
@@ -172,7 +209,7 @@ void socket_calls_on_end(pid_t pid, int status) {
         if (helpers[i].pid != pid)
             continue;
         bool is_made = WIFEXITED(status) && WEXITSTATUS(status) < SOCKET_CALL_NOT_MADE;
-        socket_filter_answer(filter, helpers[i].call, is_made ? WEXITSTATUS(status) : LEFT_TO_KERNEL);
+        socket_filter_answer(helpers[i].filter, helpers[i].call, is_made ? WEXITSTATUS(status) : LEFT_TO_KERNEL);
         helpers[i] = helpers[--helper_count];
         return;
     }

@@ -4,8 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "calls.h"
 #include "launch.h"
-#include "stand_in.h"
+#include "stand_ins.h"
 #include "view_control.h"
 
 static const struct stream_class *const CLASSES[STREAM_KINDS] = {
@@ -39,6 +40,8 @@ static void add(const struct message *message) {
 void streams_on_message(const struct message *message) {
     if (message->type == MESSAGE_DESCRIPTOR)
         return add(message);
+    if (message->type == MESSAGE_CALL)
+        return calls_on_answer(message);
     if (message->stream >= stream_count)
         return;
     struct stream *stream = &streams[message->stream];
@@ -54,13 +57,6 @@ void streams_on_message(const struct message *message) {
     }
 }
 
-/* A lock that the ghost holds may be taken again, since that changes nothing. */
-static bool is_stand_in(const struct stream *stream) {
-    mode_t mode = stream->descriptor.identity.mode;
-    return stream->class != &FILE_CLASS && !stream->closed && !stream->descriptor.locked &&
-           (S_ISREG(mode) || mode == (S_IFIFO | STAND_IN_MODE));
-}
-
 void streams_open(void) {
     opened = true;
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
@@ -71,9 +67,8 @@ void streams_open(void) {
             launch_refuse("%s cannot open its descriptor %d (%s): %s", launch.node,
                           stream->count ? *stream->numbers : -1, stream->path, strerror(errno));
             stream->closed = true;
-        } else if (is_stand_in(stream)) {
-            fchmod(stream->ours, STAND_IN_MODE);
         }
+        stand_ins_mark(stream);
     }
 }
 
@@ -97,6 +92,7 @@ void streams_pump(void) {
     for (struct stream *stream = streams; stream < streams + stream_count; stream++)
         if (!stream->closed && stream->class->pump)
             stream->class->pump(stream);
+    stand_ins_follow_pipes();
 }
 
 bool streams_settle(bool first) {

@@ -29,6 +29,10 @@ struct stream {
     int64_t sent, taken; /* What the program wrote, and how much of it the ghost has passed on. */
     double whole_by;     /* If no more comes until then, the last write is taken to be complete. */
     int64_t due;         /* How much of it precedes the program's end. */
+    struct {
+        bool is_marked, is_busy;
+        int64_t asked, written; /* Of `sent`. */
+    } stand_in;
     struct replica *replica;
     struct socket_pair *pair;
     int local_pipe; /* A socket of local_pipe.c, or the pipe that came through it; else -1. */
@@ -73,6 +77,11 @@ static inline ssize_t stream_credit(const struct stream *stream) {
 
 /* Sends bytes that the program wrote. */
 void stream_send(struct stream *stream, int type, int64_t value, const char *data, size_t length);
+
+/* Send what the program has written by now. A replica goes on with that as it gets credit. */
+void output_catch_up(struct stream *stream);
+void replica_catch_up(struct stream *stream);
+bool replica_is_behind(const struct stream *stream);
 
 /* Makes an output the very file that the ghost appends to, if that is safe. */
 bool file_open_appended(struct stream *stream);

@@ -206,6 +206,8 @@ static void on_message(struct stream *stream, const struct message *message) {
 static bool settle(struct stream *stream, bool first) {
     if (first)
         stream->due = stream->sent + CHUNK; /* More than a terminal holds. */
+    if (first && reads_keys && input != DECOYED && has_unread())
+        channel_tell(MESSAGE_UNCARRIED, stream->index, 0);
     mirror_modes(stream);
     return read_screen(stream) || stream->sent >= stream->due;
 }

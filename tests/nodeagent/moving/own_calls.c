@@ -1,6 +1,7 @@
 /* A client or a server that the hook cannot enter, for test_network.py.
 
    own_calls HOST ask|serve PORT|@NAME...
+   own_calls HOST lock DIRECTORY...
 
    It acts as talk.py does. With -DGO it has the note that Go's linker leaves. Like Go, it makes its
    calls itself, in a thread other than the first. */
@@ -12,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -51,10 +53,14 @@ static void serve(const char *word) {
     }
 }
 
+static void lock(const char *path) {
+    puts(syscall(SYS_flock, open(path, O_RDONLY), LOCK_EX | LOCK_NB) < 0 ? strerror(errno) : "locked");
+}
+
 static void *work(void *argv) {
     char **words = argv;
     for (char **word = words + 3; *word; word++)
-        (strcmp(words[2], "ask") ? serve : ask)(*word);
+        (*words[2] == 'a' ? ask : *words[2] == 's' ? serve : lock)(*word);
     return NULL;
 }
 

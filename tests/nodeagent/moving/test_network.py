@@ -1,6 +1,7 @@
 """A job has one localhost, and its moved programs reach what its script can.
 
-node1's agent is root's, and node2's is alice's. Each host has a network stack of its own.
+node1's agent is root's, and node2's is alice's. Each host has a network stack and System V keys of
+its own.
 """
 
 import itertools
@@ -41,9 +42,10 @@ def hosts():
         if testbed.attempt("alice", "unshare --map-root-user --mount true")[0]:
             pytest.skip("users may not make namespaces")
         testbed.up()
-        testbed.start_agent("node1")
+        testbed.start_agent("node1", ["unshare", "--ipc"])
         testbed.shell("root", DEVICE, "node2")
-        testbed.start_agent("node2", ["as-user", "alice", "env", "BPSPOOL_HOME=/home/alice/agent"])
+        as_alice = ["as-user", "alice", "env", "BPSPOOL_HOME=/home/alice/agent"]
+        testbed.start_agent("node2", ["unshare", "--ipc", *as_alice])
         testbed.await_nodes()
         shutil.copy(PROGRAM, testbed.folder)
         (testbed.folder / PROGRAM.name).chmod(0o755)
@@ -154,20 +156,35 @@ def test_port_of_another_user_on_the_master_cannot_be_shared(hosts, port):
     assert said == ["Address already in use"]
 
 
-@pytest.mark.parametrize(("flag", "node"), [("-static", "node1"), ("-DGO", "node2")])
-def test_program_that_makes_its_own_system_calls_has_the_jobs_network(hosts, port, flag, node):
+def own_calls(hosts, flag):
     source, binary = PROGRAM.with_name("own_calls.c"), hosts.folder / f"own{flag}"
-    subprocess.run(["cc", "-pthread", flag, "-o", binary, source], check=True)
-    binary.chmod(0o755)
+    if not binary.exists():
+        subprocess.run(["cc", "-pthread", flag, "-o", binary, source], check=True)
+        binary.chmod(0o755)
+    return binary
+
+
+@pytest.mark.parametrize("parent", ["", "perl -e 'exit system(@ARGV) >> 8'"], ids=["top", "child"])
+@pytest.mark.parametrize(("flag", "node"), [("-static", "node1"), ("-DGO", "node2")])
+def test_program_that_makes_its_own_system_calls_has_the_jobs_network(
+    hosts, port, flag, node, parent
+):
+    binary = own_calls(hosts, flag)
     nodes, free = next(_ports), next(_ports)
     both = f"127.0.0.1:{port} unix+@name{port}"
     script = f"""cp /home/{binary.name} own
-    away ./own {node} ask {port} @name{port} {nodes}
-    away ./own {node} serve {free} & up
+    away {parent} ./own {node} ask {port} @name{port} {nodes}
+    away {parent} ./own {node} serve {free} & up
     master serve 127.0.0.1:{free}; master ask 127.0.0.1:{free}"""
     with service(hosts, f"{both} 127.0.0.1:{nodes}", node=node), service(hosts, both):
         said = job(hosts, script)
     assert said == ["master", "master", "Connection refused", "Address already in use", node]
+
+
+def test_static_programs_lock_on_a_directory_holds_against_the_script(hosts):
+    script = f"""cp /home/{own_calls(hosts, "-static").name} own; mkdir held free
+    exec 3< held; flock 3; away ./own node2 lock held free 3<&-"""
+    assert job(hosts, script) == ["Resource temporarily unavailable", "locked"]
 
 
 def test_other_users_and_jobs_have_no_way_to_a_jobs_server(hosts, port):
@@ -197,3 +214,26 @@ def test_datagram_for_another_host_fails_with_the_cure(hosts, port):
     sent, explanation, error = job(hosts, script)
     assert (sent, error) == ("sent", "No route to host")
     assert f"UDP port {port}" in explanation and "--stay" in explanation
+
+
+def test_nodes_own_receiver_does_not_get_what_is_meant_for_the_jobs(hosts, port):
+    at = f"127.0.0.1:{port}"
+    with service(hosts, at, "root", "node1", does="receive"):
+        alone, explanation, error = job(
+            hosts, f"node1 send {at}; master receive {at} & up; node1 send {at}"
+        )
+    assert (alone, error) == ("sent", "No route to host")
+    assert f"UDP port {port}" in explanation
+
+
+def test_system_v_key_that_another_host_has_fails_the_job(hosts):
+    key = 0x62700001
+    get = f"""perl -e 'use Sys::Hostname; exit 99 if hostname ne shift;
+        $id = msgget {key}, 01600; print defined $id ? "got" : $!, "\\n";
+        open F, ">listening"; select undef, undef, undef, 0.02 until -e "quit"'"""
+    path = hosts.folder / "job.sh"
+    path.write_text(f"{PRELUDE}away {get} node1 & up; away {get} node2 & up")
+    path.chmod(0o644)
+    status, said = hosts.attempt("alice", "bpspool run --slots 16 bash /home/job.sh")
+    assert status and f"the System V msg key {key:#x} is on node1" in said
+    assert "got" in said and "Object is remote" in said

@@ -14,25 +14,30 @@ AWAIT = "sub await { select undef, undef, undef, 0.02 until $_[0]->() }\n"
 
 @pytest.fixture(scope="module")
 def hosts():
-    """node1 and node2 have root, node3 is alice's, and node4 may make no namespace."""
+    """node1 and node2 have root, node3 is alice's, and the others may make no namespace."""
     if why := obstacle():
         pytest.skip(why)
-    with Testbed(nodes=4, slots=2, bare=True) as testbed:
+    with Testbed(nodes=5, slots=2, bare=True) as testbed:
         testbed.up()
-        for node, wrapper in zip(testbed.nodes, ((), (), AS_ALICE, NO_NAMESPACES), strict=True):
+        wrappers = ((), (), AS_ALICE, NO_NAMESPACES, NO_NAMESPACES)
+        for node, wrapper in zip(testbed.nodes, wrappers, strict=True):
             testbed.start_agent(node, wrapper)
         testbed.await_nodes()
         yield testbed
 
 
-def run(hosts, nodes, script, **programs):
-    """Runs the script with all slots of these nodes. Each keyword is a Perl program."""
+def submission(hosts, nodes, script, **programs):
+    """What runs the script with all slots of these nodes. Each keyword is a Perl program."""
     files = {"job.sh": script, **{f"{name}.pl": AWAIT + text for name, text in programs.items()}}
     writes = "".join(f"printf %s {shlex.quote(text)} > {name}\n" for name, text in files.items())
     hosts.run("qmod", "-d", "all.q", check=True)
     hosts.run("qmod", "-e", *(f"all.q@{node}" for node in nodes), check=True)
     submit = f"bpspool run --slots {2 * len(nodes)} bash job.sh"
-    return hosts.shell("alice", f"cd $(mktemp -dp ~)\n{writes}{submit}")
+    return f"cd $(mktemp -dp ~)\n{writes}{submit}"
+
+
+def run(hosts, nodes, script, **programs):
+    return hosts.shell("alice", submission(hosts, nodes, script, **programs))
 
 
 def test_files_that_are_named_by_pid_do_not_collide(hosts):
@@ -80,6 +85,24 @@ def test_pid_file_serves_on_a_node_without_namespaces_too(hosts):
     assert run(hosts, ["node4"], script, daemon=DAEMON) == "stopped"
 
 
+@pytest.mark.parametrize("removes", [False, True])
+def test_file_that_two_such_nodes_name_by_one_pid_fails_the_job(hosts, removes):
+    """Each program forks until its child has the same pid as the other's."""
+    step = """for (;;) {
+        my $child = fork or last; wait; exit if $child >= $ARGV[0];
+    }
+    if ($$ == $ARGV[0]) { open F, ">tmp.$$" or die "$!\\n"; unlink "tmp.$$" if $ARGV[1] }"""
+    first = 20000 + 1000 * removes
+    for node in ("node4", "node5"):
+        hosts.shell("root", f"echo {first} > /proc/sys/kernel/ns_last_pid", node)
+    script = f"for n in 1 2; do perl step.pl {first + 60} {int(removes)}; done; echo finished"
+    status, said = hosts.attempt("alice", submission(hosts, ["node4", "node5"], script, step=step))
+    if removes:
+        assert (status, said) == (0, "finished")
+    else:
+        assert status and f"tmp.{first + 60} is named by a pid that both node" in said
+
+
 def test_moved_program_signals_its_script_and_nothing_outside_the_job(hosts):
     with hosts.start_shell("alice", "echo $$ > new; mv new outside; exec sleep 100") as outside:
         eventually((hosts.folder / "alice/outside").exists)
@@ -91,9 +114,9 @@ def test_moved_program_signals_its_script_and_nothing_outside_the_job(hosts):
         hosts.shell("alice", "kill $(cat outside)")
 
 
-def test_doctor_names_the_node_that_has_its_own_pids(hosts):
+def test_doctor_names_the_nodes_that_have_their_own_pids(hosts):
     checks = hosts.ask("doctor", check=False)["checks"]
     (warning,) = (
         each for each in checks if each["check"] == "pids" and "cannot" in each["finding"]
     )
-    assert warning["nodes"] == ["node4"]
+    assert warning["nodes"] == ["node4", "node5"]

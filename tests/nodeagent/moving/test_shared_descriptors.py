@@ -129,12 +129,3 @@ def test_job_fails_if_a_file_and_its_copy_both_change(pair):
     job = run(pair, PERL + script)
     assert job.status != 0
     assert "another process changed while the program changed a copy" in job.output
-
-
-@pytest.mark.parametrize("redirection", [">", ">>"])
-def test_lock_that_would_hold_on_one_node_only_is_refused(pair, redirection):
-    script = f"""exec 9{redirection} lock; rm lock; ./heavy.pl -e '
-        open my $f, ">&=", 9; print flock($f, 2) ? "locked" : "refused"'"""
-    output = run(pair, PERL + script).output
-    assert output.startswith("bpspool: a moved program cannot lock a redirected file")
-    assert output.endswith("refused")

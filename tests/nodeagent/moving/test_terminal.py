@@ -110,6 +110,16 @@ def test_a_line_typed_ahead_is_left_while_the_terminal_is_still_raw(terminal):
     assert b"script got two." in terminal.shows(b".")
 
 
+def test_user_is_told_of_a_line_that_went_to_a_program_which_never_read_it(terminal):
+    code = "import os, select, tty; tty.setcbreak(0); print(1); os.read(0, 1); print(2)"
+    terminal.begin(f"./heavy.py -c '{code}; select.select([0], [], [])'; echo finished")
+    terminal.shows(b"1")
+    terminal.type(b"y")
+    terminal.shows(b"2")
+    terminal.type(b"next\n")
+    assert b"type that again" in terminal.shows(b"finished")
+
+
 def test_password_comes_from_the_terminal_although_all_streams_are_redirected(terminal):
     code = "import getpass, sys; print(getpass.getpass(), *sys.stdin.read().split())"
     job = terminal.begin(f"""setsid -wc bash -c "seq 3 | ./heavy.py -c '{code}' > out 2> log" """)

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -105,12 +106,30 @@ int executable_inspect(struct executable *file, const char *path) {
     return 0;
 }
 
+static bool are_gos(const char *notes, size_t length) {
+    const struct { ElfW(Word) type; char name[4]; } build_id = {4, "Go"};
+    return memmem(notes, length, &build_id, sizeof build_id);
+}
+
 static bool has_go_note(int fd, const ElfW(Phdr) *segment) {
     char notes[1024];
     size_t size = segment->p_filesz < sizeof notes ? segment->p_filesz : sizeof notes;
     ssize_t length = pread(fd, notes, size, (off_t)segment->p_offset);
-    const struct { ElfW(Word) type; char name[4]; } build_id = {4, "Go"};
-    return length > 0 && memmem(notes, (size_t)length, &build_id, sizeof build_id);
+    return length > 0 && are_gos(notes, (size_t)length);
+}
+
+/* Notes need not be loaded, so only those within a loaded segment are read. */
+bool executable_is_running_go(void) {
+    const ElfW(Phdr) *first = (const void *)getauxval(AT_PHDR), *end = first + getauxval(AT_PHNUM);
+    if (first == end || first->p_type != PT_PHDR) return false;
+    const char *base = (const char *)first - first->p_vaddr;
+    for (const ElfW(Phdr) *notes = first; notes < end; notes++)
+        for (const ElfW(Phdr) *load = first; notes->p_type == PT_NOTE && load < end; load++)
+            if (load->p_type == PT_LOAD && load->p_flags & PF_R && load->p_vaddr <= notes->p_vaddr &&
+                notes->p_vaddr + notes->p_filesz <= load->p_vaddr + load->p_filesz &&
+                are_gos(base + notes->p_vaddr, notes->p_filesz))
+                return true;
+    return false;
 }
 
 bool executable_makes_own_calls(const char *path) {

@@ -31,6 +31,9 @@ int executable_inspect(struct executable *file, const char *path);
 /* Whether its system calls pass the hook by, since it is static or was written in Go. */
 bool executable_makes_own_calls(const char *path);
 
+/* Whether the program of this very process was written in Go. It makes no system call. */
+bool executable_is_running_go(void);
+
 /* Calls `attempt` on each place for the name along a PATH, as execvp does, until it returns 0 or
  * an errno that ends the search. Returns that, or the errno of the whole search. */
 int executable_search(const char *name, const char *search_path,

@@ -22,9 +22,13 @@ struct resolved_name {
     char addresses[16][INET6_ADDRSTRLEN]; /* As text. Those that are not used are empty. */
 };
 
-struct memory_answer {
-    char line[512]; /* Where a file of /dev/shm is, and the cure. Empty if no other host has it. */
+/* Two hosts of the job have made, or want, what each has its own of: shared memory, or a pid. */
+struct clash {
+    char line[512]; /* With the cause and the cure. Empty if there is none. */
 };
+
+/* Stands for a path in a question about a System V object. The kind is "shm", "sem" or "msg". */
+#define SYSTEM_V_NAME "the System V %.3s key 0x%08x"
 
 enum role { ROLE_ALONE, ROLE_MASTER, ROLE_NODE };
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "descendants.h"
+#include "keeper_call.h"
 #include "trace.h"
 #include "decision.h"
 
@@ -66,8 +67,15 @@ static int start_ghost(struct route *route, struct workspace *space) {
     return start(route, ghost, space->environment);
 }
 
+/* A keeper has seen to its own program, and answers no call until that has made its exec. */
+static bool needs_filter(const struct route *route, const struct decision *decision) {
+    return decision->is_static && route->hook->keeper && !route->spawns &&
+           !(route->mode == ROUTE_STAY && getppid() == route->hook->keeper);
+}
+
 static int start_here(struct route *route, struct workspace *space) {
     if (route->mode == ROUTE_UNLESS_STAY) return 0;
+    if (needs_filter(route, &space->decision)) keeper_filter_sockets(route->hook);
     if (space->decision.hooked) {
         char *text = copy_environment(route, space);
         hook_environment_add_hook(route->hook, space->decision.judged, space->environment, &text);
@@ -144,6 +152,7 @@ int route_follow(struct route *route) {
     bool traced = false;
     if (route->mode == ROUTE_DEFER) {
         space->decision.hooked = true;
+        space->decision.is_static = false;
         space->decision.judged = JUDGED_NOT;
     } else {
         traced = !decision_make(&space->decision, hook, route->path, route->argv,

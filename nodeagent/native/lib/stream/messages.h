@@ -42,6 +42,8 @@ enum message_type {
     MESSAGE_GROUP_SIGNAL, /* The sender is known to have meant the process group, in both cases, */
     MESSAGE_SOLE_SIGNAL,  /* or the program alone. */
 
+    MESSAGE_CALL, /* struct keeper_call, and the ghost's answer in kind. value: its number. */
+
     /* About one stream. */
     MESSAGE_DATA,     /* value: enum data_end. */
     MESSAGE_EOF,      /* The writers have gone. value: 1 if by a shutdown of their socket. */
@@ -54,7 +56,7 @@ enum message_type {
     MESSAGE_TRUNCATE, /* value: the file's length. */
     MESSAGE_SEEK,     /* value: the file's offset. */
     MESSAGE_RESERVE,  /* value: how many of the next bytes no other writer's may come between. */
-    MESSAGE_UNCARRIED, /* The program has written between a file's margins, or sent an open file. */
+    MESSAGE_UNCARRIED, /* It has written between a file's margins, sent an open file, or left keys. */
     MESSAGE_TYPED,    /* Input waits at the terminal. */
     MESSAGE_MODES,    /* struct termios, as the program has set it. */
     MESSAGE_RESIZE,   /* struct winsize. */
@@ -112,7 +114,6 @@ struct descriptor {
     bool broken;    /* An output whose reader has already gone. */
     bool alone;     /* Nobody else writes through this file's offset, so it may be opened afresh. */
     bool read_back; /* The program may read what is already in the file. */
-    bool locked;    /* The ghost holds a lock on it. */
     bool is_paired; /* It is one direction of a socket pair's end. */
     bool is_private : 1; /* An input that nobody else will read, so what is sent is consumed. */
     uint32_t answers; /* For such an output: the index of the input. */

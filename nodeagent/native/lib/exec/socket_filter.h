@@ -1,4 +1,4 @@
-/* Has the kernel stop a program at connect, bind and listen, and tell the keeper. This is
+/* Has the kernel stop a program at connect, bind, listen and flock, and tell the keeper. This is
    seccomp_unotify(2). It needs Linux 5.19, before which a signal makes the call start again. */
 #pragma once
 
