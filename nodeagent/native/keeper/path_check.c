@@ -68,7 +68,8 @@ static bool is_equal_file(const char *path, const struct stat *status,
 }
 
 /* The node's own copy will do for what is installed, or what the program cannot change. Nothing
-   shows that two directories hold the same, so only those of packages pass, and the root. */
+   shows that two directories hold the same, so only those of packages pass, the root, and the
+   folder of the devices. */
 static bool may_use_own(const char *path, const struct stat *status,
                         const struct path_check *check) {
     if ((status->st_mode & S_IFMT) != (check->identity.mode & S_IFMT))
@@ -81,7 +82,7 @@ static bool may_use_own(const char *path, const struct stat *status,
     if (S_ISREG(status->st_mode))
         return unchanging && is_equal_file(path, status, check);
     return lies_in(path, launch.package_trees) || (unchanging && check->role == ROLE_LIBRARY) ||
-           (unchanging && strcmp(path, "/") == 0);
+           (unchanging && (!strcmp(path, "/") || !strcmp(path, "/dev") || !strcmp(path, "/dev/")));
 }
 
 bool path_checks_awaited(void) { return answered < asked; }

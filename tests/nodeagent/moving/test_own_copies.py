@@ -37,3 +37,13 @@ def test_program_moves_only_if_it_would_read_the_same(testbed, theirs, day, word
     job = testbed.ask("jobs", "--all", "--user", "alice")[-1]["id"]
     trace = json.loads(testbed.bpspool("trace", job, "--json", user="alice", check=True).stdout)
     assert [program["host"] for program in trace["programs"]] == [host]
+
+
+def test_naming_the_folder_of_devices_keeps_no_program_on_the_master(testbed):
+    own = "mount -t tmpfs -o mode=755 tmpfs /dev; mknod -m 666 /dev/null c 1 3"
+    testbed.run("sh", "-ec", own, node="node1", check=True)
+    code = 'use Sys::Hostname; open F, "/dev/" . "null" or die; print hostname'
+    try:
+        assert testbed.run("bpspool", "run", "perl", "-e", code, user="alice").stdout == "node1"
+    finally:
+        testbed.run("umount", "-l", "/dev", node="node1", check=True)
