@@ -23,6 +23,7 @@ from nodeagent.moving.messages import (
     FromGhost,
     Hold,
     ProgramId,
+    Refuse,
     RunHere,
     SendSignal,
     ToGhost,
@@ -79,10 +80,10 @@ class Ghosts:
             self._hang_up(ghost)
 
     def tell(self, program: ProgramId, message: ToGhost) -> None:
-        """For a ghost's last message, or a Hold."""
+        """For a ghost's last message, a Hold or a Refuse."""
         if ghost := self._by_program.get(program):
             _send(ghost, message)
-            if not isinstance(message, Hold):
+            if not isinstance(message, Hold | Refuse):
                 self._hang_up(ghost)
             if isinstance(message, RunHere):
                 self._await_exit(program, ghost.pid)

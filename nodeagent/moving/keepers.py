@@ -31,6 +31,8 @@ def on_keeper_failed(state: MovingState, event: events.KeeperFailed) -> Effects:
     program, prognosis = event.connect.program, event.prognosis
     keeper = state.keepers[program]
     keeper.connection = 0
+    if event.unstarted and prognosis is Prognosis.HOPELESS:
+        prognosis = Prognosis.UNSTARTED
     if keeper.swept:
         prognosis = Prognosis.SWEPT
     if event.unstarted:

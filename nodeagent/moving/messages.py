@@ -82,7 +82,7 @@ class Ask(Control, frozen=True):
     # These are for a program that a rule lets run again.
     may_repeat: bool = False  # If this run is lost, its ghost wants a RunLost.
     needs_keeper: bool = False  # It cannot run in place.
-    avoided: NodeName = ""  # Its last run came to grief there.
+    avoided: NodeName = ""  # Its last run came to grief there, or got no keeper.
     least_memory: Bytes = 0
     lender: int = 0  # For a descendant, the pid of the nearest heavy program above it.
     is_script: bool = False  # It is no heavy program, but the script of a job on a login node.
@@ -201,6 +201,12 @@ class RunAgain(Control, frozen=True):
 
 class Hold(Control, frozen=True):
     """Another answer follows when its owner has decided."""
+
+    line: bytes
+
+
+class Refuse(Control, frozen=True):
+    """No keeper has started, so the ghost is to say `Refused` in its place."""
 
     line: bytes
 
@@ -384,6 +390,7 @@ class ProgramGone(ForOrigin, frozen=True):
 class Prognosis(StrEnum):
     HOPELESS = "hopeless"
     PASSING = "passing"
+    UNSTARTED = "unstarted"  # Hopeless on this node, where nothing has run.
     SWEPT = "swept"  # The script has ended, and the ghost's own end will follow.
 
 
@@ -464,7 +471,7 @@ class Abilities(Control, frozen=True):
 
 FromGhost = Ask | Failed | Started | Refused | Exited | Ended | AllEnded
 FromCaller = AwaitKilled | SendSignal
-ToGhost = RunThere | RunHere | Stay | Fail | Die | RunLost | RunAgain | Hold | PassOn
+ToGhost = RunThere | RunHere | Stay | Fail | Die | RunLost | RunAgain | Hold | PassOn | Refuse
 ToKeeper = Carry | Pause | KeepAlive | Dismiss
 Forwarded = GhostAlive | GhostGone | GhostStopped | Probe | NoKeeper | ProgramGone
 BetweenAgents = (

@@ -79,7 +79,7 @@ def _queue(state: MovingState, permit: Permit, question: Place) -> Effects:
     """A program of an elastic job waits for a grant on one of the nodes that will do."""
     program, nodes = question.program, {question.ask.node} - {""}
     if question.refused_by:
-        nodes = _better_than(state, question.refused_by, state.nodes)
+        nodes = _better_than(state, question, state.nodes)
     if question.refused_by and not nodes:
         yield Tell(program.origin, NoOtherNode(program))
     elif nodes - state.nodes.keys():
@@ -95,15 +95,19 @@ def _choose(state: MovingState, chooser: NodeChooser, question: Place) -> str:
     usable = {share.node for share in chooser.permit.shares} & state.nodes.keys()
     usable = {node for node in usable if state.nodes[node].native} or usable
     if question.refused_by:
-        usable = _better_than(state, question.refused_by, usable)
+        usable = _better_than(state, question, usable)
     usable = usable - {question.ask.avoided} or usable
     preferred = [origin] if question.ask.descendant else []
     preferred += chooser.far_ends(pipe_ends(origin, question.ask))
     return chooser.choose(usable - state.quiet or usable, preferred) or ""
 
 
-def _better_than(state: MovingState, refuser: str, nodes: Iterable[str]) -> set[str]:
-    """A node with a view may run what one without has refused."""
+def _better_than(state: MovingState, question: Place, nodes: Iterable[str]) -> set[str]:
+    """A node with a view may run what one without has refused, and any what got no keeper."""
+    refuser = question.refused_by
+    if refuser == question.ask.avoided:
+        others = set(nodes) - {refuser, question.program.origin}
+        return {node for node in others if state.nodes[node].native}
     if state.nodes.get(refuser, Abilities()).has_view:
         return set()
     able = (node for node in nodes if state.nodes[node].native and state.nodes[node].has_view)

@@ -102,7 +102,7 @@ def on_ghost_said(state: MovingState, event: events.GhostSaid) -> Effects:
         case messages.AllEnded():
             program.finished = True
         case messages.Refused() as refusal:
-            if refusal.obstacle is Obstacle.NODE:
+            if refusal.obstacle is Obstacle.NODE and program.ask.avoided != program.node:
                 line = refusal.subject.decode(errors="replace")
                 yield from failed_starts.on_failed(state, program, line, refused=True)
             yield from _on_refused(state, program, refusal)

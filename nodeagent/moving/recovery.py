@@ -2,8 +2,10 @@
 
 from math import inf
 
+from msgspec.structs import replace
+
 from nodeagent.moving import events, failed_starts, messages
-from nodeagent.moving.events import HUB, FailJob, FindGhost, Tell, Wake
+from nodeagent.moving.events import HUB, FailJob, FindGhost, Tell, TellGhost, Wake
 from nodeagent.moving.messages import Die, GhostAlive, GhostGone, Prognosis, Stay
 from nodeagent.moving.patience import ghost_patience
 from nodeagent.moving.program import answer_last, ask_hub, stay
@@ -54,10 +56,15 @@ def on_no_keeper(state: MovingState, report: messages.NoKeeper) -> Effects:
     if not program or program.connection != report.connection:
         return
     program.connection = 0
-    if report.prognosis is Prognosis.HOPELESS:
-        if program.state is ProgramState.PLACED:
+    if report.prognosis in (Prognosis.HOPELESS, Prognosis.UNSTARTED):
+        is_placed = program.state is ProgramState.PLACED
+        if is_placed:
             yield from failed_starts.on_failed(state, program, report.line, refused=False)
-        yield from _lose(state, program, report.line)
+        if is_placed and report.prognosis is Prognosis.UNSTARTED and not program.ask.by_hand:
+            program.ask = replace(program.ask, avoided=program.node)
+            yield TellGhost(program.id, messages.Refuse(report.line.encode()))
+        else:
+            yield from _lose(state, program, report.line)
     else:
         limit = inf if report.prognosis is Prognosis.SWEPT else None
         yield from _wait(state, program, report.line, limit)

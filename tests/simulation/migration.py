@@ -193,7 +193,7 @@ class SimulatedMigration(Dispatcher):
         if end:
             connection.is_open = bool(control)
             self._attach(program, end, connection)
-        elif control and not isinstance(message, messages.Hold):
+        elif control and not isinstance(message, messages.Hold | messages.Refuse):
             self.ghosts.pop(program).close()
 
     def _attach(self, program, end, connection):
@@ -206,6 +206,9 @@ class SimulatedMigration(Dispatcher):
         if effect.starts:
             if line := steps.keeper_refusal(host.state, connect.permit):
                 self.handle(KeeperFailed(connect, line, Prognosis.PASSING, unstarted=True))
+                return
+            if connect.pids and host.world.mishap(0.02):
+                self.handle(KeeperFailed(connect, "no fork", Prognosis.HOPELESS, unstarted=True))
                 return
             host.handle(KeeperStarted(connect.permit))
             if self._closed:

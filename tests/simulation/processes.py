@@ -394,6 +394,8 @@ class Ghost:
             case messages.RunHere(node):
                 self.node, self.in_place, self.grant = node, True, self.control.grant
                 self._run_here()
+            case messages.Refuse():
+                self._refuse(Obstacle.NODE)
             case messages.Stay():
                 self._run_here()
             case messages.Fail():

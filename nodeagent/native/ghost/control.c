@@ -33,6 +33,7 @@ static struct {
     char *subject;
     int status;
 } obstacle;
+static bool must_refuse; /* Its agent has said so. */
 
 /* The address is how an agent tells that this ghost lives, even while it is stopped. */
 static void take_name(void) {
@@ -195,6 +196,11 @@ static void obey(struct value answer, int connection) {
     if (retry_obey(answer))
         return;
     const char *line = value_text(field(answer, "line")) ?: "its agent is another build";
+    if (value_is(type, "Refuse")) {
+        obstacle_note("node", line);
+        must_refuse = true;
+        return wait_at_most(0);
+    }
     if (value_is(type, "Stay"))
         program_stay(line);
     if (value_is(type, "Die"))
@@ -229,7 +235,7 @@ void control_pump(void) {
 }
 
 static void await_connection(void) {
-    for (control_pump(); !channel_attached(); control_pump()) {
+    for (control_pump(); !channel_attached() && !must_refuse; control_pump()) {
         slot_wait_goes_on();
         wait_now();
     }
@@ -292,6 +298,7 @@ void control_refuse(void) {
     send_message(&message);
     free(obstacle.subject);
     obstacle.kind = NULL;
+    must_refuse = false;
     program.refused = true;
     placed_at = program.grant = 0;
     channel_reset();

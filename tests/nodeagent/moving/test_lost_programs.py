@@ -36,6 +36,21 @@ def test_job_fails_and_names_the_program_and_its_node(pair, script):
     assert "heavy was lost: it was killed on node2" in cause(pair, job)
 
 
+def test_program_goes_elsewhere_from_a_node_that_can_start_no_keeper(pair):
+    """That node's agent finds a file where it would put the keepers' sockets."""
+    (folder,) = pair.folder.glob("**/node1/keepers")
+    folder.rename(aside := folder.with_name("aside"))
+    folder.touch()
+    try:
+        job = Job(pair, "for i in 1 2; do echo $i | ./heavy cat; done")
+        job.finish()
+    finally:
+        folder.unlink()
+        aside.rename(folder)
+    moved = [each for each in pair.ask("trace", job.id)["programs"] if each["moved"]]
+    assert (job.status, [each["host"] for each in moved]) == (0, ["node2", "node2"])
+
+
 def test_lost_child_of_a_moved_program_fails_the_job(pair):
     """The driver's node is full after two children, so the third goes to the other."""
     child = "./heavy run sh -c 'echo \\$PPID >> parents; exec ./heavy await go'"
