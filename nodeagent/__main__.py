@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from nodeagent.agent import AgentError, serve
-from nodeagent.leaving import AgentThroughSsh
+from nodeagent.leaving import AgentThroughSsh, LinkedAgent
 from nodeagent.pilot import PilotAgent
 from nodeagent.protocol.allocation import Allocation
 from nodeagent.protocol.invitation import THROUGH_SSH, Invitation
@@ -52,6 +52,8 @@ def main() -> None:
             serve(invitation, *where, allocation, partial(PilotAgent, idle=given.idle))
         elif invitation.endpoint.startswith(THROUGH_SSH) and not given.spooler_socket:
             serve(invitation, *where, kind=AgentThroughSsh)
+        elif invitation.linked:
+            serve(invitation, *where, kind=LinkedAgent)
         else:
             serve(invitation, *where)
     except AgentError as error:

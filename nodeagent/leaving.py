@@ -65,3 +65,12 @@ class AgentThroughSsh(LeavingAgent):
         if self._unwanted_for() > IDLE_LEASES * self._state.lease:
             log.info("%s stops, since the master has not come back", self._state.node)
             self._stop()
+
+
+class LinkedAgent(AgentThroughSsh):
+    """Its traffic does not pass its ssh link, so its jobs run on without that."""
+
+    def _depart(self, why: str) -> None:
+        if not any(tree.subreapers for tree in self._supervisor.trees.values()):
+            log.info("%s stops: %s", self._state.node, why)
+            self._stop()

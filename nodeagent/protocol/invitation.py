@@ -7,10 +7,11 @@ from msgspec import Struct
 THROUGH_SSH = "ipc://"
 
 
-class Invitation(Struct, frozen=True):
+class Invitation(Struct, frozen=True, omit_defaults=True):
     version: int
     node: str
     endpoint: str  # tcp://ADDRESS:PORT; all of a node's connections go there.
     spooler_key: str  # CURVE keys, in Z85.
     public_key: str
     secret_key: str
+    linked: bool = False  # An ssh link starts and stops its agent, which dials the port itself.

@@ -22,18 +22,21 @@ def down() -> None:
     """Stop the spooler and the master's agent.
 
     Pilots and nodes that joined through ssh are stopped too, with the jobs that use them. Other
-    jobs run on, and `bpspool up` takes them up again.
+    jobs run on, and `bpspool up` takes them up again. In a cluster of your own, the other nodes
+    that you added stop once they have no job.
     """
     home = Home.find()
-    running = 0
+    running, busy = 0, set[str]()
     try:
         _end_linked_nodes(home)
         leftovers = _end_pilots(home)
         with suppress(Refusal):
-            running = ask(StatusQuery(), ClusterStatus, Connection(home, patience=0)).running
+            status = ask(StatusQuery(), ClusterStatus, Connection(home, patience=0))
+            running, busy = status.running, {node.name for node in status.nodes if node.slots_used}
         for daemon in ("spooler", "agent"):
             if pid := home.pid(daemon):
                 stop_process(pid, PATIENCE_SECONDS)
+        _end_direct_nodes(home, busy)
     except PermissionError:
         raise Refusal(f"what runs in {home.path} is another user's; ask them, or root") from None
     if running:
@@ -46,7 +49,7 @@ def down() -> None:
 def _end_linked_nodes(home: Home) -> None:
     """Their tasks end with them, and the spooler gets a moment to end those tasks' scripts too."""
     links = SshLinks(home)
-    if not (names := [name for name in links.names() if links.is_running(name)]):
+    if not (names := _running(links, direct=False)):
         return
     links.leave(names)
     home.stopped.touch()
@@ -62,6 +65,20 @@ def _end_linked_nodes(home: Home) -> None:
             if trouble := links.trouble(node.name):
                 then = "its agent ends its tasks after a lease, and stops after ten"
                 print(printable(f"bpspool: {node.name}: {trouble}; {then}"), file=sys.stderr)
+
+
+def _end_direct_nodes(home: Home, busy: set[str]) -> None:
+    """A busy one's agent stops by itself when it has been idle for some leases with no master."""
+    links = SshLinks(home)
+    names = _running(links, direct=True)
+    links.leave(name for name in names if name not in busy)
+    for name in names:
+        links.stop(name)
+
+
+def _running(links: SshLinks, direct: bool) -> list[str]:
+    found = {name: links.get(name) for name in links.names() if links.is_running(name)}
+    return [name for name, link in found.items() if link and link.is_direct == direct]
 
 
 def _end_pilots(home: Home) -> list[str]:

@@ -55,8 +55,11 @@ def add(hosts: list[str], slots: int | None, folder: str | None, accept_new: boo
             if through_ssh:
                 endpoint = f"{THROUGH_SSH}{directory}/{layout.SSH_SOCKET}"
                 invitation = replace(invitation, endpoint=endpoint)
+            elif is_own and found.uid != 0 and links.can_be_made():  # No unit would look after it.
+                invitation = replace(invitation, linked=True)
             order = InstallRequest(directory, invitation, slots, user)
-            _install(login, found, order, links, through_ssh, tell)
+            has_link = through_ssh or invitation.linked
+            _install(login, found, order, links, tell, has_link, invitation.linked)
             node = _await_join(login, links, directory, old.joined if old else 0, tell)
         return _describe(node, through_ssh)
 
@@ -74,7 +77,9 @@ def upgrade(hosts: list[str] | None, accept_new: bool) -> None:
         link = links.get(node.name)
         with log_in(link.destination if link and "@" not in host else host, accept_new) as login:
             found, order = installation.probe_host(login), InstallRequest(node.directory)
-            build = _install(login, found, order, links, link is not None, tell)
+            build = _install(
+                login, found, order, links, tell, bool(link), bool(link and link.is_direct)
+            )
             _await_join(login, links, node.directory, node.joined, tell)
         return f"runs {build}"
 
@@ -90,8 +95,9 @@ def _install(
     host: installation.HostFacts,
     order: InstallRequest,
     links: SshLinks,
-    through_ssh: bool,
     tell: Tell,
+    has_link: bool,
+    is_direct: bool,
 ) -> str:
     """Gives the build's name. A link that ran meanwhile would start the old agent again."""
     name = node_name(login.destination)
@@ -100,8 +106,8 @@ def _install(
     links.stop(name)
     try:
         installation.set_up(login, python, order)
-        if through_ssh:
-            links.save(name, SshLink(login.destination, python, order.directory))
+        if has_link:
+            links.save(name, SshLink(login.destination, python, order.directory, is_direct))
         else:
             links.forget(name)
     finally:
@@ -130,7 +136,7 @@ def _await_join(
         if said := installation.failure_cause(login, directory):
             raise Refusal(said)
         time.sleep(0.5)
-    if links.get(name):
+    if (link := links.get(name)) and (links.trouble(name) or not link.is_direct):
         raise Refusal(links.trouble(name) or f"it has not joined; see {directory}/agent.log there")
     endpoint = ask(StatusQuery(), ClusterStatus).endpoint
     raise Refusal(

@@ -26,6 +26,7 @@ from spooler.provision.agent_command import END_OLD_TASKS
 
 SYSTEMD = Path("/run/systemd/system")
 UNITS = Path("/etc/systemd/system")
+LOGIND_SETTING = "50-bpspool.conf"
 PATIENCE_SECONDS = 20
 _CLONE_NEWUSER = 0x10000000
 _FLOCK = struct.Struct("hhqqi4x")
@@ -50,9 +51,11 @@ def settle(order: InstallRequest, build: Path) -> None:
         (directory / "user").write_text(" ".join(map(str, _mapping_for(order.user))))
     (directory / "agent.err").write_bytes(b"")
     _write_command(build)
-    if msgspec.json.decode(join.read_bytes(), type=Invitation).endpoint.startswith(THROUGH_SSH):
+    invitation = msgspec.json.decode(join.read_bytes(), type=Invitation)
+    if invitation.linked or invitation.endpoint.startswith(THROUGH_SSH):
         _stop(directory)
     elif os.getuid() == 0 and SYSTEMD.is_dir():
+        _keep_shared_memory()
         _start_unit(directory, _agent_command(directory, build))
     else:
         _stop(directory)
@@ -148,6 +151,16 @@ def _start_unit(directory: Path, argv: list[str]) -> None:
         _systemctl(words)
     _stop(directory)  # One that was started by hand.
     _systemctl(["start", unit])
+
+
+def _keep_shared_memory() -> None:
+    """A host may run no logind, or have no room in /etc. `bpspool doctor` reports what holds."""
+    setting = UNITS.parent / "logind.conf.d" / LOGIND_SETTING
+    with suppress(OSError, Refusal):
+        if not setting.exists():
+            setting.parent.mkdir(exist_ok=True)
+            shutil.copyfile(SHIPPED_CONF / "systemd" / LOGIND_SETTING, setting)
+            _systemctl(["kill", "--signal=HUP", "systemd-logind"])
 
 
 def _systemctl(words: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The nodes that reach the master through ssh, and the process that keeps each one's link up.
+"""The nodes that have an ssh link to the master, and the process that keeps each one's link up.
 
 The spooler's directory has ssh/NODE.json for each, with the process's lock and log beside it.
 """
@@ -25,6 +25,9 @@ class SshLink(msgspec.Struct, frozen=True):
     destination: str  # [USER@]HOST, as ssh takes it.
     python: str  # The node's, like the next.
     directory: str
+    is_direct: bool = (
+        False  # The agent dials the master's port, and the link only keeps it running.
+    )
 
 
 class SshLinks:

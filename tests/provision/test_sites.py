@@ -1,8 +1,10 @@
 """Reading a site's options and allocations, and finding its commands."""
 
 import os
+import re
 import shlex
 from math import inf
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +43,13 @@ def parsed(line):
 def test_options_bound_what_a_pilot_can_be(line, bounds):
     site, options = parsed(line)
     assert site.bounds(options) == bounds
+
+
+def test_the_options_of_the_page_on_pilots_are_read():
+    page = (Path(__file__).parents[2] / "docs/how-to/pilots.md").read_text()
+    lines = re.findall(r"(?m)^    bpspool pilot add (\w+) --( [^#\n]*)", page)
+    bounds = [site.bounds(options) for site, options in map(parsed, map("".join, lines))]
+    assert bounds == [Bounds(16, 64 * GB, 0, 4 * 3600), Bounds(16, None, 0, 4 * 3600)]
 
 
 @pytest.mark.parametrize(

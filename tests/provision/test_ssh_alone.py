@@ -137,3 +137,15 @@ def test_the_tutorial_adds_the_machines_and_moves_its_programs(alice):
     assert "node2: joined" in said
     assert "20 programs: 16 moved" in said
     assert said.count(alone) == 2
+
+
+def test_down_and_up_also_serve_an_agent_that_dials_the_port_itself(alice):
+    alice.types("bpspool node remove node1 node2; bpspool down")
+    eventually(lambda: not alice.processes())
+    alice.hosts.run("nft", "delete table inet t", check=True)
+    said = alice.types("bpspool up --listen 0.0.0.0:6555; bpspool node add node1 --slots 1")
+    assert said.endswith("joined with 1 slots")
+    alice.types("bpspool down")
+    eventually(lambda: not alice.processes())
+    alice.types("bpspool up")
+    assert alice.types("bpspool run perl -MSys::Hostname -e 'print hostname'") == "node1"
