@@ -8,6 +8,9 @@ from spooler.daemon.call_header import Peer
 from spooler.daemon.spooler import Spooler
 from spooler.model.refusal import Refusal
 
+FIRST_USER = 1000
+_NO_LOGIN = ("nologin", "false")
+
 
 def caller_on(spooler: Spooler, name: str, uid: int, gid: int) -> Peer:
     state, settings = spooler.state, spooler.configuration.settings
@@ -25,13 +28,16 @@ def caller_on(spooler: Spooler, name: str, uid: int, gid: int) -> Peer:
         account = pwd.getpwuid(uid)
     except KeyError:
         raise Refusal(f"uid {uid} has no account on the master; ask an admin for one") from None
-    if gid not in os.getgrouplist(account.pw_name, account.pw_gid):
+    groups = os.getgrouplist(account.pw_name, account.pw_gid)
+    if gid not in groups:
         gid = account.pw_gid
     # A job's script runs on the master, so whoever can submit as a manager is one. Where the
     # master's agent is not root, the whole cluster is its one user's.
     master = state.nodes[state.site.master].hello
     manages = uid in (0, os.getuid()) or account.pw_name in state.site.managers
-    only_looks = manages and not (master and master.uid == uid != 0)
+    # Root's group and the accounts of the master's own services are a short way to root.
+    serves = uid < FIRST_USER and os.path.basename(account.pw_shell) in _NO_LOGIN
+    only_looks = (manages or serves or 0 in groups) and not (master and master.uid == uid != 0)
     return Peer(uid, gid, name, trusted=False, only_looks=only_looks)
 
 

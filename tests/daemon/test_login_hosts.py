@@ -71,6 +71,12 @@ def test_root_only_looks_until_its_host_is_trusted(testbed):
     testbed.reconfigure("")
 
 
+def test_a_system_account_cannot_submit_from_a_host_that_is_not_trusted(testbed):
+    submit = "setpriv --reuid daemon --regid daemon --clear-groups qsub -wd / -b y true"
+    status, said = testbed.attempt("root", submit, LOGIN)
+    assert status != 0 and "trusted_hosts" in said
+
+
 def test_a_group_that_the_master_does_not_give_the_user_is_dropped(testbed):
     submit = "qsub -sync y -wd /home/bob -o groups -b y id -Gn"
     testbed.shell("root", f"setpriv --reuid bob --regid 0 --clear-groups {submit}", LOGIN)
