@@ -145,6 +145,11 @@ def _is_shared(path: bytes, master: HostMounts, node: HostMounts) -> bool:
         return _inside(theirs, path) == _inside(ours, path)
     if _family(ours) not in _NETWORKED or ours.source == _SYSTEMD:
         return False
+    if theirs.kind == ours.kind == b"lustre":
+        (one, at), (other, place) = (
+            _address(m, path).rpartition(b":/")[::2] for m in (theirs, ours)
+        )
+        return at == place and not _lustre_servers(one).isdisjoint(_lustre_servers(other))
     if _family(theirs) == _family(ours):
         return _address(theirs, path) == _address(ours, path)
     host, _, exported = _address(ours, path).partition(b":/")
@@ -155,6 +160,11 @@ def _is_shared(path: bytes, master: HostMounts, node: HostMounts) -> bool:
     # But a diskless node's root is an image, whatever is below it.
     is_export = ours.point != b"/" and (b"/" + exported).endswith(path)
     return from_master and (path.endswith(b"/" + exported) or is_export)
+
+
+def _lustre_servers(listed: bytes) -> set[bytes]:
+    """A host lists those that it reaches, each as ADDRESS@NETWORK."""
+    return {each.partition(b"@")[0] for each in listed.replace(b",", b":").split(b":")}
 
 
 def _mount_of(path: bytes, host: HostMounts) -> Mount | None:
