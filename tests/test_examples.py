@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from nodeagent.protocol.attempt import Need
+from nodeagent.protocol.rule_file import parse_rules
 from spooler.api import Client
-from tests.cluster import Cluster
+from tests.cluster import Cluster, eventually
 
 ROOT = Path(__file__).parent.parent
 USER = pwd.getpwuid(os.getuid()).pw_name
@@ -130,6 +132,42 @@ def test_a_rules_file(cluster, tmp_path):
     trace = cluster.ask("trace", int(shell(cluster, script, tmp_path)))
     moved = [each["argv"][0] for each in trace["programs"] if each["moved"]]
     assert moved == ["./other", "awk"]
+
+
+def test_qsub_asks_for_what_only_a_description_has(site, tmp_path):
+    site.reconfigure("")
+    shell(site, "bpspool node describe node1 Board=pi5", tmp_path)
+    shell(site, "qsub -sync y -cwd -l Board=pi5 -o out -b y cat '$HYDRA_HOST_FILE'", tmp_path)
+    assert (tmp_path / "out").read_text() == "node1:1\n"
+
+
+def test_the_site_rules_page(site, tmp_path):
+    page = "docs/reference/site-rules.md"
+    for name in ("prepare", "tidy", "check-node"):
+        program(tmp_path / name, f'echo "$@" > {tmp_path}/{name}.ran')
+    caps = re.findall(r"(?s)```toml\n(.*?)```", read(page))[0].replace('"2G"', '"200M"')
+    tables = example(page, '[queues."all.q"]') + example(page, "[nodes]")
+    site.reconfigure(caps + tables.replace("/usr/local/sbin", str(tmp_path)))
+    program(tmp_path / "job", "#!/bin/false\necho ${BASH_VERSION:+bash} > out")
+    job = shell(site, "qsub -terse -sync y -cwd job", tmp_path).split()[0]
+    assert (tmp_path / "out").read_text() == "bash\n"
+    assert (tmp_path / "prepare.ran").read_text() == f"{job} {USER}\n"
+    assert (tmp_path / "tidy.ran").read_text() == f"{job}\n"
+    eventually((tmp_path / "check-node.ran").exists)
+    assert "at most" in site.run("qsub", "-l", "h_rt=73:00:00", "-b", "y", "true").stderr
+    site.reconfigure("")
+
+
+def test_the_rules_of_the_pages_say_what_their_remarks_do():
+    def rules(page, start):
+        return parse_rules(example(page, start).encode(), page)
+
+    retries = rules("docs/how-to/retrying.md", "retry train.py")
+    assert [rule.retries for rule in retries] == [3, 10, 0]
+    needs = rules("docs/reference/elastic.md", "need train.py")
+    assert [rule.need for rule in needs] == [Need(8, 30 << 30, 1), Need(1, 6 << 30)]
+    (advised,) = rules("docs/reference/migration.md", "# /usr/bin/mawk")
+    assert (advised.pattern, advised.moves) == ("/usr/bin/mawk", True)
 
 
 def test_the_classad_expression(site):

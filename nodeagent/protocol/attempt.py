@@ -167,6 +167,10 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     system_seconds: Seconds = 0
     peak_memory: Bytes = 0
 
+    @property
+    def cpu_seconds(self) -> float:
+        return self.user_seconds + self.system_seconds
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.user_seconds + other.user_seconds,

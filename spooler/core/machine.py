@@ -37,11 +37,11 @@ def restore(
         configured, configured, Scheduler(configured), conventions, now, snapshot.last_job
     )
     state.definitions, state.generation = snapshot.definitions, snapshot.generation
+    state.nodes.update((node.name, node) for node in snapshot.nodes)
     site.overlay(state)
     state.scheduler.restore_usage(snapshot.usage)
     for node in snapshot.nodes:
         node.connected, node.heard = False, now  # Each gets a whole lease to come back.
-        state.nodes[node.name] = node
         state.scheduler.node_changed(node)
     for job in snapshot.jobs:
         tasks.enter(state, job)

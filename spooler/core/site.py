@@ -7,6 +7,7 @@ from spooler.core.nodes import is_spared
 from spooler.core.outcome import node_changed
 from spooler.core.state import State
 from spooler.model import events
+from spooler.model.description import traits
 from spooler.model.resources import BUILT_IN_AMOUNTS, GLOBAL, whole_amount
 from spooler.model.site import SECTIONS, Site
 
@@ -51,7 +52,9 @@ def overlay(state: State) -> None:
             sections[section].pop(name, None)
         else:
             sections[section][name] = definition
-    state.site = _with_totals(replace(state.configured, **sections))
+    descriptions = (traits(node.description or ()) for node in state.nodes.values())
+    described = {name: value for each in descriptions for name, value in each.items()}
+    state.site = _with_totals(replace(state.configured, described=described, **sections))
     state.scheduler.configure(state.site)
 
 

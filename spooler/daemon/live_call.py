@@ -4,16 +4,16 @@ import asyncio
 import errno
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from nodeagent.protocol.attempt import AttemptId
+from nodeagent.protocol.attempt import AttemptId, Usage
 from nodeagent.protocol.text import look_alike, printable
 from spooler.core.state import State
-from spooler.daemon import admission
+from spooler.daemon import admission, measuring
 from spooler.daemon.accounts import account_of
 from spooler.daemon.call_header import CallHeader, Peer
 from spooler.daemon.conversation import Conversation, understand
@@ -28,6 +28,7 @@ from spooler.model.job import Hold, Job, JobSpec, Payload
 from spooler.model.receipt import Receipt
 from spooler.model.refusal import NoSuchJob, NotPermitted
 from spooler.model.site import AccessList
+from spooler.model.task_set import TaskSet
 from spooler.store.history import StoredHistory
 
 LARGEST_RECEIPT = 1 << 20
@@ -178,6 +179,8 @@ class LiveCall(Call):
             job = self.state.jobs[self.state.last_job]
             self._engine.store.put_payload(job.id, payload)
             resubmissions.note(job)
+            if spec.stays_listed:
+                self.history.set_listed(job.id, spec.tasks)
         self._keep_receipt().jobs.append(job.id)
         return job
 
@@ -211,6 +214,17 @@ class LiveCall(Call):
 
     def request(self, job: Job) -> bytes:
         return self._engine.store.outline(job.id).request
+
+    async def usage(self, jobs: Iterable[Job]) -> dict[AttemptId, Usage]:
+        running = (self.state.running.get(job.id, {}) for job in jobs if self.may_control(job))
+        attempts = [attempt for tasks in running for attempt in tasks.values()]
+        return await measuring.for_listing(self.spooler, attempts) if attempts else {}
+
+    def unlist(self, job: Job, tasks: TaskSet) -> None:
+        self.require_control(job)
+        if listed := self.history.listed([job.id]).get(job.id):
+            self.history.set_listed(job.id, listed - tasks)
+            self._keep_receipt()
 
     async def changed(self, *jobs: int) -> None:
         self._wake = wake = asyncio.Event()
@@ -259,8 +273,8 @@ class LiveCall(Call):
     def require_trust(self) -> None:
         if self._only_looks:
             raise NotPermitted(
-                f"{self.host} may not act for a manager such as {self.user.name}; give this "
-                f"command on the master, or add {self.host} to trusted_hosts in bpspool.toml"
+                f"{self.host} may not act for a privileged user such as {self.user.name}; give "
+                f"this command on the master, or add {self.host} to trusted_hosts in bpspool.toml"
             )
 
     def require_manager(self) -> None:

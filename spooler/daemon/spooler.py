@@ -10,7 +10,7 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from nodeagent.protocol import messages
-from nodeagent.protocol.attempt import Ending, Fault
+from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Usage
 from spooler.core import effects
 from spooler.core.outcome import SCRIPT_OBJECTS
 from spooler.daemon import configuration, isolation
@@ -66,6 +66,7 @@ class Spooler:
         self.greeted: dict[str, float] = {}  # When each node last said Hello.
         self.inspections: dict[int, Callable[[str, messages.Findings], None]] = {}
         self.process_queries: dict[int, Callable[[str, messages.ProcessList], None]] = {}
+        self.measured: dict[AttemptId, tuple[float, Usage | None]] = {}  # With when each expires.
         self.awaited_holds: dict[tuple[str, int], asyncio.Future[messages.HeldPrograms]] = {}
         self.awaited_traces: dict[tuple[str, int], asyncio.Future[bytes]] = {}
         self._stop_metrics: Callable[[], None] = lambda: None

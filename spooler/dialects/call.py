@@ -12,14 +12,15 @@ the same text in the same order.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-from nodeagent.protocol.attempt import User
+from nodeagent.protocol.attempt import AttemptId, Usage, User
 from spooler.core.read_only import ReadOnlyState, SchedulerQueries
 from spooler.model.attempt import Attempt
 from spooler.model.events import Event
 from spooler.model.history import History
 from spooler.model.job import Job, JobSpec, Payload
+from spooler.model.task_set import TaskSet
 
 MAX_FILE = 16 << 20
 TOO_LARGE = f"it is over the limit of {MAX_FILE >> 20} MB"  # The `strerror` of such an OSError.
@@ -139,6 +140,14 @@ class Call(ABC):
     @abstractmethod
     def request(self, job: Job) -> bytes:
         """`Payload.request` of anyone's job, so keep the environment and secrets out of it."""
+
+    @abstractmethod
+    async def usage(self, jobs: Iterable[Job]) -> dict[AttemptId, Usage]:
+        """Of their running attempts, so far. It lacks others' jobs, and those on a silent node."""
+
+    @abstractmethod
+    def unlist(self, job: Job, tasks: TaskSet) -> None:
+        """Takes tasks out of `History.listed`. Raises NotPermitted unless `may_control`."""
 
     @abstractmethod
     async def changed(self, *jobs: int) -> None:

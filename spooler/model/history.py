@@ -1,12 +1,13 @@
 """Questions that the history of ended work answers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from spooler.model.attempt import Record
 from spooler.model.job import Job
+from spooler.model.task_set import TaskSet
 
 Heading = Literal["owner", "group", "project", "account", "queue", "host", "environment", "slots"]
 
@@ -38,6 +39,9 @@ class History(Protocol):
 
     def jobs(self, owner: str | None, limit: int, since: float = 0) -> Iterator[Job]:
         """The last jobs to have ended by now, newest first. Each is decoded as it is taken."""
+
+    def listed(self, jobs: Sequence[int] | None) -> dict[int, TaskSet]:
+        """Of jobs with `stays_listed`, the tasks that nobody has removed. None is the newest."""
 
     def descendants(self, job: Job) -> list[Job]:
         """Those that have ended."""

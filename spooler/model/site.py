@@ -7,6 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from spooler.model.description import Value
 from spooler.model.job import Placement
 from spooler.model.pilot import PilotOffer
 from spooler.model.policy import Policy
@@ -163,6 +164,7 @@ class Site(Struct, frozen=True, dict=True):
     request_file: tuple[str, bytes] = ("", b"")  # The path and text of qsub's site-wide options.
     sources: dict[tuple[str, str], str] = {}  # The admin's file for a section and name.
     slurm: SlurmSettings = SlurmSettings()
+    described: dict[str, Value] = {}  # A value of each attribute that described machines have.
 
     @property
     def pbs_server(self) -> str:

@@ -43,7 +43,8 @@ class Batch:
             if listed := list(keys):
                 database.executemany(f"DELETE FROM {table_where}", listed)
 
-        put("facts", ((name, encode(fact)) for name, fact in self.facts.items()))
+        put("facts", ((name, encode(it)) for name, it in self.facts.items() if it is not None))
+        drop("facts WHERE name = ?", ((name,) for name, it in self.facts.items() if it is None))
         put("nodes", ((name, encode(node)) for name, node in self.nodes.items() if node))
         drop("nodes WHERE name = ?", ((name,) for name, node in self.nodes.items() if not node))
         put("definitions", ((*key, encode(each)) for key, each in self.definitions.items()))

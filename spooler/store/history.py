@@ -17,6 +17,7 @@ from spooler.store.store import Store
 PRUNED_AT_ONCE = 200
 RECEIPTS_AT_ONCE = 2000
 RECEIPT_SECONDS = 86_400
+MOST_LISTED = 1000
 
 _RECORD = RowDecoder(Record)
 
@@ -52,6 +53,22 @@ class StoredHistory:
         # An index has the ids. The rows are read as they are wanted, so a caller can pause.
         bodies = (self._store.body("ended_jobs WHERE id = ?", job) for (job,) in rows.fetchall())
         return islice(chain(fresh, map(JOB.decode, filter(None, bodies))), limit)
+
+    def listed(self, jobs: Sequence[int] | None) -> dict[int, TaskSet]:
+        if jobs is None:
+            query = "SELECT name FROM facts WHERE name GLOB 'listed *' ORDER BY name DESC LIMIT ?"
+            names = {name for (name,) in self._rows(query, (MOST_LISTED,))}
+            names.update(name for name in self._store.batch.facts if name.startswith("listed "))
+            jobs = sorted(int(name.partition(" ")[2]) for name in names)
+        pending, found = self._store.batch.facts, {}
+        for job, name in zip(jobs, map(_listing, jobs), strict=True):
+            tasks = pending[name] if name in pending else self._store.fact(name, TaskSet)
+            if isinstance(tasks, TaskSet):
+                found[job] = tasks
+        return found
+
+    def set_listed(self, job: int, tasks: TaskSet) -> None:
+        self._store.batch.facts[_listing(job)] = tasks or None
 
     def descendants(self, job: Job) -> list[Job]:
         """Those that have ended."""
@@ -135,6 +152,7 @@ class StoredHistory:
             database.execute("BEGIN")
             for where in ("records WHERE job", "payloads WHERE job", "ended_jobs WHERE id"):
                 database.executemany(f"DELETE FROM {where} = ?", [(job,) for job in jobs])
+            database.executemany("DELETE FROM facts WHERE name = ?", [(_listing(j),) for j in jobs])
             if jobs:
                 database.execute("DELETE FROM sums WHERE records = 0")
         self._store.ended_jobs -= len(jobs)
@@ -166,6 +184,11 @@ class StoredHistory:
 
         await self._committed()
         return await asyncio.to_thread(fetch)
+
+
+def _listing(job: int) -> str:
+    """The name of its fact; such names sort by job."""
+    return f"listed {job:019}"
 
 
 def _where(search: Search) -> tuple[str, list[object]]:

@@ -69,14 +69,19 @@ async def _carry_out(call: Call, act: Act) -> int:
         for job, tasks in chosen:
             if job.id in call.state.jobs:
                 act.apply(call, job, tasks, line)
+        left = await left_in_queue(call, order) if act is _REMOVE else []
+        for job, ads in left:
+            if call.may_control(job):
+                chosen.append((job, TaskSet.of(sorted(ads), job.spec.tasks.step)))
+                call.unlist(*chosen[-1])
         if order.targets and order.targets[0].proc is not None:
             denied = f"Permission denied to {act.verb} job {named}"
             fault = f"Job {named} {act.needless if own else 'not found'}"
-            said = f"Job {named} {act.done}", denied if found and not own else fault
+            said = f"Job {named} {act.done}", denied if (found or left) and not own else fault
         else:
             fault = f"Couldn't find/{act.verb} all jobs{named}"
             said = f"All jobs{named} have been {act.done}", fault
-        if chosen or (act is _REMOVE and await left_in_queue(call, order)):
+        if chosen:
             call.out(said[0] + "\n")
         elif "all" in line:
             call.err(f"{call.command}:0:There are no jobs in the queue\n")

@@ -1,11 +1,13 @@
 """A job of any dialect, seen as a cluster: its procs' states and ads, as of one moment."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from copy import copy
 from enum import IntEnum
 from functools import cache, cached_property
 
+from nodeagent.protocol.attempt import AttemptId, Usage
 from spooler import classad
 from spooler.classad import Ad
 from spooler.core.task_states import states
@@ -18,7 +20,7 @@ from spooler.dialects.condor.proc import UNIVERSES, Proc
 from spooler.model.attempt import Failure, Record
 from spooler.model.job import Job
 from spooler.model.refusal import Refusal
-from spooler.model.task_set import NO_TASKS
+from spooler.model.task_set import NO_TASKS, TaskSet
 from spooler.model.task_state import TaskState
 from spooler.schedule.ads import expression
 
@@ -41,8 +43,9 @@ _EXITED = (None, Failure.REQUEUED, Failure.ERROR)
 
 
 class Cluster:
-    def __init__(self, call: Call, job: Job) -> None:
-        self._call, self.job = call, copy(job)
+    def __init__(self, call: Call, job: Job, used: Mapping[AttemptId, Usage] = {}) -> None:
+        self._call, self.job, self._used = call, copy(job), used
+        self._left: dict[int, Ad] = {}
         self.attempts = dict(call.state.running.get(job.id, {}))
         self.procs = call.state.unfinished(job)
         self.by_status = dict.fromkeys(_LIVE, NO_TASKS)
@@ -58,13 +61,41 @@ class Cluster:
     def status(self, task: int) -> JobStatus:
         return next(status for status, tasks in self.by_status.items() if task in tasks)
 
+    def leave_in_queue(self, ads: dict[int, Ad]) -> TaskSet:
+        """From now on it shows these completed procs too."""
+        self._left = ads
+        self.by_status[JobStatus.COMPLETED] = TaskSet.of(sorted(ads), self.job.spec.tasks.step)
+        return self.by_status[JobStatus.COMPLETED]
+
+    def usage(self, task: int) -> Usage | None:
+        """Of a proc that runs, if it was measured."""
+        return self._used.get(self.attempts[task].id) if task in self.attempts else None
+
+    def run_time(self, task: int) -> float:
+        """Of all its runs."""
+        running = self._call.state.now - self.attempts[task].started if task in self.attempts else 0
+        return self._earlier_seconds[task] + running
+
+    @cached_property
+    def _earlier_seconds(self) -> defaultdict[int, float]:
+        seconds, position = defaultdict[int, float](float), 0
+        reruns = any(attempt.id.ordinal > 1 for attempt in self.attempts.values())
+        has_run = reruns or self.job.attempts_made or self._left
+        while has_run and (page := self._call.history.records(self.job.id, position)):
+            position = page[-1][0]
+            for record in (record for _, record in page if record.started):
+                seconds[record.tasks.first] += record.ended - record.started
+        return seconds
+
     def ad(self, task: int) -> Ad:
+        if task in self._left:
+            return self._left[task]
         job, status, attempt = self.job, self.status(task), self.attempts.get(task)
         starts = attempt.id.ordinal if attempt else job.attempts_made.get(task, 0)
         known: Attributes = {
             "JobStatus": status.value,
             "EnteredCurrentStatus": int(attempt.started if attempt else job.submitted),
-            "RemoteWallClockTime": 0.0,
+            "RemoteWallClockTime": float(round(self._earlier_seconds[task])),
             "ExitBySignal": False,
             "ServerTime": int(self._call.state.now),
             **past_runs.of(job, task, starts),
@@ -75,6 +106,8 @@ class Cluster:
             )
         if attempt:
             known["JobCurrentStartDate"] = int(attempt.started)
+        if usage := self.usage(task):
+            known |= _cpu_times(usage) | past_runs.memory(usage.peak_memory)
         if attempt and attempt.grant.shares:
             known["RemoteHost"] = slot_name(attempt.host, attempt.grant.shares[0].slots)
         if status is JobStatus.HELD:
@@ -118,8 +151,7 @@ class Cluster:
             **past_runs.starts(len(ran)),
             "NumJobCompletions": sum(bool(r.ending) and r.failure in _EXITED for r in ran),
             "RemoteWallClockTime": float(round(sum(r.ended - r.started for r in ran))),
-            "RemoteUserCpu": round(float(last.usage.user_seconds), 2),
-            "RemoteSysCpu": round(float(last.usage.system_seconds), 2),
+            **_cpu_times(last.usage),
             "ExitBySignal": bool(exited and exited.signal),
         }
         if exited:
@@ -213,6 +245,13 @@ class Cluster:
                 given = payload.argv[payload.script is None :]
                 found["Arguments"] = words.join(list(map(os.fsdecode, given)))
         return found
+
+
+def _cpu_times(usage: Usage) -> Attributes:
+    return {
+        "RemoteUserCpu": round(float(usage.user_seconds), 2),
+        "RemoteSysCpu": round(float(usage.system_seconds), 2),
+    }
 
 
 def slot_name(node: str, slots: Sequence[int]) -> str:

@@ -76,17 +76,23 @@ async def ended_ads(
     return _ads(ended, selection, limit, backwards)
 
 
-async def left_in_queue(call: Call, selection: Selection) -> list[Ad]:
-    """The completed procs with `leave_in_queue`. Only clusters that are named are searched."""
-    if selection.clusters is None:
-        return []
-    jobs = _jobs(call, selection, None)
-    described = (Cluster(call, job).description for job in jobs)
-    if not any("leave_in_queue" in each.batches[-1].macros for each in described if each):
-        return []
+async def left_in_queue(call: Call, selection: Selection) -> list[tuple[Job, dict[int, Ad]]]:
+    """The completed procs that `leave_in_queue` keeps, by cluster."""
     stays = expression(f"JobStatus == {JobStatus.COMPLETED} && LeaveJobInQueue")
-    ads = await ended_ads(call, selection)
-    return [ad for ad in ads if ad and classad.holds(stays, ad, now=call.state.now)]
+    found = []
+    for number, listed in call.history.listed(selection.clusters).items():
+        job = call.state.jobs.get(number) or call.history.job(number)
+        if not (job and job.started and selection.among(job, listed)):
+            continue
+        kept, ads = {}, _ads(await _endings(call, job), selection, None, False)
+        async for some in pacing.slices(call, ads, pacing.PARAGRAPHS):
+            for ad in filter(None, some):
+                proc = columns.number(ad, "ProcId")
+                if proc in listed and classad.holds(stays, ad, now=call.state.now):
+                    kept[proc] = ad
+        found += [(job, kept)] if kept else []
+        await call.flush()
+    return found
 
 
 def _jobs(call: Call, selection: Selection, most: int | None) -> Iterable[Job]:

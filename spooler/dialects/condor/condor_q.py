@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 
 from spooler.classad import Ad
 from spooler.core.task_states import states
@@ -16,9 +16,9 @@ from spooler.dialects.condor.condor_history import left_in_queue
 from spooler.dialects.condor.errors import reporting
 from spooler.dialects.condor.log_reader import logged_ads
 from spooler.dialects.condor.options import ParsedOptions
-from spooler.dialects.condor.selection import Selection, Target, target
+from spooler.dialects.condor.selection import Selection, Target, names_usage, target
 from spooler.dialects.options import Option
-from spooler.model.task_set import TaskSet
+from spooler.model.task_set import NO_TASKS, TaskSet
 
 Found = list[tuple[Cluster, TaskSet]]
 
@@ -57,9 +57,7 @@ async def condor_q(call: Call) -> int:
     found = await _chosen(call, line)
     await call.logs_written()
     if ad_text.is_wanted(line):
-        ended = [] if any(name in line for name in _ONLY) else await left_in_queue(call, named)
-        ads = chain((ad for _, ad in _ads(found)), ended)
-        await ad_text.write(call, line, islice(ads, line.number("limit")))
+        await ad_text.write(call, line, (ad for _, ad in _ads(found)))
         return 0
     master, submitter = call.state.site.master, line.last("submitter")
     title = f"Submitter: {target(submitter).owner}@{master}" if submitter else f"Schedd: {master}"
@@ -106,7 +104,7 @@ async def _chosen(call: Call, line: ParsedOptions) -> Found:
         targets += [Target(number) for numbers in inside for number in numbers]
     selection = Selection(targets, line.all("constraint"), call.state.now)
     found, room = [], line.number("limit")
-    for cluster, tasks in await selection.live(call):
+    for cluster, tasks in await _in_queue(call, line, selection):
         for name, status in _ONLY.items():
             tasks = tasks & cluster.by_status[status] if name in line else tasks
         if room is not None:
@@ -119,6 +117,21 @@ async def _chosen(call: Call, line: ParsedOptions) -> Found:
     return found
 
 
+async def _in_queue(call: Call, line: ParsedOptions, selection: Selection) -> Found:
+    whole_ads = ("long" in line or "json" in line) and "attributes" not in line
+    sizes = ("nobatch" in line or "dag" in line) and not ad_text.is_wanted(line)
+    live = await selection.live(call, whole_ads or sizes or names_usage(call.arguments))
+    if any(name in line for name in (*_ONLY, "analyze", "better-analyze")):
+        return live
+    found = {cluster.job.id: (cluster, tasks) for cluster, tasks in live}
+    for job, ads in await left_in_queue(call, selection):
+        cluster, tasks = found.get(job.id) or (Cluster(call, job), NO_TASKS)
+        ads = {task: ad for task, ad in ads.items() if task not in cluster.procs}
+        if completed := cluster.leave_in_queue(ads):
+            found[job.id] = cluster, tasks | completed if tasks else completed
+    return [found[number] for number in sorted(found)]
+
+
 def _ads(found: Found) -> Iterator[tuple[Cluster, Ad]]:
     return ((cluster, cluster.ad(task)) for cluster, tasks in found for task in tasks)
 
@@ -126,10 +139,10 @@ def _ads(found: Found) -> Iterator[tuple[Cluster, Ad]]:
 async def _table(call: Call, line: ParsedOptions, found: Found) -> Iterable[str]:
     if "batch" in line or not any(name in line for name in ("nobatch", "dag", *_ONLY)):
         return batch_view.lines(await batch_view.batches(call, found))
-    return _job_lines(line, found, call.state.now)
+    return _job_lines(line, found)
 
 
-def _job_lines(line: ParsedOptions, found: Found, now: float) -> Iterator[str]:
+def _job_lines(line: ParsedOptions, found: Found) -> Iterator[str]:
     owner = "OWNER/NODENAME" if "dag" in line else "OWNER"
     rest = "  SUBMITTED     RUN_TIME " + ("HOST(S)" if "run" in line else "ST PRI SIZE CMD")
     yield f" ID      {owner:14} " + ("HELD_SINCE  HOLD_REASON" if "hold" in line else rest) + "\n"
@@ -143,7 +156,7 @@ def _job_lines(line: ParsedOptions, found: Found, now: float) -> Iterator[str]:
         depth, submitted = len(dag_paths[job.id]) - 1, columns.date(job.submitted)
         for task in tasks:
             attempt = cluster.attempts.get(task)
-            times = f"{submitted} {columns.duration(now - attempt.started if attempt else 0)}"
+            times = f"{submitted} {columns.duration(cluster.run_time(task))}"
             if is_plain and not depth and (values := cluster.listed(task)):
                 end = _end(cluster, task, values["JobPrio"], columns.plain_command(values))
                 yield f"{job.id:4}.{task:<3} {job.owner.name:14} {times} {end}"
@@ -163,7 +176,11 @@ def _job_lines(line: ParsedOptions, found: Found, now: float) -> Iterator[str]:
 
 
 def _end(cluster: Cluster, task: int, priority: object, command: str) -> str:
-    return f"{cluster.status(task).letter:2} {priority!s:<3}  0.0 {command}\n"
+    usage, status = cluster.usage(task), cluster.status(task)
+    megabytes = usage.peak_memory / 2**20 if usage else 0
+    if status is JobStatus.COMPLETED:
+        megabytes = columns.number(cluster.ad(task), "MemoryUsage")
+    return f"{status.letter:2} {priority!s:<3} {megabytes:4.1f} {command}\n"
 
 
 async def _census(call: Call) -> Counter[str]:
@@ -175,6 +192,8 @@ async def _census(call: Call) -> Counter[str]:
                     counts[_WORDS[status_of(flags)]] += len(tasks)
             else:
                 counts["idle"] += len(job.waiting)
+    for _, ads in await left_in_queue(call, Selection((), (), call.state.now)):
+        counts["completed"] += len(ads)
     return counts
 
 

@@ -15,6 +15,7 @@ from spooler.model.refusal import Refusal
 from spooler.model.task_set import NO_TASKS, TaskSet
 from spooler.schedule.ads import names_in
 
+_MEASURED = {"remoteusercpu", "remotesyscpu", "memoryusage", "residentsetsize", "imagesize"}
 _ID = re.compile(r"(\d{1,18})(?:\.(\d{1,18})?)?", re.ASCII)
 
 
@@ -37,6 +38,10 @@ def target(word: str) -> Target:
     if not re.fullmatch(r"[^\W\d][\w.$@-]*", word):
         raise Refusal(f'"{word}" names no job; write CLUSTER, CLUSTER.PROC or a user')
     return Target(owner=word.partition("@")[0])
+
+
+def names_usage(words: Iterable[str]) -> bool:
+    return any(name in word.lower() for word in words for name in _MEASURED)
 
 
 def _reads_only(clause: Expression, *names: str) -> bool:
@@ -87,15 +92,18 @@ class Selection:
         ad = Ad({"ClusterId": job.id, "Owner": job.owner.name, "ProcId": task})
         return all(classad.holds(clause, ad) for clause in clauses)
 
-    async def live(self, call: Call) -> list[tuple[Cluster, TaskSet]]:
+    async def live(self, call: Call, measures: bool = False) -> list[tuple[Cluster, TaskSet]]:
         """The clusters that have some of the procs in the queue, and those procs."""
         jobs, numbers = call.state.jobs, self.clusters
-        found, looked = [], 0
+        found, looked, used = [], 0, {}
+        if measures or any(_MEASURED & names_in(str(each)) for each in self.constraints):
+            running = (jobs[number] for number in call.state.running)
+            used = await call.usage(job for job in running if self.among(job, job.spec.tasks))
         async for part in pacing.slices(call, list(jobs) if numbers is None else numbers, 500):
             for job in filter(None, map(jobs.get, part)):
                 if not self.among(job, job.spec.tasks):
                     continue
-                cluster = Cluster(call, job)
+                cluster = Cluster(call, job, used)
                 tasks = self.among(job, cluster.procs)
                 if self.constraints:
                     kept = []

@@ -198,6 +198,11 @@ def _spec(first: Proc, demands: dict[Demand, TaskSet], context: Context) -> JobS
         job_rules=lead.job_rules,
         staged=any(demand.staged for demand in demands),
         logged=any(demand.logged for demand in demands),
+        stays_listed=any(
+            name in batch.macros
+            for batch in first.description.batches
+            for name in ("leave_in_queue", "my.leavejobinqueue")
+        ),
     )
 
 

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nodeagent.protocol.attempt import User
+from nodeagent.protocol.attempt import AttemptId, Usage, User
 from nodeagent.protocol.text import printable
 from spooler.core.read_only import ReadOnlyState
 from spooler.dialects.call import Call
+from spooler.dialects.durations import format_duration
 from spooler.dialects.gridengine import waiting_reasons
+from spooler.dialects.gridengine.readings import size
 from spooler.dialects.gridengine.request import Request, decode
 from spooler.model.job import Job, JobSpec
 
@@ -22,7 +24,6 @@ _IN_ITS_WORDS = {
     r"cannot read (.*): .*": r"can't open \1 as dummy input file",
     r"cannot enter (.*): ": r"can't chdir to \1: ",
 }
-_NO_USAGE = "cpu=00:00:00, mem=0.00000 GB s, io=0.00000 GB, vmem=N/A, maxvmem=N/A"
 
 
 def request_of(call: Call, job: Job) -> Request:
@@ -120,6 +121,7 @@ def describe(
     job: Job | None = None,
     call: Call | None = None,
     variables: Mapping[str, str] | None = None,
+    used: Mapping[AttemptId, Usage] = {},
 ) -> str:
     """Without `job`, it has not been submitted. Pass `variables` only for their owner's eyes."""
     variables, state = variables or {}, call.state if call else None
@@ -179,18 +181,29 @@ def describe(
     }
     lines = [_line(name, str(value)) for name, value in fields.items() if value]
     if job and call:
-        lines += _progress(call, job)
+        lines += _progress(call, job, used)
     return "".join(lines)
 
 
-def _progress(call: Call, job: Job) -> Iterator[str]:
-    running = sorted(call.state.running.get(job.id, ()))[:MOST_TASKS]
-    yield from (_line(f"usage      {task or 1:4}", _NO_USAGE) for task in running)
+def _progress(call: Call, job: Job, used: Mapping[AttemptId, Usage]) -> Iterator[str]:
+    attempts = call.state.running.get(job.id, {})
+    running = sorted(attempts)[:MOST_TASKS]
+    for task in running:
+        yield _line(f"usage      {task or 1:4}", _usage_text(used.get(attempts[task].id)))
     yield from (_line(f"binding    {task or 1:4}", "NONE") for task in running)
     for task, text in error_reasons(job):
         yield f"error reason       {task:4}:      {printable(text)}\n"
     for at, reason in enumerate(waiting_reasons.of_job(call, job)):
         yield f"{'' if at else 'scheduling info:':{COLUMN}}{printable(reason.text)}\n"
+
+
+def _usage_text(usage: Usage | None) -> str:
+    """`mem` and `maxvmem` are worked out as for qacct."""
+    if usage is None:
+        return "cpu=N/A, mem=N/A, io=N/A, vmem=N/A, maxvmem=N/A"
+    cpu, peak = usage.cpu_seconds, usage.peak_memory
+    spent = f"cpu={format_duration(cpu)}, mem={peak * cpu / 2**30:.5f} GB s"
+    return f"{spent}, io=N/A, vmem=N/A, maxvmem={size(peak, 3) if peak else 'N/A'}"
 
 
 def _line(name: str, value: str) -> str:

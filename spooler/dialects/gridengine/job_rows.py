@@ -8,9 +8,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from nodeagent.protocol.attempt import Usage
 from spooler.core.read_only import ReadOnlyState
 from spooler.core.task_states import TaskStates, attempt_state, having, waiting_states
 from spooler.dialects.call import Call
+from spooler.dialects.durations import format_duration
 from spooler.dialects.gridengine.instances import Instance
 from spooler.model.attempt import Attempt
 from spooler.model.job import Hold, Job
@@ -36,6 +38,7 @@ class Row(Struct, gc=False):
     attempt: Attempt | None = None
     queue: str = ""  # QUEUE@HOST
     role: str = ""  # MASTER or SLAVE, where a row stands for one slot.
+    used: Usage | None = None  # So far, if it was measured.
 
     @property
     def moment(self) -> float:
@@ -51,8 +54,10 @@ class Row(Struct, gc=False):
 
     @property
     def usage(self) -> str:
-        """Agents report it only when a step ends."""
-        return "NA         NA      NA" if self.attempt else ""
+        if self.used is None:
+            return "NA         NA      NA" if self.attempt else ""
+        cpu, gigabytes = self.used.cpu_seconds, self.used.peak_memory / 2**30
+        return format_duration(cpu, "{days}:{hours:02}") + f" {gigabytes * cpu:7.5f} NA"
 
 
 class Listing(NamedTuple):

@@ -62,6 +62,10 @@ async def _list(call: Call, view: View, instances: list[Instance]) -> tuple[List
                 running += job_rows.running_rows(state, job, states)
             if may_run is None or may_run(job):
                 waiting += job_rows.waiting_rows(call, job, states)
+    if "-ext" in view:
+        used = await call.usage({row.job.id: row.job for row in running}.values())
+        for row in running:
+            row.used = used.get(row.attempt.id) if row.attempt else None
     waiting.sort(key=attrgetter("priority"), reverse=True)
     ended = [
         job_rows.ended_row(job)

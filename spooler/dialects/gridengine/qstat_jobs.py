@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from nodeagent.protocol.attempt import AttemptId, Usage
 from nodeagent.protocol.text import printable
 from spooler.dialects import pacing
 from spooler.dialects.call import Call
@@ -31,7 +32,8 @@ async def show_jobs(call: Call, names: Sequence[str], users: Sequence[str], xml:
         return 0
     if not jobs:
         raise failure(f"Following jobs do not exist: \n{', '.join(names)}")
-    texts = _as_xml(call, jobs) if xml else (_as_text(call, job) for job in _live(jobs))
+    used = {} if xml else await call.usage(jobs)
+    texts = _as_xml(call, jobs) if xml else (_as_text(call, job, used) for job in _live(jobs))
     await pacing.write(call, texts, pacing.PARAGRAPHS)
     return 0
 
@@ -70,9 +72,10 @@ def _live(jobs: list[Job]) -> Iterator[Job]:
     return (job for job in jobs if not job.ended)
 
 
-def _as_text(call: Call, job: Job) -> str:
+def _as_text(call: Call, job: Job, used: dict[AttemptId, Usage]) -> str:
     request, variables = details.request_of(call, job), details.own_variables(call, job)
-    return _RULE + details.describe(job.spec, request, job.owner, job.group, job, call, variables)
+    whose = job.owner, job.group
+    return _RULE + details.describe(job.spec, request, *whose, job, call, variables, used)
 
 
 def _as_xml(call: Call, jobs: list[Job]) -> Iterator[str]:

@@ -108,6 +108,7 @@ _ATTRIBUTE_KINDS = {
     float: (ValueType.DOUBLE, "<=", ResourceUse.MATCH),
     str: (ValueType.STRING, "==", ResourceUse.MATCH),
     list: (ValueType.STRING, "==", ResourceUse.MEMBER),
+    tuple: (ValueType.STRING, "==", ResourceUse.MEMBER),
 }
 _FORMS = {
     ValueType.BOOL: ("a boolean", "true or false"),
@@ -129,8 +130,8 @@ def complexes(site: Site) -> list[Complex]:
 def _of_site(site: Site) -> dict[str, Complex]:
     found = {
         name: Complex(name, name, *_ATTRIBUTE_KINDS[type(value)], name)
-        for traits in site.policy.nodes.values()
-        for name, value in traits.attributes.items()
+        for attributes in (site.described, *(it.attributes for it in site.policy.nodes.values()))
+        for name, value in attributes.items()
         if name.isascii() and name.isidentifier()
     }
     for name in site.policy.consumables:

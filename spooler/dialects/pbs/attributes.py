@@ -68,9 +68,9 @@ def _pairs(call: Call, entry: JobEntry) -> Iterator[tuple[str, object]]:
     run = entry.attempt or record
     yield "Job_Name", job.spec.name
     yield "Job_Owner", f"{job.owner.name}@{host}"
-    if record:
-        yield "resources_used.cput", format_duration(entry.cpu_seconds)
-        yield "resources_used.mem", f"{record.usage.peak_memory >> 10}kb"
+    if usage := entry.usage:
+        yield "resources_used.cput", format_duration(usage.cpu_seconds)
+        yield "resources_used.mem", f"{usage.peak_memory >> 10}kb"
     if run and run.started:
         yield (
             "resources_used.walltime",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nodeagent.protocol.attempt import Usage
 from spooler.core.task_states import attempt_state, having, waiting_states
 from spooler.dialects.call import Call
 from spooler.dialects.pbs.ids import full_id
@@ -22,6 +23,7 @@ class JobEntry(NamedTuple):
     task: int | None
     attempt: Attempt | None
     record: Record | None
+    measured: Usage | None = None
 
     @property
     def queue(self) -> str:
@@ -36,10 +38,8 @@ class JobEntry(NamedTuple):
         return "+".join(f"{share.node}/{slot}" for share in shares for slot in share.slots)
 
     @property
-    def cpu_seconds(self) -> float:
-        return (
-            self.record.usage.user_seconds + self.record.usage.system_seconds if self.record else 0
-        )
+    def usage(self) -> Usage | None:
+        return self.record.usage if self.record else self.measured
 
 
 def entry_of(call: Call, job: Job) -> JobEntry:

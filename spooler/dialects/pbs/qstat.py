@@ -12,11 +12,13 @@ from spooler.dialects.pbs import attributes, queues
 from spooler.dialects.pbs.entries import JobEntry, entry_of, task_entries
 from spooler.dialects.pbs.ids import UNKNOWN_JOB, parse_id, say_unknown
 from spooler.dialects.pbs.words import options_of
+from spooler.model.job import Job
 from spooler.model.refusal import Refusal
 
 LETTERS = "1aBEfF:HiJnqQrstu:wx"
 FINISHED_SHOWN = 1000
 KEEP_COMPLETED = 300  # Seconds for which Torque's listings show a job that has ended.
+_WIDE_FLAGS = frozenset("aiHnrsu")
 _WANTED = {"i": "QHW", "r": "RS", "H": "CFX"}
 
 _PLAIN = Table(
@@ -57,12 +59,23 @@ async def qstat(call: Call) -> int:
         entries = (entry for entry in entries if entry.job.spec.array)
     if states := "".join(_WANTED.get(flag, "") for flag in flags):
         entries = (entry for entry in entries if entry.state in states)
+    if flags & set("fx") or not flags & _WIDE_FLAGS:
+        used = await call.usage(_running_jobs(call, operands, users))
+        entries = (e._replace(measured=used.get(e.attempt.id)) if e.attempt else e for e in entries)
     await write(call, _texts(call, entries, flags), PARAGRAPHS)
     for text in unknown:
         say_unknown(call, text)
         if not _shows_ended(call, flags) and call.history.job(parse_id(text).job):
             call.hint("that job has ended; `qstat -x` shows it")
     return UNKNOWN_JOB if unknown else 0
+
+
+def _running_jobs(call: Call, operands: list[str], users: set[str]) -> Iterator[Job]:
+    numbers = set(call.state.running)
+    if operands and all(each[:1].isdigit() for each in operands):
+        numbers &= {parse_id(each).job for each in operands}
+    jobs = (call.state.jobs[number] for number in numbers)
+    return (job for job in jobs if not users or job.owner.name in users)
 
 
 def _summarize(call: Call, operands: list[str], flags: set[str]) -> None:
@@ -129,7 +142,7 @@ def _texts(call: Call, entries: Iterable[JobEntry], flags: set[str]) -> Iterator
 
 
 def _table(call: Call, entries: Iterable[JobEntry], flags: set[str]) -> Iterator[str]:
-    wide = bool(flags & set("aiHnrsu"))
+    wide = bool(flags & _WIDE_FLAGS)
     for count, entry in enumerate(entries):
         if count == 0:
             yield f"\n{call.state.site.pbs_server}:\n{_WIDE_HEAD}" if wide else _PLAIN_HEAD
@@ -137,7 +150,8 @@ def _table(call: Call, entries: Iterable[JobEntry], flags: set[str]) -> Iterator
         if wide:
             yield _wide_row(call, entry, name) + "".join(_remarks(call, entry, flags)) + "\n"
         else:
-            used = format_duration(entry.cpu_seconds) if entry.attempt or entry.record else 0
+            unknown = "--" if entry.attempt else "0"
+            used = format_duration(entry.usage.cpu_seconds) if entry.usage else unknown
             cells = entry.id, name, entry.job.owner.name, used, entry.state, entry.queue
             yield _PLAIN.line(*cells) + "\n"
 

@@ -4,7 +4,7 @@ import pwd
 from collections.abc import Iterator
 from functools import cached_property
 
-from nodeagent.protocol.attempt import Ending, Fault
+from nodeagent.protocol.attempt import Ending, Fault, Usage
 from spooler.core.task_states import attempt_state, waiting_states
 from spooler.dialects.call import Call
 from spooler.dialects.slurm import hostlist, ids
@@ -76,6 +76,7 @@ class Entry:
         run = attempt or record
         self.grant: Grant | None = run.grant if run else None
         self.started = run.started if run else 0
+        self.usage = record.usage if record else None if attempt else Usage()  # None is unknown.
         self.state = _state(flags, attempt, record)
 
     @cached_property

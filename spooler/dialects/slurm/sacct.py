@@ -12,7 +12,7 @@ from spooler.dialects.slurm.entries import Entry, ended_entries, live_entries, s
 from spooler.dialects.slurm.errors import SlurmError
 from spooler.dialects.slurm.formats import WIDEST
 from spooler.dialects.slurm.job_fields import steps_of
-from spooler.dialects.slurm.sacct_fields import FIELDS, Field
+from spooler.dialects.slurm.sacct_fields import FIELDS, MEASURED, Field
 from spooler.dialects.slurm.selection import Chosen, Filters
 from spooler.dialects.slurm.words import COMMON, items, query_options, refused
 from spooler.model.job import Job
@@ -160,6 +160,8 @@ async def sacct(call: Call) -> int:
             chain(ended, live_entries(call, job, tasks)),
             key=lambda it: (it.task is None, it.tasks.first),
         ):
+            if entry.attempt:
+                entry.usage = used.get(entry.attempt.id)
             in_time = not entry.record or entry.record.ended >= since
             state = entry.state_in_full.partition(" ")[0]
             if in_time and (not states or state in states) and filters.admit(entry):
@@ -170,6 +172,8 @@ async def sacct(call: Call) -> int:
     wanted = [
         it for it in chosen if filters.admit_job(it[0]) and not 0 < until < int(it[0].submitted)
     ]
+    measures = any(field.name in MEASURED for field in listing.fields)
+    used = await call.usage(job for job, _ in wanted) if measures else {}
     await pacing.write(call, (line for each in wanted for line in lines(*each)), pacing.PARAGRAPHS)
     await call.logs_written()
     return 0

@@ -58,22 +58,20 @@ def _step_cpus(row: StepRow) -> int:
     return len(row.entry.grant.shares[0].slots) if row.entry.grant and row.entry.hosts else 0
 
 
-def _usage(entry: Entry) -> Usage:
-    return entry.record.usage if entry.record else Usage()
-
-
 def _cpu_time(name: str, seconds: Callable[[Usage], float]) -> Field:
     """Usage is measured for the whole job, and the script's row repeats it."""
 
     def text(entry: Entry) -> str:
-        used = seconds(_usage(entry))
+        if entry.usage is None:
+            return ""
+        used = seconds(entry.usage)
         return f"{int(used // 60):02}:{used % 60:06.3f}" if 0 < used < 3600 else full_duration(used)
 
     return Field(name, 10, text, lambda row: "" if row.step else text(row.entry))
 
 
 def _peak(row: StepRow) -> str:
-    return f"{_usage(row.entry).peak_memory >> 10}K" if row.entry.record and not row.step else ""
+    return f"{row.entry.usage.peak_memory >> 10}K" if row.entry.usage and not row.step else ""
 
 
 def _derived(entry: Entry) -> str:
@@ -90,6 +88,7 @@ def _waited(entry: Entry) -> str:
     return full_duration(until - entry.job.submitted)
 
 
+MEASURED = ("MaxRSS", "SystemCPU", "TotalCPU", "UserCPU")
 # bpspool does not measure these, so they are empty, as on a Slurm that gathers no such figures.
 _UNMEASURED = (
     "AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize ConsumedEnergy "
@@ -185,7 +184,7 @@ FIELDS = (
         "Timelimit", 10, lambda it: full_duration(it.time_limit) if it.time_limit else "UNLIMITED"
     ),
     Field("TimelimitRaw", 10, lambda it: int(it.time_limit // 60) or "UNLIMITED"),
-    _cpu_time("TotalCPU", lambda usage: usage.user_seconds + usage.system_seconds),
+    _cpu_time("TotalCPU", lambda usage: usage.cpu_seconds),
     Field("UID", 6, lambda it: it.job.owner.uid),
     Field("User", 9, lambda it: it.job.owner.name),
     _cpu_time("UserCPU", lambda usage: usage.user_seconds),

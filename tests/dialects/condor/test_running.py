@@ -240,7 +240,11 @@ def test_an_ended_job_is_found_in_its_log_and_if_it_asks_in_the_queue(bench):
     for command in ("condor_q", "condor_history"):
         listed = bench.run(command, "-userlog", "log", "-af", "JobStatus", "ExitCode", check=True)
         assert listed.stdout == "4 3\n"
-    assert bench.run("condor_rm", bench.id).returncode == 0
+    assert re.search(rf"(?m)^ *{bench.id}\.0 .* C  ", bench.run("condor_q", "-nobatch").stdout)
+    plain = bench.run("condor_q").stdout
+    assert f" {bench.id}.0\n" in plain and plain.count("1 completed") == 2
+    assert [bench.run("condor_rm", bench.id).returncode for _ in range(2)] == [0, 1]
+    assert f" {bench.id}.0\n" not in bench.run("condor_q").stdout
     assert bench.run("condor_version").stdout.startswith("$CondorVersion: 23.")
 
 
