@@ -122,10 +122,12 @@ class KeeperSockets:
         """The socket gets its place last. Without one, a keeper runs nothing, and soon ends."""
         path = self._new_path(connect.program)
         unnamed = f"{self._folder}/{next(self._serial)}.spare"
+        is_named = connect.wanted is not None  # As by srun, which may follow itself quickly.
         settings = {
             "node": self._node,
             "agent": bytes(self._directory),
             "patience": connect.patience,
+            "proxy": is_named,
             "spreads": heuristics.children_spread(connect.permit),
             "shared": self.shared,
             "system_trees": heuristics.SYSTEM_TREES,
@@ -143,7 +145,7 @@ class KeeperSockets:
                 os.unlink(unnamed)
                 raise
         os.rename(unnamed, path)
-        if PID_NAMESPACE_FD in descriptors:
+        if is_named or PID_NAMESPACE_FD in descriptors:
             self._spares.note_start(connect, pid, unnamed)
         self._note_program(connect, pid, is_reused=False)
 

@@ -34,7 +34,7 @@
 #include "view_control.h"
 #include "waiting.h"
 
-enum { LISTENER_FD = 4, CONTROL_MILLISECONDS = 5000 };
+enum { LISTENER_FD = 4, CONTROL_MILLISECONDS = 5000, SHORT_MILLISECONDS = 3 };
 
 static enum { DESCRIBING, PREPARING, RUNNING, SETTLING, LINGERING, LAST_SETTLING, DONE } phase;
 static struct ending ending;
@@ -247,7 +247,7 @@ static void on_signals(int signals) {
     }
 }
 
-static void start(void) {
+static void start(int signals) {
     failure_prepare();
     launch_start();
     streams_hand_over();
@@ -256,6 +256,10 @@ static void start(void) {
     for (int signal = 1; launch.pid && signal <= 64; signal++)
         if (forwarded & signal_bit(signal))
             kill(launch.pid, signal);
+    /* A short program's start and end then pass the agents together. Input waits for the start. */
+    bool may_wait = launch.pid && !streams_take_input();
+    if (may_wait && poll(&(struct pollfd){signals, POLLIN, 0}, 1, SHORT_MILLISECONDS) > 0)
+        on_signals(signals);
 }
 
 static void report_view_failures(void) {
@@ -272,10 +276,10 @@ static void report_view_time(void) {
         channel_send(MESSAGE_TRACE, 0, 0, line, length);
 }
 
-static void advance(void) {
+static void advance(int signals) {
     static bool first = true;
     if (phase == PREPARING && !launch.refused && !streams_awaited() && !path_checks_awaited())
-        start();
+        start(signals);
     if (phase == SETTLING && has_children && connectors_are_finishing())
         return;
     if (phase == SETTLING && !(first = streams_settle(first)))
@@ -350,7 +354,7 @@ int main(void) {
         if (called)
             on_agent_calls();
         channel_receive(on_message);
-        advance();
+        advance(signals);
         if (phase != DONE) {
             streams_pump();
             children_report(false);

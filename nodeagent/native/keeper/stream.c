@@ -79,6 +79,15 @@ bool streams_awaited(void) {
     return false;
 }
 
+bool streams_take_input(void) {
+    for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
+        enum stream_kind kind = stream->descriptor.kind;
+        if (kind == STREAM_INPUT || kind == STREAM_DUPLEX || kind == STREAM_TERMINAL)
+            return true;
+    }
+    return false;
+}
+
 void streams_hand_over(void) {
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
         close(stream->theirs);

@@ -60,6 +60,7 @@ void streams_on_message(const struct message *message);
 /* Opens them all, or refuses the launch. */
 void streams_open(void);
 bool streams_awaited(void);
+bool streams_take_input(void);
 
 /* The program has its descriptors, so the keeper's copies must go. */
 void streams_hand_over(void);

@@ -71,12 +71,11 @@ bool pid_namespace_become_owner(void) {
     is_inside = is_ordered && enter();
     prctl(PR_SET_KEEPCAPS, is_inside);
     launcher_become("owner");
-    if (!is_inside)
-        return !is_ordered;
-    if (!keep_right_to_choose(true, false))
+    if (is_inside && !keep_right_to_choose(true, false))
         give_up_rights();
-    proxy_leave(true);
-    return true;
+    if (is_inside || (!is_ordered && order_number("proxy")))
+        proxy_leave(true);
+    return is_inside || !is_ordered;
 }
 
 /* Without CLONE_VM the child has a stack of its own, so both may return from here. */

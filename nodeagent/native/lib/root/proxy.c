@@ -37,7 +37,7 @@ void proxy_leave(bool repeats) {
     is_repeated = repeats;
     for (pid_t child; (child = fork()); record_carry_on()) {
         if (child < 0)
-            record_fail("start", "a process with the job's pids");
+            record_fail("start", "a process");
         if (!repeats)
             close(LISTENER_FD); /* It must vanish with the child. */
         prctl(PR_SET_NAME, "namespace_proxy");

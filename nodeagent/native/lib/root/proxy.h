@@ -2,7 +2,8 @@
    a proxy: it passes every signal on, and ends with its child.
 
    A keeper's proxy is already confined, in its view and its owner's. So when a short program has
-   ended, it can start the next keeper for the price of a fork (nodeagent/migration/spare_keepers.py). */
+   ended, it can start the next keeper for the price of a fork (nodeagent/migration/spare_keepers.py).
+   For that alone, an order may ask for a proxy where there is no namespace. */
 #pragma once
 
 #include <stdbool.h>
