@@ -48,6 +48,27 @@ def test_the_master_still_checks_each_access(hosts):
     assert hosts.shell("bob", "cat /tmp/open") == "written"
 
 
+def test_database_in_wal_mode_and_a_mapped_file_are_shared_with_the_master(hosts):
+    program = """import mmap, os, sqlite3, sys
+with open("map", "r+b") as file:
+    mapped = mmap.mmap(file.fileno(), 0)
+mapped[int(sys.argv[1])] = ord(os.uname().nodename[0])
+for _ in range(10):
+    database = sqlite3.connect("db", timeout=60, isolation_level=None)
+    database.execute("update t set n = n + 1")
+    database.close()"""
+    query = """import sqlite3, sys
+database = sqlite3.connect("db", isolation_level=None)
+print(*(value for sql in sys.argv[1:] for row in database.execute(sql) for value in row))"""
+    script = f"""truncate -s 2 map; ln -s /usr/bin/python3 stays; program={shlex.quote(program)}
+    sql() {{ ./stays -ISc {shlex.quote(query)} "$@"; }}
+    sql 'pragma journal_mode = wal' 'create table t as select 0 as n'
+    ./stays -ISc "$program" 0 & /usr/bin/python3 -ISc "$program" 1; wait
+    sql 'select n from t' 'pragma integrity_check'; cat map"""
+    run = f"cd $(mktemp -d); bpspool run --stay stays sh -ec {shlex.quote(script)}"
+    assert hosts.shell("alice", run).split() == ["wal", "20", "ok", "mn"]
+
+
 def test_work_for_the_node_itself_gets_its_directory(hosts):
     script = (
         "cd $(mktemp -d); echo input > in; bpspool run --placement node sh -c 'hostname; cat in'"

@@ -30,10 +30,8 @@ struct extent {
 static bool is_under_way(int fd, struct extent *flushed) {
     struct statx status;
     int waiting = 0;
-    if (!describe(fd, &status)) return false;
-    if (S_ISFIFO(status.stx_mode))
-        return syscall(SYS_ioctl, fd, FIONREAD, &waiting) == 0 &&
-               (waiting || (describe(fd, &status) && status.stx_mode & STAND_IN_BUSY));
+    if (syscall(SYS_ioctl, fd, FIONREAD, &waiting) < 0 || !describe(fd, &status)) return false;
+    if (S_ISFIFO(status.stx_mode)) return waiting || status.stx_mode & STAND_IN_BUSY;
     bool has_grown = status.stx_size && (flushed->inode != status.stx_ino || flushed->size != status.stx_size);
     *flushed = (struct extent){status.stx_ino, status.stx_size};
     return has_grown;
