@@ -138,7 +138,9 @@ def requirements(call: Call, request: Request) -> Iterator[str]:
         yield f"Disk >= {request.tmp << 10}"
     if request.gpu_type:
         # So rtx_4080 and NVIDIAH200 find their models, and a100 does not find an A1000.
-        pattern = "".join(filter(str.isalnum, request.gpu_type)) + "([^0-9]|$)"
+        # A grant may hold any of a node's GPUs, so each model in its list must be of the type.
+        kind = "".join(filter(str.isalnum, request.gpu_type))
+        pattern = f"^([^,]*{kind}([^0-9,][^,]*)?(,|$))+$"
         yield f'regexp({classad.quote(pattern)}, replaceAll("[ _.-]", GpuModel, ""), "i")'
     if request.constraint:
         yield _features(request.constraint)

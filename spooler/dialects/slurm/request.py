@@ -199,6 +199,12 @@ def _distribution(request: Request, text: str) -> None:
     request.cyclic = _one_of("block", "cyclic", "*")(re.split("[:,]", text)[0]) == "cyclic"
 
 
+def _exclusive(text: str) -> bool:
+    """Whole nodes are more than `user` or `mcs` asks for. The last three are for variables."""
+    kind = _one_of("", "user", "mcs", "exclusive", "oversubscribe", "1", "true", "yes")(text)
+    return kind != "oversubscribe"
+
+
 def _checked(read: Callable[[str], object]) -> Callable[[Request, str], object]:
     return lambda request, text: read(text)
 
@@ -212,7 +218,8 @@ _READERS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("ntasks", "cpus-per-task", "ntasks-per-node", "mincpus"), values.number),
     **dict.fromkeys((*_MEMORY, "tmp"), values.megabytes),
     **dict.fromkeys(("nodelist", "exclude"), _hosts),
-    **dict.fromkeys(("exclusive", "overcommit", "requeue"), lambda text: True),
+    **dict.fromkeys(("overcommit", "requeue"), lambda text: True),
+    "exclusive": _exclusive,
     "cpus-per-gpu": values.number,
     "time": values.minutes,
     "nice": lambda text: values.number(text or "100", least=-(10**9)),

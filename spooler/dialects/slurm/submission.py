@@ -73,6 +73,10 @@ def with_settings(spec: JobSpec, request: Request) -> JobSpec:
 def check_possible(call: Call, spec: JobSpec, hints: list[str]) -> None:
     if not (obstacle := why_never(call, spec, call.user, call.group)):
         return
+    if "GpuModel" in obstacle:  # That requirement is a long pattern.
+        machines = (node.machine for node in call.state.nodes.values())
+        models = "; ".join(sorted({it.gpu_model for it in machines if it and it.gpu_model}))
+        obstacle = f"no node that suits has GPUs of that type alone; there are {models or 'none'}"
     if any(node.slots for node in call.state.nodes.values()):
         raise Unsubmittable(_lack(call, spec.needs), cure=obstacle)
     hints.append(f"the job will wait, since no known node can run it: {obstacle}")

@@ -47,6 +47,7 @@ def test_the_command_line_beats_variables_which_beat_directives(slurm):
         ("--reboot", 255, "job.sh:2: --reboot is not supported"),
         ("-J a b", 255, "Invalid directive found in batch script: b"),
         ("--mem=1.5G", 255, "Invalid --mem specification"),
+        ("--exclusive=no", 255, "Invalid --exclusive specification"),
         ("-p nosuch", 1, "invalid partition specified: nosuch"),
         ("-c 5", 1, "5 slots on one node"),
         ("--gres=gpu:1", 1, "Invalid generic resource (gres) specification"),

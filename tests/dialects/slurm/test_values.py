@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeagent.protocol.attempt import Share
+from spooler import classad
 from spooler.dialects.options import Given
-from spooler.dialects.slurm import hostlist, ids, patterns, values
+from spooler.dialects.slurm import hostlist, ids, needs, patterns, values
 from spooler.dialects.slurm.errors import SlurmError
 from spooler.dialects.slurm.request import Request, take
 from spooler.dialects.slurm.step_layout import lay_out, shape_of
@@ -129,3 +130,17 @@ def test_steps_side_by_side_get_other_cpus_and_gpus_or_wait():
 def test_a_step_that_could_never_fit_is_refused(step):
     with pytest.raises(Refusal):
         laid_out(step)
+
+
+@pytest.mark.parametrize(
+    ("models", "fits"),
+    [
+        ("NVIDIA A100-SXM4-80GB", True),
+        ("NVIDIA A100 MIG 1g.20gb, NVIDIA A100", True),
+        ("NVIDIA A100, Tesla T4", False),
+        ("NVIDIA RTX A1000", False),
+    ],
+)
+def test_a_gpu_type_needs_every_gpu_of_the_node_to_be_of_it(models, fits):
+    (wanted,) = needs.requirements(None, Request(gpu_type="a100"))
+    assert classad.holds(classad.parse(wanted), classad.Ad({"GpuModel": models})) == fits
