@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from nodeagent.protocol.master_port import HANDSHAKE_SECONDS
 from nodeagent.protocol.rule_file import make_rule
 from nodeagent.protocol.trace import read_trace
 from spooler.admin.diagnosis import Level, Result
@@ -21,12 +22,25 @@ from spooler.submission import InheritedEnvironment, Submission, job_of
 MOST_NODES = 64
 START_SECONDS, RUN_SECONDS = 5, 60
 _MOVED = ("cat", "dd")
-# The stream is long enough to get a direct connection.
-_STREAM = """#!/bin/sh -e
-[ "$(seq 500000 | cat | cksum)" = "$(seq 500000 | cksum)" ]
+_NOT_DIRECT = 75
+# The stream's first half is long enough to get a direct connection, and the second half takes it.
+# A ghost that has one maps its tunnel's rings.
+_STREAM = f"""#!/bin/sh -e
+folder=$(mktemp -d /tmp/bpspool-doctor.XXXXXX); trap 'rm -r "$folder"' EXIT
+maps() {{ grep -q "$1" "/proc/$(sed 1q "$folder/pid")/maps"; }}
+await_direct() {{
+    deadline=$(($(date +%s) + {HANDSHAKE_SECONDS}))
+    while maps '/ghost$' && ! maps memfd:rings; do
+        [ "$(date +%s)" -lt $deadline ] || {{ : > "$folder/slow"; break; }}
+        sleep 0.05
+    done
+}}
+carry() {{ sh -c 'echo $$ > "$0"; exec cat' "$folder/pid"; }}
+carried=$({{ seq 300000; await_direct; seq 300001 500000; }} | carry | cksum)
+[ "$carried" = "$(seq 500000 | cksum)" ]
 """
-_FILE = """folder=$(mktemp -d /tmp/bpspool-doctor.XXXXXX); trap 'rm -r "$folder"' EXIT
-seq 50000 > "$folder/in"
+_END = f'[ ! -e "$folder/slow" ] || exit {_NOT_DIRECT}\n'
+_FILE = """seq 50000 > "$folder/in"
 dd if="$folder/in" of="$folder/out" bs=64k
 [ "$(cksum < "$folder/in")" = "$(cksum < "$folder/out")" ]
 """
@@ -95,7 +109,7 @@ def _run(status: ClusterStatus, nodes: Sequence[NodeStatus]) -> Iterator[tuple[s
 
 def _submission(node: NodeStatus) -> Submission:
     return Submission(
-        script=_STREAM + _FILE * (not node.no_view),
+        script=_STREAM + _FILE * (not node.no_view) + _END,
         name="doctor",
         environment={"PATH": os.defpath},
         requirements=f'Machine == "{node.name}"',
@@ -106,6 +120,13 @@ def _submission(node: NodeStatus) -> Submission:
 
 
 def _judge(status: ClusterStatus, node: NodeStatus, job: JobInfo) -> _Verdict:
+    if job.status == _NOT_DIRECT:
+        finding = "a busy stream got no direct connection, so streams and files are slow"
+        cure = (
+            "let the node open further connections to the master's port; "
+            "its agent's log, or the master's, has the cause"
+        )
+        return _Verdict(Level.PROBLEM, finding, cure)
     if job.state is not JobState.SUCCEEDED:
         finding = "a trial job failed" if job.ended else f"a trial job ran for over {RUN_SECONDS} s"
         return _Verdict(Level.PROBLEM, finding, f"see `bpspool why {job.id}`")
@@ -119,7 +140,7 @@ def _judge(status: ClusterStatus, node: NodeStatus, job: JobInfo) -> _Verdict:
             level = Level.NOTE if node.no_view else Level.PROBLEM
             return _Verdict(level, finding, "read the log of the node's agent")
     copied = "" if node.no_view else ", and copied a file of the master's"
-    return _Verdict(Level.OK, f"a moved program carried a stream{copied}")
+    return _Verdict(Level.OK, f"a moved program carried a stream directly{copied}")
 
 
 def _note(finding: str, cure: str) -> _Verdict:

@@ -1,5 +1,6 @@
 """Busy streams on direct connections: their switch, their owner, and their breaks."""
 
+import json
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -125,6 +126,14 @@ def test_stream_goes_on_while_no_direct_connection_can_be_made(fragile):
     await_progress(job)
     assert "no direct connection" in eventually((fragile.folder / "node1.log").read_text)
     assert_ends_well(fragile, job)
+
+
+def test_doctor_finds_that_no_direct_connection_can_be_made(fragile):
+    run(fragile, "./heavy", nodes=("node1",))
+    fragile.cables["node1"].refuses = True
+    checks = json.loads(fragile.run("bpspool", "doctor", "--json").stdout)["checks"]
+    found = {each["nodes"][0]: each["finding"] for each in checks if each["check"] == "trial"}
+    assert "no direct connection" in found["node1"] and "directly" in found["node2"]
 
 
 def test_program_on_a_cut_direct_connection_is_ended_and_lost(impatient):
