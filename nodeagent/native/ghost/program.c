@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -25,6 +26,38 @@
 
 struct program program;
 
+static bool note_highest(pid_t pid, int fd, const char *target, void *highest) {
+    (void)pid, (void)target;
+    *(int *)highest = fd > *(int *)highest ? fd : *(int *)highest;
+    return true;
+}
+
+/* A ghost that waited for its reader would pass on no signal, and could not end. So a line that does
+   not fit now is left to a process of its own, which is not the ghost's child. */
+static void write_warning(const char *line) {
+    struct pollfd error = {STDERR_FILENO, POLLOUT, 0};
+    struct stat status;
+    bool is_file = fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode);
+    bool fits = is_file || (strlen(line) < PIPE_BUF / 2 && poll(&error, 1, 0) > 0);
+    pid_t child = fits ? -1 : fork();
+    if (child < 0) {
+        dprintf(STDERR_FILENO, "bpspool: %s\n", line);
+    } else if (child > 0) {
+        waitpid(child, NULL, 0);
+    } else {
+        int highest = 0;
+        each_descriptor(getpid(), note_highest, &highest);
+        for (int fd = 0; fd <= highest; fd++)
+            if (fd != STDERR_FILENO)
+                close(fd);
+        sigprocmask(SIG_SETMASK, &program.mask, NULL);
+        if (fork() == 0 && (fcntl(STDERR_FILENO, F_GETFL) & O_ACCMODE) != O_RDONLY &&
+            poll(&error, 1, -1) > 0)
+            dprintf(STDERR_FILENO, "bpspool: %s\n", line);
+        _exit(0);
+    }
+}
+
 void program_warn(const char *format, ...) {
     char line[3 * PATH_MAX];
     va_list arguments;
@@ -40,7 +73,7 @@ void program_warn(const char *format, ...) {
             at[0] = at[1] = '?';
     /* If the user's is closed, number 2 may be one of ours, which all have FD_CLOEXEC. */
     if (fcntl(STDERR_FILENO, F_GETFD) == 0)
-        dprintf(STDERR_FILENO, "bpspool: %s\n", line);
+        write_warning(line);
 }
 
 void program_fail(const char *line, int status) {
