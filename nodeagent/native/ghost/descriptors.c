@@ -57,6 +57,8 @@ static int kind_of(int fd, const struct stat *status, int flags) {
             return by_custom == UNFIT ? STREAM_DUPLEX : by_custom;
         return access == O_RDONLY ? STREAM_INPUT : STREAM_OUTPUT;
     case S_IFSOCK:
+        if (program.owns_input && fd == STDERR_FILENO + 1)
+            return STREAM_DEVICE;
         return is_stream_socket(fd) ? by_custom : UNFIT;
     case S_IFREG:
         if (!(flags & O_APPEND) || access == O_RDONLY)
@@ -193,6 +195,8 @@ static void prepare(struct stream *stream) {
     descriptor->is_private = program.owns_input && !program.context.may_repeat &&
                              fd == STDIN_FILENO && S_ISFIFO(descriptor->identity.mode) &&
                              descriptor->kind == STREAM_INPUT;
+    if (descriptor->kind == STREAM_DEVICE && S_ISSOCK(descriptor->identity.mode))
+        channel_pass_rings_to(fd);
     if (descriptor->kind == STREAM_FILE)
         describe_file(stream);
     if (descriptor->kind == STREAM_TERMINAL)

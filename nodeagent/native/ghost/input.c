@@ -99,8 +99,8 @@ static void send_data(struct stream *stream, const char *data, size_t length, en
     stream->offered = monotonic_seconds();
 }
 
-static void send_pages(void *stream, size_t length) {
-    send_data(stream, channel_scratch, length, DATA_PAGES);
+static void send_pages(void *stream, const char *bytes, size_t length) {
+    send_data(stream, bytes, length, DATA_PAGES);
 }
 
 /* Both kinds show their bytes from the first, and the keeper already has `ahead` of them. */

@@ -3,7 +3,8 @@
    The hook starts it with the program's own arguments. Commands such as bpsh start it by hand:
        ghost --on NODE [--signal-255] [--terminal] [--same-directory] -- PROGRAM ARG...
    A view's server and a connector have --service: they are not traced, and their loss does not
-   by itself fail the job. The server also has --own-input: nobody else will read its pipe.
+   by itself fail the job. The server also has --own-input: nobody else will read its pipe, and its
+   client takes a tunnel's rings on descriptor 3 (lib/view/transport.h).
 
    It finds facts and reports them to its agent (control.c), which decides. Then it carries the
    program's streams, signals and end (relay.c). */

@@ -1,6 +1,7 @@
 /* A file, a directory or a device that the keeper opens by its name. Only the offset goes back. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "path_check.h"
@@ -34,8 +35,20 @@ static bool open_same(struct stream *stream) {
     return true;
 }
 
+/* A view's server gets each tunnel's rings on this, as its client does from the ghost. */
+static bool open_socket_for_rings(struct stream *stream) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return false;
+    channel_pass_rings_to(ends[0]);
+    stream->theirs = ends[1];
+    return true;
+}
+
 static bool open_file(struct stream *stream) {
     const struct descriptor *file = &stream->descriptor;
+    if (file->kind == STREAM_DEVICE && S_ISSOCK(file->identity.mode))
+        return open_socket_for_rings(stream);
     if (!S_ISREG(file->identity.mode))
         return open_same(stream);
     if (((file->flags & O_ACCMODE) == O_RDONLY || file->alone) && open_same(stream))

@@ -117,8 +117,8 @@ static bool open_output(struct stream *stream) {
     return true;
 }
 
-static void send_pages(void *stream, size_t length) {
-    stream_send(stream, MESSAGE_DATA, DATA_PAGES, channel_scratch, length);
+static void send_pages(void *stream, const char *bytes, size_t length) {
+    stream_send(stream, MESSAGE_DATA, DATA_PAGES, bytes, length);
 }
 
 /* All that waits ends where a write did, unless that write was too long for the pipe. A file would
@@ -153,11 +153,19 @@ static size_t send_output(struct stream *stream, size_t most) {
     return length;
 }
 
+static bool is_standard_error(const struct stream *stream) {
+    for (size_t i = 0; i < stream->count; i++)
+        if (stream->numbers[i] == STDERR_FILENO)
+            return true;
+    return false;
+}
+
 static void read_output(struct stream *stream) {
     for (ssize_t credit; (credit = stream_credit(stream));) {
         size_t length = send_output(stream, credit);
         if (!length && stream->events & HUNG_UP) {
-            streams_report_view_failures(); /* At the EOF the ghost may close its standard error. */
+            if (is_standard_error(stream)) /* At the EOF the ghost closes it. */
+                streams_report_view_failures();
             channel_tell(MESSAGE_EOF, stream->index, stream->pair && socket_pair_is_open(stream));
             return stream_close(stream);
         }

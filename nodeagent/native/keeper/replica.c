@@ -66,8 +66,12 @@ static bool open_replica(struct stream *stream) {
         launch_refuse("%s cannot see %s, and over 1 GiB is not copied", launch.node, stream->path);
         return false;
     }
-    /* Output has no known size. A program whose node was named cannot stay. */
-    int fd = scratch_file_open(launch.agent, !is_written(stream) || launch.context.by_hand);
+    int fd = scratch_file_open(launch.agent, !is_written(stream)); /* Output has no known size. */
+    if (fd < 0 && launch.context.by_hand && is_written(stream) && !file->read_back) {
+        stream->class = &OUTPUT_CLASS; /* It cannot stay, and gets a pipe as it would from ssh. */
+        stream->descriptor.alone = false;
+        return OUTPUT_CLASS.open(stream);
+    }
     if (fd < 0) {
         launch_refuse("%s has no disk on which to hold %s", launch.node, stream->path);
         return false;

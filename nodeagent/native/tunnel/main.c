@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "handed.h"
 #include "launcher.h"
 #include "libssl.h"
 #include "order.h"
@@ -36,15 +37,9 @@ static void tune(int fd) {
 
 static int await_local_end(void) {
     int local;
-    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof local)];
-    struct msghdr header = {.msg_iov = &(struct iovec){&(char){0}, 1},
-                            .msg_iovlen = 1,
-                            .msg_control = rights,
-                            .msg_controllen = sizeof rights};
-    if (write(AGENT_FD, READY, strlen(READY)) < 0 || recvmsg(AGENT_FD, &header, 0) <= 0 ||
-        !CMSG_FIRSTHDR(&header))
+    if (write(AGENT_FD, READY, strlen(READY)) < 0 ||
+        handed_receive(AGENT_FD, &(char){0}, 1, &local, 1) <= 0 || local < 0)
         _exit(0);
-    memcpy(&local, CMSG_DATA(CMSG_FIRSTHDR(&header)), sizeof local);
     return local;
 }
 
@@ -61,7 +56,7 @@ int main(void) {
     tune(NETWORK_FD);
     if (key) {
         tls_shake_hands(order_number("is_client"), key, length);
-        carry_packets(await_local_end());
+        carry(await_local_end());
     } else {
         tune(SECOND_NETWORK_FD);
         splice_connections();

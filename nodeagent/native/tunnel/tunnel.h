@@ -10,8 +10,8 @@ enum {
 /* Tells the agent why no connection came about, and exits. */
 _Noreturn void tunnel_fail(const char *act, const char *cause);
 
-/* Carries packets between a ghost's or a keeper's socket and the TLS connection, until one ends. */
-void carry_packets(int local);
+/* Hands rings to the ghost or the keeper at this socket, and carries their bytes until it ends. */
+void carry(int local);
 
 /* Passes bytes between the two network connections, until both have ended. */
 void splice_connections(void);

@@ -25,7 +25,7 @@
 #include "tree.h"
 #include "view.h"
 
-enum { DEVICE_FD = 3, LISTENER_FD = 4, PIPE_BYTES = 1 << 20, LINGER_MILLISECONDS = 1500 };
+enum { FIRST_OTHER_FD = 3, LISTENER_FD = 4, PIPE_BYTES = 1 << 20, LINGER_MILLISECONDS = 1500 };
 
 static char **arguments;
 static char plan[VIEW_PLAN_MAX];
@@ -65,7 +65,9 @@ static int probe(const char *stage, bool is_rootless) {
     return 0;
 }
 
-static void start(char **argv, char **environment, int input, int output, int device, int outside) {
+/* It gets `others`, which end with -1, after its standard error. */
+static void start(char **argv, char **environment, int input, int output, const int *others,
+                  int outside) {
     pid_t pid = fork();
     if (pid < 0)
         record_fail("start", *argv);
@@ -79,23 +81,28 @@ static void start(char **argv, char **environment, int input, int output, int de
     launcher_reset_signals();
     dup2(input, STDIN_FILENO);
     dup2(output, STDOUT_FILENO);
-    if (device >= 0)
-        dup2(device, DEVICE_FD);
+    for (int number = FIRST_OTHER_FD; *others >= 0; number++)
+        dup2(*others++, number);
     execve(*argv, argv, environment);
     _exit(127);
 }
 
 static void start_both_ends(int device, int outside) {
-    int requests[2], replies[2];
+    int requests[2], replies[2], rings[2];
     if (pipe2(requests, O_CLOEXEC) < 0 || pipe2(replies, O_CLOEXEC) < 0)
         record_fail("make", "a pipe");
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, rings) < 0)
+        record_fail("make", "a socket");
     fcntl(requests[0], F_SETPIPE_SZ, PIPE_BYTES);
     fcntl(replies[0], F_SETPIPE_SZ, PIPE_BYTES);
-    start(values_of("server"), values_of("variable"), requests[0], replies[1], -1, outside);
-    start(values_of("client"), (char *[]){NULL}, replies[0], requests[1], device, outside);
+    start(values_of("server"), values_of("variable"), requests[0], replies[1],
+          (int[]){rings[0], -1}, outside);
+    start(values_of("client"), (char *[]){NULL}, replies[0], requests[1],
+          (int[]){device, rings[1], -1}, outside);
     for (int end = 0; end < 2; end++) {
         close(requests[end]);
         close(replies[end]);
+        close(rings[end]);
     }
 }
 

@@ -10,8 +10,7 @@
 #include "server.h"
 
 enum {
-    SMALL_FILE = 128 << 10, /* All of it goes with the reply to its open. */
-    FIRST_BYTES = 16 << 10, /* Of a larger one. */
+    FIRST_BYTES = 16 << 10, /* Of a file that is not small. */
     SMALL_MAPPING = 1 << 20,
     LITTLE_SPACE = 64 << 20,
     COPY_MAX = 32 << 20, /* Other requests wait meanwhile. */
@@ -72,7 +71,7 @@ static void add_handle(struct call *call, struct node *node, int fd, const struc
     table_add(&handles, &handle->by_number, call->request.handle);
     if (flags & FILE_WRITE && has_little_space(fd))
         call->reply.flags |= REPLY_LITTLE_SPACE;
-    size_t size = opened->st_size > SMALL_FILE ? FIRST_BYTES : opened->st_size + 1;
+    size_t size = opened->st_size > VIEW_SMALL_FILE ? FIRST_BYTES : opened->st_size + 1;
     if (!(flags & FILE_FIRST_BYTES) || read_into(call->answer, fd, 0, size) != 0 ||
         has_changed(handle))
         call->answer->end = 0;

@@ -3,7 +3,8 @@
        view_server ROOT [system=TREE | packages=PATTERN | prefix=PATTERN | memory=PATTERN |
                          nfs=TREE]... [FIXED_PATH...]
 
-   ROOT is the first fixed node. A fixed path starts with a slash, and comes after its parent. */
+   ROOT is the first fixed node. It and each fixed path start with a slash. A fixed path comes after
+   its parent. */
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +17,7 @@
 
 #include "server.h"
 
-enum { READ_BYTES = 256 << 10, PIPE_BYTES = 1 << 20 };
+enum { RINGS_FD = 3, PIPE_BYTES = 1 << 20 };
 enum { PAUSE_MILLISECONDS = 5, IDLE_MILLISECONDS = 300 };
 
 /* What a request must come with. */
@@ -89,7 +90,7 @@ void close_scoped(const int *fd) {
 
 struct fd_path fd_path(int fd) {
     struct fd_path path;
-    sprintf(path.text, "/proc/self/fd/%d", fd);
+    sprintf(path.text, "%d", fd);
     return path;
 }
 
@@ -118,19 +119,19 @@ static int carry_out(struct call *call) {
     return opens && fd < 0 ? errno : ROWS[call->request.type].handle(call);
 }
 
-/* Takes the requests that are whole, and returns how many bytes the next one lacks. */
-static size_t take_requests(void) {
+/* Takes the requests that are whole. */
+static void take_requests(void) {
     for (struct call call; buffer_length(&input) >= sizeof call.request;) {
         call = (struct call){.answer = &answer};
         memcpy(&call.request, input.bytes + input.start, sizeof call.request);
         size_t length = call.request.length;
         if (length < sizeof call.request || length > VIEW_REQUEST_MAX) {
-            records_flush();
+            transport_flush();
             errx(1, "a request of %zu bytes makes no sense; do both hosts run one release?",
                  length);
         }
         if (length > buffer_length(&input))
-            return length - buffer_length(&input);
+            return;
         call.data = input.bytes + input.start + sizeof call.request;
         call.length = length - sizeof call.request;
         answer.end = 0;
@@ -139,14 +140,6 @@ static size_t take_requests(void) {
             send_reply(call.request.id, call.reply, answer.bytes, answer.end);
         input.start += length;
     }
-    return 0;
-}
-
-static bool receive(size_t lacking) {
-    size_t room = lacking + READ_BYTES;
-    ssize_t length = read(STDIN_FILENO, buffer_reserve(&input, room), room);
-    input.end += length > 0 ? length : 0;
-    return length > 0 || (length < 0 && (errno == EINTR || errno == EAGAIN));
 }
 
 static void rest(void) {
@@ -154,37 +147,38 @@ static void rest(void) {
     answer.end = 0;
     buffer_release(&answer);
     buffer_release(&input);
-    records_rest();
+    transport_rest();
 }
 
 static void serve(void) {
-    size_t lacking = 0;
     bool has_expiring_watches = false;
     /* A busy writer on the master would wake this loop at each write, were it not for the pause. */
     for (bool pauses = false, rested = true;;) {
-        struct pollfd polls[] = {
-            {STDIN_FILENO, POLLIN, 0},
-            {background_fd(), POLLIN, 0},
-            {watches_mounts_fd(), POLLPRI, 0},
-            {pauses ? -1 : watches_fd(), POLLIN, 0},
+        enum { BACKGROUND = TRANSPORT_POLLS, MOUNTS, WATCHES, POLLS };
+        struct pollfd polls[POLLS] = {
+            [BACKGROUND] = {background_fd(), POLLIN, 0},
+            [MOUNTS] = {watches_mounts_fd(), POLLPRI, 0},
+            [WATCHES] = {pauses ? -1 : watches_fd(), POLLIN, 0},
         };
+        bool may_sleep = transport_prepare(polls);
         bool soon = locks_interrupt_cancelled() || pauses;
         int longest = rested && !has_expiring_watches ? -1 : IDLE_MILLISECONDS;
-        int ready = poll(polls, 4, soon ? PAUSE_MILLISECONDS : longest);
-        if (polls[0].revents && !receive(lacking))
+        int ready = poll(polls, POLLS, !may_sleep ? 0 : soon ? PAUSE_MILLISECONDS : longest);
+        if (!transport_receive(polls, &input))
             return;
-        if (polls[2].revents)
+        /* A request in the rings may be newer than that poll. */
+        if (polls[MOUNTS].revents || (buffer_length(&input) && poll(&polls[MOUNTS], 1, 0) > 0))
             watches_drop_all();
         watches_drain(NULL);
-        if (polls[1].revents)
+        if (polls[BACKGROUND].revents)
             background_collect();
         watches_expire();
-        lacking = take_requests();
+        take_requests();
         has_expiring_watches = watches_expire();
-        records_flush();
-        pauses = polls[3].revents;
+        transport_flush();
+        pauses = polls[WATCHES].revents;
         nodes_expire();
-        if ((rested = !ready && !soon))
+        if ((rested = !ready && !soon && may_sleep))
             rest();
     }
 }
@@ -198,6 +192,9 @@ int main(int argc, char **argv) {
     signal(SIGXFSZ, SIG_IGN);
     fcntl(STDIN_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
     fcntl(STDOUT_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
+    transport_begin(RINGS_FD);
+    if (chdir("/proc/self/fd") < 0) /* For fd_path(), where it spares three steps each time. */
+        err(1, "cannot enter /proc/self/fd");
     watches_begin();
     nodes_add_fixed(argv[1], "/");
     for (char **argument = argv + 2; *argument; argument++) {

@@ -45,7 +45,7 @@ static bool is_mount_point(const struct node *directory, int fd, const char *nam
            makedev(status.stx_dev_major, status.stx_dev_minor) != directory->key.device;
 }
 
-static int send_listing(struct node *directory, int fd) {
+static int send_listing(struct node *directory, int fd, int described_max) {
     struct buffer listing = {0};
     /* In a directory that may not be searched, a missing name is refused like any other. */
     bool watched = watch_add(directory, fd) && watch_hears_all(directory) &&
@@ -55,7 +55,7 @@ static int send_listing(struct node *directory, int fd) {
         send_record(RECORD_LISTING, watched ? RECORD_WATCHED : 0, directory->number, listing.bytes,
                     listing.end);
     size_t at = 0;
-    for (int count = 0; !error && watched && count < DESCRIBED_MAX && at < listing.end; count++) {
+    for (int count = 0; !error && watched && count < described_max && at < listing.end; count++) {
         const char *name = listing.bytes + at + ENTRY_HEAD;
         bool is_directory = listing.bytes[at + ENTRY_HEAD - 1] == DT_DIR;
         if (is_plain_name(name) && !(is_directory && is_mount_point(directory, fd, name)))
@@ -68,7 +68,9 @@ static int send_listing(struct node *directory, int fd) {
     return error;
 }
 
-int on_list(struct call *call) { return send_listing(call->node, call->fd); }
+int on_list(struct call *call) {
+    return send_listing(call->node, call->fd, call->request.flags ? 0 : DESCRIBED_MAX);
+}
 
 int on_lookup(struct call *call) {
     struct node *directory = call->node, *found;
@@ -76,7 +78,7 @@ int on_lookup(struct call *call) {
     directory->unused_news = 0;
     if (++directory->lookups == LOOKUPS_BEFORE_LISTING && watch_hears_all(directory) &&
         fstat(call->fd, &status) == 0 && status.st_size <= SMALL_DIRECTORY)
-        send_listing(directory, call->fd);
+        send_listing(directory, call->fd, DESCRIBED_MAX);
     return send_entry(directory, call->fd, call->name, &found);
 }
 
@@ -95,7 +97,7 @@ static int send_made(struct call *call, int result) {
     int error = send_entry(call->node, call->fd, call->name, &made);
     if (!error && S_ISDIR(made->key.type) && watch_hears_all(made) && made->fd >= 0) {
         SCOPED int fd = node_open(made);
-        send_listing(made, fd); /* The client then need not ask whether a name is free. */
+        send_listing(made, fd, 0); /* The client then need not ask whether a name is free. */
     }
     return error == ENOENT ? ESTALE : error;
 }

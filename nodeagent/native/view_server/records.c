@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
@@ -20,39 +19,14 @@ static const double TICK_SECONDS = 0.02, COARSE_TICK_SECONDS = 2;
 /* A mapped page changes the times when it becomes dirty, and the kernel cleans it within 35 s. */
 static const double DORMANT_SECONDS = 60;
 
-static struct buffer output;
-
 /* The client always reads, so waiting for it cannot deadlock. */
-static void write_all(const char *bytes, size_t length) {
-    while (length) {
-        ssize_t written = write(STDOUT_FILENO, bytes, length);
-        if (written < 0 && errno != EINTR && errno != EAGAIN)
-            _exit(0);
-        if (written < 0)
-            poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, -1);
-        else
-            bytes += written, length -= written;
-    }
-}
-
-void records_flush(void) {
-    write_all(output.bytes, output.end);
-    output.end = 0;
-}
-
-void records_rest(void) { buffer_release(&output); }
-
 static void send_parts(struct view_record record, struct iovec head, struct iovec tail) {
     record.length = sizeof record + head.iov_len + tail.iov_len;
-    buffer_add(&output, &record, sizeof record);
-    buffer_add(&output, head.iov_base, head.iov_len);
-    bool is_bulk = tail.iov_len > 4 * BATCH_BYTES;
-    if (!is_bulk)
-        buffer_add(&output, tail.iov_base, tail.iov_len);
-    if (is_bulk || output.end > BATCH_BYTES)
-        records_flush();
-    if (is_bulk)
-        write_all(tail.iov_base, tail.iov_len);
+    transport_add(&record, sizeof record);
+    transport_add(head.iov_base, head.iov_len);
+    transport_add(tail.iov_base, tail.iov_len);
+    if (transport_unsent() > BATCH_BYTES)
+        transport_flush();
 }
 
 void send_record(enum view_record_type type, int flags, uint64_t subject, const void *data,

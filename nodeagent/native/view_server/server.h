@@ -1,4 +1,4 @@
-/* The view's server: serves the master's files to one client, on its standard input and output.
+/* The view's server: serves the master's files to one client, through transport.h.
 
    It runs as the job's owner, and makes for each request the system call that the program made on
    the node, so the master's kernel checks every access and gives every error. view_protocol.h has
@@ -29,6 +29,7 @@
 
 #include "background.h"
 #include "containers.h"
+#include "transport.h"
 #include "view_protocol.h"
 
 /* A watch on NFS hears only of what is done through this host. */
@@ -122,8 +123,6 @@ int send_entry(struct node *directory, int directory_fd, const char *name, struc
 int send_entry_of(struct node *directory, const char *name, int fd, struct node **found);
 void add_path(struct buffer *answer, int fd);
 bool is_dormant(const struct node *node, const struct stat *status); /* See TRAIT_DORMANT. */
-void records_flush(void);
-void records_rest(void);
 
 /* nodes.c */
 void nodes_add_fixed(const char *root, const char *path);

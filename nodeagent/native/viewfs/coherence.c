@@ -18,7 +18,8 @@
 /* The kernel counts a lease in ticks, and from the time when the asking thread runs again. */
 static const double LEASE_SECONDS = 0.02, LEASE_MARGIN_SECONDS = 0.02;
 static const double SOCKET_LOOK_SECONDS = 0.01, SOCKET_MEMORY_SECONDS = 2;
-enum { LOOKUPS_BEFORE_LEASE = 8, LOOKS_KEPT = 64 };
+static const double BURST_SECONDS = 0.002;
+enum { LOOKUPS_BEFORE_LEASE = 8, LOOKS_KEPT = 64, MISSES_BEFORE_LEASE = 3, MISSING_NAMES_KEPT = 32 };
 
 /* A program may print often, and a larger mapping would be read again each time. */
 enum { FLUSHED_MAPPING_MAX = 1 << 20 };
@@ -80,7 +81,7 @@ static bool has_network_socket(int pid) {
 
 /* Programs that have connections of their own, as with MPI or Dask, tell each other of changes by a
    way that nobody reports. While one is about, every question about their files is in doubt. */
-static bool may_hear_by_network(int pid) {
+static bool may_hear_by_network(int pid, bool looks_afresh) {
     static double until;
     static struct {
         int pid;
@@ -88,12 +89,39 @@ static bool may_hear_by_network(int pid) {
     } looks[LOOKS_KEPT];
     double now = seconds_now();
     typeof(*looks) *look = &looks[pid % LOOKS_KEPT];
-    if (now > until - SOCKET_MEMORY_SECONDS / 2 && (look->pid != pid || now > look->next)) {
+    looks_afresh |= look->pid != pid || now > look->next;
+    if (now > until - SOCKET_MEMORY_SECONDS / 2 && looks_afresh) {
         until = has_network_socket(pid) ? now + SOCKET_MEMORY_SECONDS : until;
         look->pid = pid;
         look->next = now + SOCKET_LOOK_SECONDS + 10 * (seconds_now() - now);
     }
     return now < until;
+}
+
+/* Sums those columns, a bit for each, of a protocol's second line. The first has their names. */
+static uint64_t sum_columns(const char *text, const char *protocol, unsigned columns) {
+    char *at = strstr(text, protocol);
+    uint64_t sum = 0;
+    if (at && (at = strstr(at + 1, protocol)))
+        for (at += strlen(protocol); columns; columns >>= 1)
+            sum += strtoull(at, &at, 10) * (columns & 1);
+    return sum;
+}
+
+/* A connection may have come and gone between two looks at a process. This host's counts show it. */
+uint64_t coherence_count_messages(int pid) {
+    enum { OPENED_OR_ACCEPTED = 1 << 4 | 1 << 5, DATAGRAMS_READ = 1 << 0 };
+    static int counts = -1;
+    static uint64_t before;
+    char text[4096];
+    counts = counts < 0 ? open("/proc/net/snmp", O_RDONLY | O_CLOEXEC) : counts;
+    ssize_t length = pread(counts, text, sizeof text - 1, 0);
+    text[length > 0 ? length : 0] = 0;
+    uint64_t now = sum_columns(text, "\nTcp:", OPENED_OR_ACCEPTED) +
+                   sum_columns(text, "\nUdp:", DATAGRAMS_READ);
+    bool may_hear = may_hear_by_network(pid, now != before);
+    before = now;
+    return length <= 0 || may_hear ? 0 : 1 + now + shared->doubts;
 }
 
 static void dispatch_again(struct call *call, const struct answer *answer) {
@@ -107,7 +135,8 @@ static void after_sync(const struct operation *operation, continuation *then) {
 
 bool coherence_allows(const struct operation *operation, bool is_volatile) {
     if (operation->is_confirmed ||
-        (settled == shared->doubts && !(is_volatile && may_hear_by_network(operation->header.pid))))
+        (settled == shared->doubts &&
+         !(is_volatile && may_hear_by_network(operation->header.pid, false))))
         return true;
     after_sync(operation, dispatch_again);
     return false;
@@ -134,10 +163,49 @@ uint32_t lease_attributes(struct node *node) {
     return may ? lease(&node->attributes_leased_until) : 0;
 }
 
-void await_name_lease(const struct node *node) {
-    for (double left;
-         node->name_leased_until && (left = node->name_leased_until - seconds_now()) > 0;)
+static void sleep_until(double time) {
+    for (double left; time && (left = time - seconds_now()) > 0;)
         usleep(left * 1e6 + 1);
+}
+
+void await_name_lease(const struct node *node) { sleep_until(node->name_leased_until); }
+
+static struct missing_name {
+    const struct node *directory;
+    uint64_t hash;
+    unsigned lookups;
+    double since, leased_until;
+} missing_names[MISSING_NAMES_KEPT];
+
+static uint64_t hash_of(const struct node *directory, const char *name) {
+    return table_hash((uintptr_t)directory, name, strlen(name));
+}
+
+/* A search through a list of directories misses the same name many times in a row. One who waits
+   for a name, and sleeps in between, gets no lease. */
+uint32_t lease_missing_name(const struct operation *lookup) {
+    uint64_t hash = hash_of(lookup->node, lookup->body);
+    struct missing_name *name = &missing_names[hash % MISSING_NAMES_KEPT];
+    double now = seconds_now();
+    if (name->hash != hash || name->directory != lookup->node) {
+        if (now < name->leased_until)
+            return 0;
+        *name = (struct missing_name){lookup->node, hash, .since = now};
+    }
+    name->lookups = now < name->since + BURST_SECONDS ? name->lookups + 1 : 1;
+    name->since = name->lookups == 1 ? now : name->since;
+    bool may = name->lookups >= MISSES_BEFORE_LEASE && !may_hear_by_network(lookup->header.pid, true);
+    return may ? lease(&name->leased_until) : 0;
+}
+
+void end_missing_name_lease(const struct node *directory, const char *name, bool is_own) {
+    uint64_t hash = name ? hash_of(directory, name) : 0;
+    for (struct missing_name *each = missing_names; each < missing_names + MISSING_NAMES_KEPT; each++) {
+        if (each->directory == directory && (!name || each->hash == hash)) {
+            sleep_until(is_own ? 0 : each->leased_until);
+            *each = (struct missing_name){0};
+        }
+    }
 }
 
 void drop_attributes(struct node *node) {

@@ -25,10 +25,36 @@ const char *listing_name(const struct listing *listing, size_t index) {
     return listing->entries[index] + NAME_AT;
 }
 
+static int by_name(const void *one, const void *other, void *listing) {
+    return strcmp(listing_name(listing, *(const size_t *)one),
+                  listing_name(listing, *(const size_t *)other));
+}
+
+const char *listing_name_after(struct listing *listing, const char *name, bool is_sorted) {
+    size_t low = 0, count = listing->count;
+    if (!listing->by_name) {
+        listing->by_name = allocate(count * sizeof *listing->by_name);
+        for (size_t i = 0; i < count; i++)
+            listing->by_name[i] = i;
+        qsort_r(listing->by_name, count, sizeof *listing->by_name, by_name, listing);
+    }
+    for (size_t high = count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (strcmp(listing_name(listing, listing->by_name[middle]), name) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    size_t next = is_sorted ? (low < count ? listing->by_name[low] : count)
+                            : (low ? listing->by_name[low - 1] + 1 : count);
+    return next < count ? listing_name(listing, next) : NULL;
+}
+
 void listing_release(struct listing *listing) {
     if (!listing || --listing->references)
         return;
     free(listing->entries);
+    free(listing->by_name);
     free(listing->bytes);
     free(listing);
 }
@@ -80,6 +106,15 @@ static void finish_listing(struct call *call, const struct answer *answer) {
         begin_listing(&call->operation, answer->error ? NULL : directory->listing);
 }
 
+static bool knows_entries(const struct node *directory) {
+    for (const struct entry *entry = directory->entries; entry; entry = entry->next) {
+        bool is_dots = strcmp(entry->name, ".") == 0 || strcmp(entry->name, "..") == 0;
+        if (!is_dots && (!entry->is_fresh || (entry->node && !entry->node->is_fresh)))
+            return false;
+    }
+    return directory->is_complete;
+}
+
 void on_readdir(const struct operation *operation) {
     const struct fuse_read_in *asked = operation->body;
     struct node *directory = operation->node;
@@ -90,7 +125,8 @@ void on_readdir(const struct operation *operation) {
         begin_listing(operation, listing);
         listing_release(listing);
     } else if (!directory->is_listing_fresh) {
-        ask(operation, NULL, (struct view_request){.type = REQUEST_LIST}, NULL, 0, finish_listing);
+        struct view_request request = {.type = REQUEST_LIST, .flags = knows_entries(directory)};
+        ask(operation, NULL, request, NULL, 0, finish_listing);
     } else if (coherence_allows(operation, !(directory->attributes.traits & TRAIT_SOFTWARE))) {
         begin_listing(operation, directory->listing);
     }

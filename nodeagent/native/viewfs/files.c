@@ -1,8 +1,9 @@
 /* Opens and closes files.
 
    Every open of a data file asks the master, since inotify does not hear of writes through a
-   mapping. The reply has a small file's bytes, so reading one takes one round trip. Software is
-   opened from a copy on the node, and reaches the server only if it is locked or written. */
+   mapping. The reply has a small file's bytes, so reading one takes one round trip, which
+   open_ahead.c may have made already. Software is opened from a copy on the node, and reaches the
+   server only if it is locked or written. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -24,10 +25,15 @@ static void give_node(struct handle *handle, struct node *node) {
     node->holds++;
 }
 
-struct handle *handle_new(const struct operation *operation, struct node *node, uint32_t flags) {
+uint64_t handle_next_number(void) {
     static uint64_t last_number;
+    return ++last_number;
+}
+
+struct handle *handle_new(const struct operation *operation, struct node *node, uint32_t flags) {
     struct handle *handle = allocate(sizeof *handle);
-    *handle = (struct handle){.number = ++last_number, .holds = 1, .flags = flags, .copy_fd = -1};
+    *handle =
+        (struct handle){.number = handle_next_number(), .holds = 1, .flags = flags, .copy_fd = -1};
     handle->pid = operation->header.pid;
     if (node) {
         handle->is_directory = S_ISDIR(node->attributes.mode);
@@ -224,9 +230,22 @@ static int find_copy(const struct handle *handle) {
     return may ? software_find_copy(node) : -1;
 }
 
-void on_open(const struct operation *operation) {
+static uint32_t flags_of_open(const struct operation *operation) {
+    return file_flags(((const struct fuse_open_in *)operation->body)->flags);
+}
+
+void files_open_with(const struct operation *operation, uint64_t number, const struct answer *answer) {
+    struct handle *handle = handle_new(operation, operation->node, FILE_READ);
+    handle->number = number;
+    handle->is_attached = true;
+    open_ahead_note_open(operation->node);
+    reply_open(operation, handle);
+    reads_keep_first(handle, answer);
+}
+
+void files_open(const struct operation *operation) {
     struct node *node = operation->node;
-    uint32_t flags = file_flags(((const struct fuse_open_in *)operation->body)->flags);
+    uint32_t flags = flags_of_open(operation);
     bool may_be_copied =
         node->attributes.traits & TRAIT_SOFTWARE || node->is_library || flags & FILE_EXECUTE;
     if (may_be_copied && node->is_fresh && !coherence_allows(operation, false))
@@ -241,9 +260,15 @@ void on_open(const struct operation *operation) {
     if (flags & (FILE_WRITE | FILE_TRUNCATE))
         files_before_own_change(node);
     bool has_content = node->has_pages && node->paged_version == node_version(node);
-    flags |= flags & FILE_READ && !(flags & FILE_TRUNCATE) && !has_content ? FILE_FIRST_BYTES : 0;
+    flags |= flags & FILE_READ && !has_content ? FILE_FIRST_BYTES : 0;
     ask(operation, handle, (struct view_request){.type = REQUEST_OPEN, .flags = flags}, NULL, 0,
         finish_opening);
+    open_ahead_note_open(node);
+}
+
+void on_open(const struct operation *operation) {
+    if (flags_of_open(operation) != FILE_READ || !open_ahead_takes(operation))
+        files_open(operation);
 }
 
 static void finish_creating(struct call *call, const struct answer *answer) {
@@ -255,12 +280,15 @@ static void finish_creating(struct call *call, const struct answer *answer) {
     }
     files_before_own_change(node);
     give_node(handle, node);
+    open_ahead_note_open(node);
     handle->is_attached = true;
     handle->has_little_space = answer->flags & REPLY_LITTLE_SPACE;
     struct fuse_entry_out entry = entry_for(&call->operation, node);
     struct fuse_open_out opened = opened_as(handle);
     reply_parts(&call->operation,
                 (struct iovec[]){{&entry, sizeof entry}, {&opened, sizeof opened}}, 2);
+    if (call->request.flags & FILE_FIRST_BYTES)
+        reads_keep_first(handle, answer);
 }
 
 void on_create(const struct operation *operation) {
@@ -272,8 +300,9 @@ void on_create(const struct operation *operation) {
         .mode = asked->mode,
         .umask = asked->umask,
     };
-    ask(operation, handle_new(operation, NULL, request.flags), request, name, strlen(name) + 1,
-        finish_creating);
+    struct handle *handle = handle_new(operation, NULL, request.flags);
+    request.flags |= request.flags & FILE_READ ? FILE_FIRST_BYTES : 0;
+    ask(operation, handle, request, name, strlen(name) + 1, finish_creating);
 }
 
 static void finish_syncing(struct call *call, const struct answer *answer) {

@@ -67,21 +67,19 @@ static _Noreturn void serve(void) {
         pipes_check();
         turns_check();
         coherence_check();
-        bool has_more = server_send();
-        struct pollfd polls[] = {
-            {end ? -1 : STDIN_FILENO, POLLIN, 0},
-            {DEVICE_FD, POLLIN, 0},
-            {background_fd(), POLLIN, 0},
-            {has_more ? STDOUT_FILENO : -1, POLLOUT, 0},
-        };
+        open_ahead_check();
+        struct pollfd polls[2 + TRANSPORT_POLLS] = {{DEVICE_FD, POLLIN, 0},
+                                                    {background_fd(), POLLIN, 0}};
+        if (!server_send(polls + 2))
+            wake_by(seconds_now());
         double seconds = next_wake ? next_wake - seconds_now() : IDLE_SECONDS;
-        int milliseconds = is_rested && !next_wake ? -1 : seconds < 0 ? 0 : seconds * 1000 + 1;
-        is_rested = poll(polls, 4, milliseconds) == 0 && !next_wake;
-        if (polls[0].revents && !server_receive())
+        int milliseconds = is_rested && !next_wake ? -1 : seconds <= 0 ? 0 : seconds * 1000 + 1;
+        is_rested = poll(polls, 2 + TRANSPORT_POLLS, milliseconds) == 0 && !next_wake;
+        if (!server_receive(polls + 2) && !end)
             end = seconds_now() + LOST_SECONDS;
-        if (polls[1].revents)
+        if (polls[0].revents)
             kernel_receive();
-        if (polls[2].revents)
+        if (polls[1].revents)
             background_collect();
         if (is_rested)
             server_rest();
@@ -90,9 +88,9 @@ static _Noreturn void serve(void) {
 }
 
 int main(int argc, char **argv) {
-    for (int fd = 0; fd <= DEVICE_FD; fd++)
-        if (fd != STDERR_FILENO && fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
-            errx(2, "only a view starts this program");
+    if (fcntl(DEVICE_FD, F_SETFL, O_NONBLOCK) < 0)
+        errx(2, "only a view starts this program");
+    transport_begin(RINGS_FD);
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files); /* It holds all the software that the job has open here. */
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});

@@ -26,9 +26,12 @@ void reply_entry(const struct operation *operation, struct node *node) {
     reply(operation, &entry, sizeof entry);
 }
 
-static void reply_found(const struct operation *operation, struct node *node) {
+static void reply_found(const struct operation *operation, struct node *node, bool is_watched) {
+    struct fuse_entry_out missing = {0};
     if (node || (node = node_file_find(operation->node, operation->body)))
         reply_entry(operation, node);
+    else if (is_watched && (missing.entry_valid_nsec = lease_missing_name(operation)))
+        reply(operation, &missing, sizeof missing);
     else
         reply_error(operation, ENOENT);
 }
@@ -38,7 +41,7 @@ static void finish_lookup(struct call *call, const struct answer *answer) {
     if (answer->error && answer->error != ENOENT)
         reply_error(&call->operation, answer->error);
     else
-        reply_found(&call->operation, entry && !answer->error ? entry->node : NULL);
+        reply_found(&call->operation, entry && !answer->error ? entry->node : NULL, false);
 }
 
 /* A directory on the way to something else needs no fresh attributes: stat() asks for them itself.
@@ -62,7 +65,7 @@ void on_lookup(const struct operation *operation) {
         ask(operation, NULL, (struct view_request){.type = REQUEST_LOOKUP}, name, strlen(name) + 1,
             finish_lookup);
     else if (coherence_allows(operation, !is_software && !(node && S_ISDIR(node->attributes.mode))))
-        reply_found(operation, node);
+        reply_found(operation, node, true);
 }
 
 /* The context is the place of the name in the operation's body. */

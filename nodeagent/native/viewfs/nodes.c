@@ -193,6 +193,7 @@ static void take_attributes(struct node *node, const struct view_attributes *new
         files_on_change(node, true);
     node->edition += was_written;
     if (differ(old->changed, new->changed)) {
+        open_ahead_stop();
         free(node->link_target);
         node->link_target = NULL;
     }
@@ -232,6 +233,7 @@ static void take_entry(struct node *directory, const struct view_attributes *att
     if (node)
         node->holds++;
     if (entry->node != node) {
+        end_missing_name_lease(directory, name, false);
         entry_clear(entry, false);
         if (node && node->entry)
             entry_clear(node->entry, false);
@@ -263,6 +265,7 @@ static void on_node_news(struct node *node, bool was_modified) {
 static void on_name_news(struct node *directory, const char *name, bool is_own) {
     struct entry *entry =
         directory->is_complete ? entry_add(directory, name) : entry_find(directory, name);
+    end_missing_name_lease(directory, name, is_own);
     on_node_news(directory, false);
     directory->is_listing_fresh = false;
     if (!entry || is_fixed(entry))
@@ -277,6 +280,7 @@ static void on_name_news(struct node *directory, const char *name, bool is_own) 
 
 /* The entries stay, since a reply that needs one may be next. */
 static void on_directory_news(struct node *directory) {
+    end_missing_name_lease(directory, NULL, false);
     on_node_news(directory, false);
     directory->is_complete = directory->is_listing_fresh = false;
     for (struct entry *entry = directory->entries; entry; entry = entry->next) {
@@ -293,6 +297,8 @@ static void forget_all(bool has_changed) {
         (all[count++] = CONTAINER(link, struct node, link))->holds++;
     for (size_t i = 0; i < count; i++) {
         free_entries(all[i]);
+        if (has_changed && S_ISDIR(all[i]->attributes.mode))
+            end_missing_name_lease(all[i], NULL, false);
         if (has_changed)
             on_node_news(all[i], false);
     }
@@ -316,6 +322,8 @@ void nodes_apply(const struct view_record *record, const char *data, size_t leng
     if (length < head + has_name || (has_name && data[length - 1]))
         errx(1, "the server's record makes no sense; do both hosts run one release?");
     memcpy(&attributes, data, head);
+    if (record->type != RECORD_ATTRIBUTES)
+        open_ahead_stop();
     if (record->type == RECORD_ENTRY)
         take_entry(node, &attributes, data + head, is_watched);
     else if (record->type == RECORD_ALL_CHANGED)

@@ -52,6 +52,25 @@ void reads_keep_first(struct handle *handle, const struct answer *answer) {
     piece->ends_file = answer->flags & REPLY_WHOLE_FILE;
 }
 
+/* The server's answer to the write ends this, so it lasts only while the write is held back. */
+void reads_note_write(struct handle *handle, uint64_t offset, const struct iovec *bytes) {
+    struct piece *piece = handle->ahead ? ahead_of(handle)->pieces : NULL;
+    uint64_t end = offset + bytes->iov_len;
+    files_before_own_change(handle->node);
+    if (!piece || piece->offset || !piece->ends_file || !handle->node->is_fresh ||
+        handle->has_little_space || handle->write_error || end > VIEW_SMALL_FILE)
+        return;
+    if (end > piece->size) {
+        char *longer = allocate(end);
+        memcpy(longer, piece->bytes, piece->size);
+        free(piece->bytes);
+        piece->bytes = longer;
+        piece->size = end;
+    }
+    memcpy(piece->bytes + offset, bytes->iov_base, bytes->iov_len);
+    handle->ahead->edition = handle->node->edition;
+}
+
 void reads_end(struct handle *handle) {
     while (handle->ahead && handle->ahead->pieces)
         free_first(handle->ahead);

@@ -4,14 +4,12 @@
    it have been answered, and the server then gets it without its bytes. So the order of changes is
    the same either way. */
 #include <err.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "viewfs.h"
 
-enum { BATCH_BYTES = 128 << 10, READ_BYTES = 256 << 10, BODY_KEPT = 128 };
+enum { BATCH_BYTES = 128 << 10, BODY_KEPT = 128 };
 static const double BATCH_SECONDS = 0.01;
 
 static struct buffer input, output;
@@ -62,6 +60,7 @@ static void read_from_server(struct call *call, bool is_done) {
 struct call *ask_soon(const struct operation *operation, struct handle *handle,
                       struct view_request request, const void *data, size_t length,
                       continuation *then) {
+    open_ahead_stop();
     struct call *call = allocate(sizeof *call);
     *call =
         (struct call){.request = request, .operation = *operation, .handle = handle, .then = then};
@@ -145,18 +144,14 @@ static size_t sendable(void) {
     return bulk_writes ? bulk_writes->position - sent_bytes : buffer_length(&output);
 }
 
-bool server_send(void) {
-    size_t waiting = buffer_length(&output);
-    if (waiting && waiting < BATCH_BYTES && send_by && seconds_now() < send_by) {
-        wake_by(send_by);
-        return false;
-    }
-    waiting = sendable();
-    ssize_t length = waiting ? write(STDOUT_FILENO, output.bytes + output.start, waiting) : 0;
-    if (length < 0 && errno != EAGAIN && errno != EINTR)
-        length = waiting; /* The server has gone, as the other pipe will show. */
-    output.start += length > 0 ? length : 0;
-    sent_bytes += length > 0 ? length : 0;
+static void pass_output_on(void) {
+    size_t waiting = buffer_length(&output), length = sendable();
+    if (waiting && waiting < BATCH_BYTES && send_by && seconds_now() < send_by)
+        return wake_by(send_by);
+    if (length)
+        transport_add(output.bytes + output.start, length);
+    output.start += length;
+    sent_bytes += length;
     last_queued = bulk_writes ? last_queued : NULL;
     send_by = 0;
     if (bulk_writes && !sendable() && !is_writing_bulk && !table_find(&calls, bulk_writes->after)) {
@@ -165,7 +160,11 @@ bool server_send(void) {
         const char *bytes = output.bytes + output.start + sizeof bulk_writes->request;
         bulk_carry(bulk_writes, bytes, finish_bulk_write);
     }
-    return sendable();
+}
+
+bool server_send(struct pollfd *polls) {
+    pass_output_on();
+    return transport_prepare(polls);
 }
 
 void call_finish(struct call *call, const struct answer *answer) {
@@ -187,29 +186,23 @@ static void take_reply(uint64_t id, const char *data, size_t length) {
     struct call *call = CONTAINER(link, struct call, link);
     memcpy(&head, data, sizeof head);
     coherence_confirm(call->doubts);
+    open_ahead_note_reply(call);
     call->operation.is_confirmed = true;
     call_finish(call, &(struct answer){head.error, head.flags, head.value, data + sizeof head,
                                        length - sizeof head});
     nodes_trim();
 }
 
-bool server_receive(void) {
-    static size_t lacking;
-    size_t room = lacking + READ_BYTES;
-    ssize_t length = read(STDIN_FILENO, buffer_reserve(&input, room), room);
-    if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
+bool server_receive(const struct pollfd *polls) {
+    if (!transport_receive(polls, &input))
         return false;
-    input.end += length > 0 ? length : 0;
-    lacking = 0;
     for (struct view_record record; buffer_length(&input) >= sizeof record;) {
         const char *at = input.bytes + input.start;
         memcpy(&record, at, sizeof record);
         if (record.length < sizeof record)
             errx(1, "the server's record makes no sense; do both hosts run one release?");
-        if (record.length > buffer_length(&input)) {
-            lacking = record.length - buffer_length(&input);
+        if (record.length > buffer_length(&input))
             break;
-        }
         if (record.type == RECORD_REPLY)
             take_reply(record.subject, at + sizeof record, record.length - sizeof record);
         else
@@ -222,4 +215,5 @@ bool server_receive(void) {
 void server_rest(void) {
     buffer_release(&input);
     buffer_release(&output);
+    transport_rest();
 }

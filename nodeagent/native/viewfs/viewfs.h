@@ -1,6 +1,6 @@
 /* The view's client: a FUSE file system that shows the master's files on a node.
 
-   It speaks linux/fuse.h on descriptor 3, and view_protocol.h on its standard input and output. It
+   It speaks linux/fuse.h on descriptor 3, and view_protocol.h through transport.h. It
    runs as the job's owner, in one thread that never waits for the master: an operation that needs
    the server leaves a call behind, and the call's continuation answers the kernel.
 
@@ -12,8 +12,9 @@
       passes such a message on says so first (view_control.h). Nothing remembered is then used until
       the server has answered a later request.
    3. The kernel remembers little: attributes, which can be taken back at once; an open file's
-   pages, which a thread drops; and a directory's name, for a short lease. Taking a name back can
-   deadlock and detaches mounts, so news of a leased name waits until the lease is over.
+   pages, which a thread drops; and, for a short lease, a directory's name or one that is missing.
+      Taking a name back can deadlock and detaches mounts, so news of a leased name waits until the
+      lease is over.
 
    A write is sent without waiting for its reply, and a close waits for all of them.
 
@@ -26,6 +27,7 @@
        directories.c  listings
        metadata.c     operations on attributes
        files.c        opening and closing
+       open_ahead.c   opening the small files that will be read next
        reads.c, writes.c, mappings.c, locks.c, turns.c
        bulk.c         large files, through the node's NFS mount
        software.c     copies of software on the node, with cache.c
@@ -40,15 +42,17 @@
 
 #include "background.h"
 #include "containers.h"
+#include "transport.h"
 #include "view_control.h"
 #include "view_protocol.h"
 
-enum { DEVICE_FD = 3 };
+enum { DEVICE_FD = 3, RINGS_FD = 4 };
 
 struct listing {
     unsigned references;
     size_t count;
     const char **entries; /* Each as RECORD_LISTING has it. */
+    size_t *by_name;      /* Their indexes, once those are needed. */
     char *bytes;
 };
 
@@ -76,6 +80,7 @@ struct node {
     struct listing *listing;
 
     struct handle *handles;
+    uint64_t opened_next; /* The number of the file that was opened after this one, last time. */
     unsigned unanswered_writes;
     uint64_t edition;       /* Grows whenever bytes that were read ahead may be out of date. */
     uint64_t paged_version; /* Of the content in the kernel's pages, or 0 if that is in doubt. */
@@ -203,8 +208,8 @@ void call_finish(struct call *call, const struct answer *answer);
 void server_hurry(void);
 double server_waited(void); /* As view_waited. */
 struct call *server_find_call(uint64_t kernel_request);
-bool server_send(void);    /* Returns whether there is more than the stream would take. */
-bool server_receive(void); /* Returns false when the server has gone. */
+bool server_send(struct pollfd *polls);          /* As transport_prepare. */
+bool server_receive(const struct pollfd *polls); /* Returns false when the server has gone. */
 void server_rest(void);
 
 /* nodes.c */
@@ -232,9 +237,17 @@ void coherence_confirm(uint64_t doubts_then);
 /* Whether what is remembered may answer the operation. If not, it is dispatched again later.
    `is_volatile` is for what programs change as they run. */
 bool coherence_allows(const struct operation *operation, bool is_volatile);
+
+/* Gives a number that changes whenever a program here may have got a message from another host, or
+   0 if that could happen to this process unnoticed. */
+uint64_t coherence_count_messages(int pid);
 uint32_t lease_name(struct node *node); /* These give nanoseconds. */
 uint32_t lease_attributes(struct node *node);
 void await_name_lease(const struct node *node);
+uint32_t lease_missing_name(const struct operation *lookup);
+
+/* With no name it is for all of the directory's. The kernel knows of its own changes already. */
+void end_missing_name_lease(const struct node *directory, const char *name, bool is_own);
 void drop_attributes(struct node *node);
 void drop_pages(struct node *node);
 void dispatch_after_drops(const struct operation *operation);
@@ -249,6 +262,7 @@ handler on_lookup, on_mknod, on_mkdir, on_symlink, on_link, on_unlink, on_rename
 /* directories.c */
 struct listing *listing_new(const char *bytes, size_t length);
 const char *listing_name(const struct listing *listing, size_t index);
+const char *listing_name_after(struct listing *listing, const char *name, bool is_sorted);
 void listing_release(struct listing *listing);
 handler on_opendir, on_readdir;
 
@@ -260,6 +274,7 @@ bool has_attributes(const struct operation *operation);
 handler on_getattr, on_setattr, on_readlink, on_access, on_statfs, on_getxattr, on_setxattr;
 
 /* files.c */
+uint64_t handle_next_number(void);
 struct handle *handle_new(const struct operation *operation, struct node *node, uint32_t flags);
 void handle_attach(struct handle *handle);
 void handle_mark_noticeable(struct handle *handle);
@@ -270,10 +285,23 @@ bool files_run_as_program(const struct node *node);
 void files_on_change(struct node *node, bool was_written);
 void files_before_own_change(struct node *node);
 void reply_open(const struct operation *operation, struct handle *handle);
-handler on_open, on_create, on_flush, on_release, on_fsync;
+handler files_open, on_open, on_create, on_flush, on_release, on_fsync;
+
+/* Answers an open for reading with a handle that the server has opened already. */
+void files_open_with(const struct operation *operation, uint64_t number, const struct answer *answer);
+
+/* open_ahead.c */
+bool open_ahead_takes(const struct operation *operation); /* An open for reading. */
+void open_ahead_note_open(const struct node *node);
+void open_ahead_note_reply(const struct call *call);
+void open_ahead_stop(void); /* Something later than its replies is asked for, or has come. */
+void open_ahead_check(void);
 
 /* reads.c */
 void reads_keep_first(struct handle *handle, const struct answer *answer);
+
+/* Calls files_before_own_change(), but a small file that the handle has whole stays known. */
+void reads_note_write(struct handle *handle, uint64_t offset, const struct iovec *bytes);
 void reads_end(struct handle *handle);
 handler on_read, on_lseek;
 

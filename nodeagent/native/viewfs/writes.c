@@ -81,7 +81,10 @@ void on_write(const struct operation *operation) {
     struct iovec bytes = {(void *)(asked + 1), asked->size};
     struct view_request request = {.type = REQUEST_WRITE, .offset = asked->offset};
     request.flags = asked->flags & O_APPEND ? FILE_APPEND : 0;
-    files_before_own_change(node);
+    if (request.flags || asked->write_flags & FUSE_WRITE_CACHE || handle->bulk)
+        files_before_own_change(node);
+    else
+        reads_note_write(handle, asked->offset, &bytes);
     if (asked->write_flags & FUSE_WRITE_CACHE)
         return write_mapped(operation);
     if (handle->write_error)

@@ -1,5 +1,6 @@
 """Two real tunnels, or one and an impostor."""
 
+import mmap
 import os
 import random
 import socket
@@ -46,29 +47,73 @@ def tunnel(network, is_client, key=KEY, library=None):
             yield ours
 
 
-def local_end(held, agent):
+class Rings:
+    """The side of lib/base/rings.c that is not the tunnel's. It wakes the tunnel at each step."""
+
+    SIZE, FIRST = 1 << 20, 64 << 10
+    WRITTEN_IN, READ_IN, WRITTEN_OUT, READ_OUT = 16, 24, 0, 8  # Each has what is awaited after it.
+
+    def __init__(self, memory, connection):
+        self.bytes, self.connection = mmap.mmap(memory, 0), connection
+        self.counts = memoryview(self.bytes).cast("Q")
+        os.close(memory)
+        connection.settimeout(60)
+
+    def _wait_until(self, count, wanted):
+        self.counts[count + 1] = wanted
+        with suppress(ConnectionError):
+            self.connection.send(b"\0")
+            while self.counts[count] < wanted and self.connection.recv(1):
+                continue
+        return self.counts[count] >= wanted
+
+    def send(self, piece):
+        at = self.counts[self.WRITTEN_OUT]
+        assert self._wait_until(self.READ_OUT, max(0, at + len(piece) - self.SIZE))
+        head = piece[: self.SIZE - at % self.SIZE]
+        for place, part in (at % self.SIZE, head), (0, piece[len(head) :]):
+            self.bytes[self.FIRST + place : self.FIRST + place + len(part)] = part
+        self.counts[self.WRITTEN_OUT] += len(piece)
+        self.connection.send(b"\0")
+
+    def receive(self):
+        """Is empty at the end."""
+        at = self.counts[self.READ_IN]
+        self._wait_until(self.WRITTEN_IN, at + 1)
+        length = min(self.counts[self.WRITTEN_IN] - at, self.SIZE - at % self.SIZE)
+        start = self.FIRST + self.SIZE + at % self.SIZE
+        piece = self.bytes[start : start + length]
+        self.counts[self.READ_IN] += length
+        return piece
+
+
+def local_ends(held, agent):
+    """The rings of the channel, and of a view."""
     assert agent.recv(200) == b"ready"
     ours, theirs = pair(held, socket.SOCK_SEQPACKET)
     socket.send_fds(agent, [b"\0"], [theirs.fileno()])
     theirs.close()
-    ours.settimeout(60)
-    return ours
+    first, second, view = socket.recv_fds(ours, 1, 3)[1]
+    return Rings(first, ours), Rings(second, held.enter_context(socket.socket(fileno=view)))
 
 
-def test_packets_arrive_whole_and_in_order_up_to_the_senders_end(held):
+def test_bytes_arrive_whole_and_in_order_up_to_the_senders_end(held):
     agents = [held.enter_context(tunnel(end, bool(at))) for at, end in enumerate(pair(held))]
-    sender, receiver = (local_end(held, agent) for agent in agents)
+    sender, receiver = (local_ends(held, agent) for agent in agents)
     draw = random.Random(1)
-    sizes = (1, 16, 16380, 16384, 70_000, LONGEST_PACKET)
-    packets = [draw.randbytes(draw.choice(sizes)) for _ in range(200)]
+    sizes = (1, 16, 16376, 16384, 70_000, LONGEST_PACKET)
+    pieces = [draw.randbytes(draw.choice(sizes)) for _ in range(200)]
 
     def send():
-        for packet in packets:
-            sender.send(packet)
-        sender.close()
+        for piece in pieces:
+            sender[1].send(piece[:9])
+            sender[0].send(piece)
+        sender[0].connection.close()
 
     threading.Thread(target=send).start()
-    assert list(iter(lambda: receiver.recv(2 * LONGEST_PACKET), b"")) == packets
+    assert b"".join(iter(receiver[0].receive, b"")) == b"".join(pieces)
+    heads = b"".join(iter(receiver[1].receive, b""))
+    assert len(heads) > 100 and b"".join(piece[:9] for piece in pieces).startswith(heads)
     assert [agent.recv(1) for agent in agents] == [b"", b""]
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from nodeagent.directory import NATIVE
 from tests.nodeagent.view.mounted import NOBODY
-from tests.nodeagent.view.requests import TYPES, Request
+from tests.nodeagent.view.requests import TYPES, Request, framed, unframed
 
 NAMES = (b"a", b"b", b"d", b"lib", b"out", b"user.x")
 BAD_NAMES = (b"", b".", b"..", b"../outside", b"out/kept", b"/", b"x" * 300, b"\xff\n")
@@ -62,6 +62,16 @@ def request(chance, number):
     return Request(field(TYPES.index(kind), 32), number, *wide, *narrow, bytes(data))
 
 
+def in_frames(chance, stream):
+    """Each may repeat bytes, as after a change of ways."""
+    end = 0
+    while end < len(stream):
+        start = max(0, end - chance.choice([0, 0, 1, 5000]))
+        piece = stream[start : start + chance.choice([0, 1, 100, 6000, 100_000])]
+        end = max(end, start + len(piece))
+        yield framed(piece, start)
+
+
 def replies(stream):
     at = 0
     while at < len(stream):
@@ -94,10 +104,12 @@ def try_seed(folder, seed):
     stream = b"".join(map(bytes, [*asked, Request(TYPES.index("SYNC"), LAST_ID)]))
     argv = [NATIVE / "view_server", root, "prefix=a", "packages=*/b", "memory=d", f"nfs={root}"]
     junk = chance.randbytes(chance.randrange(200))
-    done = subprocess.run(argv, input=stream + junk, capture_output=True, timeout=60, **NOBODY)
+    frames = b"".join(in_frames(chance, stream))
+    frames += framed(junk, len(stream)) if seed % 2 else junk
+    done = subprocess.run(argv, input=frames, capture_output=True, timeout=60, **NOBODY)
     refused = done.returncode == 1 and b"makes no sense" in done.stderr
     assert done.returncode == 0 or refused, f"seed {seed}: {done.returncode} {done.stderr}"
-    errors = dict(replies(done.stdout))
+    errors = dict(replies(unframed(done.stdout)))
     slow = {TYPES.index(kind) for kind in ("FSYNC", "DIGEST", "LOCK")}
     owed = {each.id for each in asked if each.type not in slow} | {LAST_ID}
     assert owed <= errors.keys(), f"seed {seed}: no reply to {owed - errors.keys()}"

@@ -1,16 +1,19 @@
 """Views of one folder, with no cluster: each is a viewfs that is joined to a view_server.
 
-    python -m tests.nodeagent.view.mounted FOLDER VIEWS COMMAND...
+    unshare --mount --net python -m tests.nodeagent.view.mounted FOLDER VIEWS COMMAND...
 
-It mounts FOLDER/master at FOLDER/view0 and so on, in a mount namespace of its own, and runs the
-command there. The servers, the clients and the command all run as a user without rights.
+It mounts FOLDER/master at FOLDER/view0 and so on, in mount and network namespaces of its own, and
+runs the command there. The servers, the clients and the command all run as a user without rights.
 All that a client asks is also written to FOLDER/view0.requests, and the pids to
 FOLDER/view0.client and .server. The views take FOLDER/master/nfs for a tree that they also have by
 NFS. The programs of view2 wait only a moment for their turn.
 """
 
 import ctypes
+import fcntl
 import os
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -23,6 +26,7 @@ from nodeagent.view import fitness
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
 ROOT = Path(__file__).parents[3]
 PYTHON = "/usr/bin/python3"
+SET_INTERFACE_FLAGS, UP = 0x8914, 1
 RULES = ("packages=*/site-packages", "memory=*-shm")
 
 
@@ -61,7 +65,7 @@ def mount(folder, view):
 
 def run(folder, views, *command):
     """What the command printed. It must succeed, and both ends of each view must outlive it."""
-    argv = ["unshare", "--mount", sys.executable, "-m", __name__, folder, views, *command]
+    argv = ["unshare", "--mount", "--net", sys.executable, "-m", __name__, folder, views, *command]
     done = subprocess.run([*map(str, argv)], capture_output=True, text=True, timeout=300, cwd=ROOT)
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
     return done.stdout
@@ -72,6 +76,8 @@ def main(folder, count, command):
     for path in folder, folder / "master", folder / "cache", *views:
         path.mkdir(exist_ok=True)
         os.chown(path, NOBODY["user"], NOBODY["group"])
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
     ends = [end for view in views for end in mount(folder, view)]
     try:
         status = subprocess.run(command, cwd=folder, **NOBODY).returncode

@@ -385,6 +385,88 @@ def a_program_with_a_network_socket_sees_what_it_is_told_there():
     assert succeeds(writer)
 
 
+def files_in_a_row(name):
+    """Gives their paths in a view, and a mapping of the last on the master."""
+    (master / name).mkdir()
+    for number in range(10, 30):
+        (master / name / str(number)).write_bytes(b"old")
+    with open(master / name / "29", "r+b") as last:
+        stores = mmap.mmap(last.fileno(), 0)
+    stores[:] = b"old"  # Only the first store into a page changes the times.
+    refresh(one)
+    return sorted((one / name).iterdir()), stores
+
+
+def tell_by_flag(name):
+    (master / name / "flag").touch()
+    while not (one / name / "flag").exists():
+        continue
+
+
+@scenario
+def a_file_that_was_opened_ahead_shows_a_store_that_was_told_of():
+    def listen(listener):
+        os.write(ports[1], b"%5d" % listener.getsockname()[1])
+        while True:
+            listener.accept()[0].close()
+
+    ports = os.pipe()
+    listener = start(lambda: listen(socket.create_server(("127.0.0.1", 0))))
+    address = "127.0.0.1", int(os.read(ports[0], 5))
+    ways = (
+        lambda _: refresh(one),
+        tell_by_flag,
+        lambda _: socket.create_connection(address).close(),
+    )
+    try:
+        for number, tell in enumerate(ways * 5):
+            (*earlier, last), stores = files_in_a_row(str(number))
+            assert all(path.read_bytes() == b"old" for path in earlier)
+            stores[:] = b"new"
+            tell(str(number))
+            assert last.read_bytes() == b"new", number
+    finally:
+        os.kill(listener, signal.SIGKILL)
+
+
+@scenario
+def one_who_polls_two_files_in_turn_sees_a_store():
+    paths, stores = files_in_a_row("polled")
+    for number in range(1 << 30):
+        stores[:] = b"old" if number < 100 else b"new"
+        if [path.read_bytes() for path in paths[-2:]] == [b"old", b"new"]:
+            return
+
+
+@scenario
+def a_name_that_was_often_missed_is_seen_before_any_later_change():
+    for number in range(10):
+        name = f"missed{number}"
+        assert not any((one / name).exists() for _ in range(20))
+        ((master, other, one)[number % 3] / name).touch()
+        if number % 2:
+            refresh(one)
+        else:
+            (master / f"flag{number}").mkdir()
+            tell_by_flag(f"flag{number}")
+        assert (one / name).exists()
+
+
+@scenario
+def a_small_file_is_read_back_as_it_was_written():
+    draw, model = random.Random(1), bytearray()
+    fd = os.open(one / "object", os.O_RDWR | os.O_CREAT)
+    for _ in range(500):
+        at, piece = draw.randrange(9000), draw.randbytes(draw.randrange(1, 300))
+        model += bytes(max(0, at - len(model)))
+        model[at : at + len(piece)] = piece
+        os.pwrite(fd, piece, at)
+        at = draw.randrange(10_000)
+        assert os.pread(fd, 4096, at) == model[at : at + 4096]
+    os.close(fd)
+    assert (master / "object").read_bytes() == model
+
+
 @scenario
 def a_file_that_is_replaced_again_and_again_can_always_be_read():
     def replace():

@@ -79,6 +79,19 @@ def test_a_write_longer_than_the_window_arrives_whole(hosts):
     assert (node[:4], rest) == ("node", ["same"])
 
 
+def test_a_busy_view_loses_nothing_when_its_direct_connection_breaks(hosts):
+    script = """seq 400000 > in; trap 'touch go' EXIT
+    there 'until [ -e go ]; do cp in copy; cmp in copy; echo >> rounds; done' & copier=$!
+    for _ in 1 2 3; do
+        until tunnel=$(pgrep -nx tunnel) && [ "$tunnel" != "${former-}" ] &&
+            grep -qs memfd:rings /proc/$(($(ps -C view_server -o pid= | sed 1q)))/maps; do :; done
+        : > rounds; until [ -s rounds ]; do kill -0 $copier; done
+        kill -KILL $tunnel; former=$tunnel
+    done
+    touch go; wait $copier; cmp in copy; echo whole"""
+    assert lines(hosts, script) == ["whole"]
+
+
 def test_a_program_runs_with_a_library_that_only_the_master_has(hosts):
     script = """build() { echo "int edition(void) { return $1; }" | cc -xc -shared -o $2 -; }
     build 1 libmine.so
@@ -260,6 +273,18 @@ def test_output_is_not_held_on_a_node_that_has_no_disk(hosts):
     script = """{ printf ""; perl -e 'exec "readlink", "/proc/self/fd/1"'; } > out
     cat out"""
     assert lines(hosts, script)[0].startswith("/var/tmp/")
+
+
+def test_output_of_work_on_a_named_node_that_has_no_disk_at_all_goes_through_a_pipe(hosts):
+    script = """exec 3> out 4< out; rm out; echo first >&3
+    $BPSPOOL_AGENT/bin/ghost --on node1 -- sh -c 'readlink /proc/self/fd/1; seq 400000' >&3
+    echo last >&3; sed -n '1,3p; 400002,$p' <&4"""
+    hosts.shell("root", "mount --bind -o ro /var/tmp /var/tmp", "node1")
+    try:
+        first, place, *rest = lines(hosts, script, "--slots=2")
+    finally:
+        hosts.shell("root", "umount --lazy /var/tmp", "node1")
+    assert (first, place[:5], rest) == ("first", "pipe:", ["1", "400000", "last"])
 
 
 def test_a_variable_that_names_the_masters_memory_files_keeps_a_program_there(hosts):

@@ -9,7 +9,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "handed.h"
 #include "messages.h"
+#include "rings.h"
 #include "view_control.h"
 #include "waiting.h"
 
@@ -29,13 +31,14 @@ struct header {
 struct packet {
     struct packet *next;
     char *bytes;
-    size_t length;
+    size_t length, room;
     uint64_t number;
     bool sealed; /* It has been sent once, so it takes no more messages. */
 };
 
 char channel_scratch[CHUNK];
-static int connection = -1;
+static int connection = -1, rings_taker = -1;
+static struct rings rings; /* In them each packet comes after its length. */
 static short events;
 static struct packet *oldest, *newest, *unsent;
 static uint64_t next_number, expected;
@@ -53,18 +56,46 @@ void *reallocate(void *block, size_t size) {
 
 static size_t padded(size_t length) { return (length + 7) & ~(size_t)7; }
 
+static void detach(void) {
+    if (rings.in)
+        rings_close(&rings);
+    else if (connection >= 0)
+        close(connection);
+    connection = -1;
+}
+
+static void begin_repeating(void) {
+    unsent = oldest;
+    in_flight = 0;
+    owed = expected ? ACKNOWLEDGE_BYTES : 0;
+}
+
 void channel_attach(int fd) {
     /* Otherwise a busy stream maps and unmaps its memory for each packet. */
     mallopt(M_MMAP_THRESHOLD, HEAP_KEPT);
     mallopt(M_TRIM_THRESHOLD, HEAP_KEPT);
     setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){UNACKNOWLEDGED_MAX / 2}, sizeof(int));
-    if (connection >= 0)
-        close(connection);
+    detach();
     connection = fd;
     events = POLLIN;
-    unsent = oldest;
-    in_flight = 0;
-    owed = expected ? ACKNOWLEDGE_BYTES : 0;
+    begin_repeating();
+}
+
+void channel_pass_rings_to(int socket) {
+    if (rings_taker >= 0)
+        close(rings_taker);
+    rings_taker = socket;
+}
+
+void channel_rest(void) { rings_rest(&rings); }
+
+/* How many bytes the rings must have for a packet to be whole. */
+static size_t next_size(void) {
+    const char *bytes;
+    uint64_t length = sizeof(struct header);
+    if (rings_readable(&rings, &bytes) >= sizeof length)
+        memcpy(&length, bytes, sizeof length);
+    return sizeof length + padded(length < PACKET_MAX ? length : PACKET_MAX);
 }
 
 bool channel_attached(void) { return connection >= 0; }
@@ -73,13 +104,8 @@ bool channel_signal_on_input(int signal) {
     fcntl(connection, F_SETOWN, getpid());
     fcntl(connection, F_SETSIG, signal);
     fcntl(connection, F_SETFL, signal ? O_ASYNC : 0);
-    return poll(&(struct pollfd){connection, POLLIN, 0}, 1, 0) == 0;
-}
-
-static void detach(void) {
-    if (connection >= 0)
-        close(connection);
-    connection = -1;
+    return poll(&(struct pollfd){connection, POLLIN, 0}, 1, 0) == 0 &&
+           !(rings.in && rings_readable(&rings, NULL) >= next_size());
 }
 
 static void free_oldest(void) {
@@ -106,9 +132,16 @@ static char *make_room(size_t size) {
         newest = packet;
         unsent = unsent ? unsent : packet;
     }
-    newest->bytes = reallocate(newest->bytes, newest->length + size);
-    newest->length += size;
-    return newest->bytes + newest->length - size;
+    size_t needed = newest->length + size;
+    if (needed > newest->room) {
+        newest->room = needed > PACKET_MAX / 4 ? PACKET_MAX : 2 * needed;
+        newest->bytes = reallocate(newest->bytes, newest->room);
+    }
+    return newest->bytes + newest->length;
+}
+
+char *channel_room(size_t length) {
+    return make_room(sizeof(struct message) + padded(length)) + sizeof(struct message);
 }
 
 void channel_send(int type, int stream, int64_t value, const void *data, size_t length) {
@@ -117,8 +150,10 @@ void channel_send(int type, int stream, int64_t value, const void *data, size_t 
     do {
         size_t part = length - sent < CHUNK ? length - sent : CHUNK;
         struct message *message = (void *)make_room(sizeof *message + padded(part));
+        newest->length += sizeof *message + padded(part);
         *message = (struct message){.type = type, .stream = stream, .length = part, .value = value};
-        memcpy(message->data, (const char *)data + sent, part);
+        if (message->data != data)
+            memcpy(message->data, (const char *)data + sent, part);
         memset(message->data + part, 0, padded(part) - part);
         sent += part;
     } while (sent < length);
@@ -126,10 +161,19 @@ void channel_send(int type, int stream, int64_t value, const void *data, size_t 
 
 void channel_tell(int type, int stream, int64_t value) { channel_send(type, stream, value, "", 0); }
 
+static bool put_in_rings(const void *bytes, uint64_t length) {
+    char *place;
+    if (rings_writable(&rings, &place) < sizeof length + length)
+        return false;
+    memcpy(mempcpy(place, &length, sizeof length), bytes, length);
+    rings_produce(&rings, sizeof length + length);
+    return true;
+}
+
 static bool transmit(void *bytes, size_t length, uint64_t number) {
-    *(struct header *)bytes =
-        (struct header){.number = number, .expected = expected};
-    if (send(connection, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+    *(struct header *)bytes = (struct header){.number = number, .expected = expected};
+    if (rings.in ? !put_in_rings(bytes, length)
+                 : send(connection, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
         return false;
     owed = 0;
     return true;
@@ -141,7 +185,9 @@ void channel_flush(void) {
     bool clogged = false;
     if (view_must_flush && (view_must_flush = !view_flush()))
         wait_at_most(0);
-    while (unsent && in_flight < UNACKNOWLEDGED_MAX && !clogged && !view_must_flush) {
+    /* A packet is empty if channel_room() was all that it was made for. */
+    while (unsent && unsent->length > sizeof(struct header) && in_flight < UNACKNOWLEDGED_MAX &&
+           !clogged && !view_must_flush) {
         clogged = !transmit(unsent->bytes, unsent->length, unsent->number);
         if (!clogged) {
             unsent->sealed = true;
@@ -151,7 +197,12 @@ void channel_flush(void) {
     }
     if (owed >= ACKNOWLEDGE_BYTES && !clogged)
         clogged = !transmit(&(struct header){0}, sizeof(struct header), 0);
-    wait_for(connection, POLLIN | (clogged ? POLLOUT : 0), &events);
+    wait_for(connection, POLLIN | (clogged && !rings.in ? POLLOUT : 0), &events);
+    if (!rings.in)
+        return;
+    rings_notify(&rings);
+    if (!rings_await(&rings, next_size(), clogged ? RING_BYTES / 2 : 0))
+        wait_at_most(0);
 }
 
 static void release_before(uint64_t number) {
@@ -200,10 +251,44 @@ static void unpack(const char *packet, size_t length,
     }
 }
 
+/* If they cannot be mapped, the connection is broken, and the next one leads through the agents. */
+static void take_rings(const int fds[3]) {
+    if (fds[2] >= 0 && rings_open(&rings, fds[0], connection, false))
+        begin_repeating();
+    else
+        detach();
+    if (rings.in && rings_taker >= 0)
+        handed_send(rings_taker, "", 1, fds + 1, 2);
+    for (int i = 0; i < 3; i++)
+        close(fds[i]);
+}
+
+/* All that a tunnel has left behind is still taken. */
+static void receive_from_rings(void (*on_message)(const struct message *)) {
+    bool has_ended = !rings_woken(&rings, events);
+    const char *bytes;
+    for (int count = 0; has_ended || count < RECEIVE_BATCH; count++) {
+        size_t size = next_size();
+        if (rings_readable(&rings, &bytes) < size)
+            break;
+        if (size < sizeof(uint64_t) + sizeof(struct header))
+            return detach();
+        unpack(bytes + sizeof(uint64_t), size - sizeof(uint64_t), on_message);
+        rings_consume(&rings, size);
+    }
+    if (has_ended)
+        detach();
+}
+
 void channel_receive(void (*on_message)(const struct message *)) {
     static _Alignas(8) char packet[PACKET_MAX];
+    if (rings.in)
+        return receive_from_rings(on_message);
     for (int count = 0; connection >= 0 && events & ~POLLOUT && count < RECEIVE_BATCH; count++) {
-        ssize_t length = recv(connection, packet, PACKET_MAX, MSG_DONTWAIT);
+        int fds[3];
+        ssize_t length = handed_receive_now(connection, packet, PACKET_MAX, fds, 3);
+        if (fds[0] >= 0)
+            return take_rings(fds);
         if (length < 0 && errno == ECONNRESET)
             continue; /* Reported once, ahead of the packets that are still there to read. */
         if (length < 0 && (errno == EAGAIN || errno == EINTR))

@@ -97,7 +97,7 @@ enum role {
 };
 
 enum stream_kind {
-    STREAM_DEVICE, /* /dev/null and its kin: the node has its own. */
+    STREAM_DEVICE, /* /dev/null and its kin, or a view's socket for rings: the node has its own. */
     STREAM_INPUT,
     STREAM_OUTPUT,
     STREAM_DUPLEX, /* A named pipe that is open both ways, as scripts use for a semaphore. */

@@ -34,14 +34,15 @@ static ssize_t pour(int fd, struct funnel *funnel, int size) {
     return splice(fd, NULL, funnel->ends[1], NULL, funnel->size, SPLICE_F_NONBLOCK);
 }
 
-static ssize_t pass_on(int fd, ssize_t count, void (*take)(void *, size_t), void *context) {
-    ssize_t length = count > 0 ? read(fd, channel_scratch, count) : 0;
+static ssize_t pass_on(int fd, ssize_t count, page_taker *take, void *context) {
+    char *bytes = count > 0 ? channel_room(count) : NULL;
+    ssize_t length = bytes ? read(fd, bytes, count) : 0;
     if (length > 0)
-        take(context, length);
+        take(context, bytes, length);
     return length > 0 ? length : 0;
 }
 
-static size_t read_singly(int fd, size_t count, void (*take)(void *, size_t), void *context) {
+static size_t read_singly(int fd, size_t count, page_taker *take, void *context) {
     size_t done = 0;
     for (ssize_t length = 1; done < count && length; done += length) {
         length = pour(fd, &narrow, getpagesize());
@@ -50,7 +51,7 @@ static size_t read_singly(int fd, size_t count, void (*take)(void *, size_t), vo
     return done;
 }
 
-size_t pipe_pages_read(int fd, size_t most, void (*take)(void *, size_t), void *context) {
+size_t pipe_pages_read(int fd, size_t most, page_taker *take, void *context) {
     size_t waiting = unread(fd), done = 0; /* That count ends where a write did. */
     if (waiting <= (size_t)getpagesize())
         return pass_on(fd, waiting, take, context);

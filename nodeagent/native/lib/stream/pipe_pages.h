@@ -8,9 +8,9 @@
 #include <stddef.h>
 
 /* Reads about `most` bytes, or all there are, and returns how many. Each call of `take` gets at most
-   a page, or several full ones, in channel_scratch. Nobody else may read the pipe meanwhile. */
-size_t pipe_pages_read(int fd, size_t most, void (*take)(void *context, size_t length),
-                       void *context);
+   a page, or several full ones, in channel_room(). Nobody else may read the pipe meanwhile. */
+typedef void page_taker(void *context, const char *bytes, size_t length);
+size_t pipe_pages_read(int fd, size_t most, page_taker *take, void *context);
 
 /* The bytes that wait in a pipe or a socket. */
 int unread(int fd);

@@ -38,6 +38,7 @@ void wait_now(void) {
         poll_for(limit);
     } else if (poll_for(IDLE_SECONDS) == 0) {
         malloc_trim(0); /* Thousands of ghosts may wait at once, so an idle one holds no buffers. */
+        channel_rest();
         drop_program_pages();
         poll_for(limit - IDLE_SECONDS);
     }

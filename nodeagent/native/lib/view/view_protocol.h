@@ -20,6 +20,7 @@
 enum {
     VIEW_TRANSFER_MAX = 1 << 20, /* The most bytes in one read or write. */
     VIEW_REQUEST_MAX = 2 * VIEW_TRANSFER_MAX,
+    VIEW_SMALL_FILE = 128 << 10, /* All of it goes with the reply to its open. */
     VIEW_ROOT = 1,
 };
 
@@ -29,7 +30,7 @@ enum view_request_type {
     REQUEST_FORGET,       /* node, size: how often */
     REQUEST_LOOKUP,       /* node [name] */
     REQUEST_DESCRIBE,     /* node */
-    REQUEST_LIST,         /* node */
+    REQUEST_LIST,         /* node, flags: whether the client knows each entry already */
     REQUEST_READLINK,     /* node -> the target */
     REQUEST_ACCESS,       /* node, mode */
     REQUEST_STATFS,       /* node -> struct view_space */
