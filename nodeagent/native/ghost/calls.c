@@ -7,6 +7,7 @@
 #include "program.h"
 #include "stand_in.h"
 #include "stream.h"
+#include "view_control.h"
 
 void streams_write_files(void) {
     for (struct stream *stream = streams; stream < streams + stream_count; stream++)
@@ -24,6 +25,8 @@ static void write_all(void) {
         if (!stream->closed && stream->sink.fd >= 0)
             sink_write(&stream->sink);
     stand_in_flush(&program.handover.hook);
+    while (!view_flush())
+        continue;
 }
 
 /* Two open files that append to one place are one stream, and a lock belongs to one of them. */
@@ -47,6 +50,7 @@ void calls_answer(const struct message *message) {
         return;
     memcpy(&call, message->data, sizeof call);
     write_all();
-    call.error = call.kind == CALL_FLUSH ? 0 : lock(message->stream, &call);
-    channel_send(MESSAGE_CALL, message->stream, message->value, &call, sizeof call);
+    bool locks = call.kind != CALL_FLUSH;
+    call.error = locks ? lock(message->stream, &call) : 0;
+    channel_send(locks ? MESSAGE_CALL : MESSAGE_FLUSHED, message->stream, message->value, &call, sizeof call);
 }

@@ -9,7 +9,7 @@ void calls_prepare(const struct hook_environment *hook);
 /* For each KEEPER_CALL_SIGNAL, with its value. */
 void calls_on_signal(int number);
 
-/* For the ghost's MESSAGE_CALL. */
+/* For the ghost's MESSAGE_CALL or MESSAGE_FLUSHED. */
 void calls_on_answer(const struct message *message);
 
 /* Once in each turn of the event loop. */

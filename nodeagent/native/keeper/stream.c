@@ -40,7 +40,7 @@ static void add(const struct message *message) {
 void streams_on_message(const struct message *message) {
     if (message->type == MESSAGE_DESCRIPTOR)
         return add(message);
-    if (message->type == MESSAGE_CALL)
+    if (message->type == MESSAGE_CALL || message->type == MESSAGE_FLUSHED)
         return calls_on_answer(message);
     if (message->stream >= stream_count)
         return;

@@ -49,6 +49,17 @@ def test_output_is_in_a_pipe_before_a_later_file_shows(pair):
     assert run_with(pair, ">", script) == "first\nsecond\n"
 
 
+def test_output_of_children_that_have_moved_on_comes_first_too(pair):
+    script = """child='./heavy env BPSPOOL_AGENT say line@ append sign.@ x await go'
+    seq 4 | ./heavy run xargs -P4 -I@ $child >&3 &
+    until [ ${#seen[@]} = 4 ]; do for n in 1 2 3 4; do
+        [[ ! -e sign.$n ]] || { seen[n]=1; [[ $(< /dev/fd/4) = *line$n* ]] || echo late; }
+    done; done
+    touch go; wait; grep -v ^line <&4 | sort -u | wc -l"""
+    job = run(pair, PRELUDE.format(">") + script)
+    assert (job.output, job.status) == ("2\n", 0)
+
+
 def locker(code):
     """Each has an open file of its own, as descriptor 5."""
     start = "import fcntl, os, signal, time; from fcntl import *"

@@ -42,7 +42,8 @@ enum message_type {
     MESSAGE_GROUP_SIGNAL, /* The sender is known to have meant the process group, in both cases, */
     MESSAGE_SOLE_SIGNAL,  /* or the program alone. */
 
-    MESSAGE_CALL, /* struct keeper_call, and the ghost's answer in kind. value: its number. */
+    MESSAGE_CALL,    /* struct keeper_call, and the ghost's answer in kind. value: its number. */
+    MESSAGE_FLUSHED, /* The answer to a call that took no lock, and so tells of no change. */
 
     /* About one stream. */
     MESSAGE_DATA,     /* value: enum data_end. */
@@ -65,7 +66,7 @@ enum message_type {
 /* Whether a program could learn from it that another has changed a file. */
 static inline bool message_is_telling(int type) {
     return type != MESSAGE_TAKEN && type != MESSAGE_STARTED && type != MESSAGE_TRACE &&
-           type != MESSAGE_MEASURED;
+           type != MESSAGE_MEASURED && type != MESSAGE_FLUSHED;
 }
 
 enum { STREAM_WINDOW = 1 << 20, STREAMS_MAX = 4096 };
