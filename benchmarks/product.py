@@ -18,7 +18,7 @@ from benchmarks.dags import Dags
 from benchmarks.elastic import XARGS, sweep_s
 from benchmarks.pipeline import master_percent, pipeline_mb_s
 from benchmarks.remote import exec_ms, round_trip_of, stream_mb_s
-from benchmarks.scheduler import HELD, Script
+from benchmarks.scheduler import HELD, LARGEST_ARRAY, Script
 from benchmarks.scheduling import Scheduling
 from benchmarks.systems import GridEngine, SlurmDialect
 from benchmarks.timing import Failure, call, median, median_ms, seconds, until
@@ -175,6 +175,20 @@ class Bpspool(GridEngine, SlurmDialect, Scheduling, Dags, View):
             return HELD / taken
 
         return median(rate, 5)
+
+    def gaps_per_s(self) -> float:
+        script = Script("echo $SGE_TASK_ID")
+        job = self.submit(script, held=True, tasks=BACKLOG)
+        call("qdel", job, "-t", f"1-{BACKLOG}:2")
+        start = time.perf_counter()
+        call(*self.release, job)
+        until(lambda: script.runs() >= LARGEST_ARRAY)
+        rate = script.runs() / (time.perf_counter() - start)
+        self.remove([job])
+        ran = list(map(int, script.marks.read_text().split()))
+        if len(set(ran)) < len(ran) or any(task % 2 for task in ran):
+            raise Failure("a task ran twice, or though it was deleted")
+        return rate
 
     def million_ms(self) -> float:
         jobs: list[str] = []

@@ -154,5 +154,6 @@ def _digest(spec: JobSpec, payload: Payload, environment: Iterable[bytes]) -> by
 
 def _format_1_digest(spec: JobSpec, payload: Payload) -> bytes:
     """What the first release stored."""
-    work = (payload.argv, payload.script, payload.directory, spec.array, spec.needs)
+    array = None if spec.array is None else (spec.array.runs, spec.array.step)
+    work = (payload.argv, payload.script, payload.directory, array, spec.needs)
     return blake2b(msgpack.encode(work), digest_size=12).digest()

@@ -101,7 +101,7 @@ def running_rows(state: ReadOnlyState, job: Job, states: Collection[str]) -> Ite
 def waiting_rows(call: Call, job: Job, states: Collection[str]) -> list[Row]:
     spec, found = job.spec, waiting_states(call.state, job)
     tasks = job.waiting if "p" in states else _held_for(job, found, states)
-    if not tasks.runs:
+    if not tasks:
         return []
     stamp = _stamp(int(job.submitted))
     slots = call.scheduler.pending_slots(job) if spec.needs.environment else spec.needs.min_slots
