@@ -42,6 +42,7 @@ from nodeagent.spooler_connection import SpoolerConnection
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
+GATHER_SECONDS = 0.005
 OLDEST_LINUX = (4, 18)  # RHEL 8's.
 JOURNALLED = {effects.Remember, effects.Erase, effects.ApplySettings}
 
@@ -127,6 +128,8 @@ class Agent:
         self._effects: list[effects.Effect] = []
         self._turn_due = False
         self._outbox: list[messages.FromAgent] = []
+        self._flush_timer: asyncio.TimerHandle | None = None
+        self._cpus = len(os.sched_getaffinity(0))
         self._journal_error: OSError | None = None
         self._spooler: SpoolerConnection | None = None
         self._listener: Listener | None = None
@@ -191,6 +194,7 @@ class Agent:
     def close(self) -> None:
         if self._spooler:
             self._turn()
+            self._flush()
             self._spooler.close()
             self._spooler = None
             self._migration.close()
@@ -251,6 +255,8 @@ class Agent:
         self._supervisor.tick()
         self._starter.attach_listener.tick()
         self._starter.expiry.tick()
+        self._starter.spares.tick()
+        self._turn()  # The exit of a spare warden leaves a record to discard, and no effect.
 
     def _receive(self, message: messages.ToAgent | events.Connected | events.Disconnected) -> None:
         if isinstance(message, messages.ClientData | messages.ClientClosed):
@@ -318,7 +324,21 @@ class Agent:
         self._turn_due = False
         if not self._journal_error:
             self._supervisor.discard_spent()
-        outbox, self._outbox = self._outbox, []
+        if not self._should_gather():
+            self._flush()
+        elif not self._flush_timer:
+            self._flush_timer = self._loop.call_later(GATHER_SECONDS, self._flush)
+
+    def _should_gather(self) -> bool:
+        """While short tasks keep every CPU busy, results may wait for others to share a commit."""
+        busy = len(self._starter.spares.busy)
+        is_early = 0 < len(self._outbox) < busy and busy >= self._cpus
+        return is_early and all(type(each) is messages.StepEnded for each in self._outbox)
+
+    def _flush(self) -> None:
+        if self._flush_timer:
+            self._flush_timer.cancel()
+        outbox, self._outbox, self._flush_timer = self._outbox, [], None
         if outbox and self._spooler and not self._spooler.send(outbox):
             self._handle(events.Disconnected())
 

@@ -12,5 +12,6 @@ Invariants:
 
 Read tree.py and record.py first. starter.py starts a process, with an order from launcher.py, and
 supervisor.py watches it until it ends. limiter.py applies what hardware.py allows, through
-cgroups.py or procfs.py. rule_table.py compiles what the hook needs to know.
+cgroups.py or procfs.py. rule_table.py compiles what the hook needs to know. spare_wardens.py lets
+one warden run several short tasks in turn.
 """

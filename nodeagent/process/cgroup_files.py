@@ -38,7 +38,10 @@ V2 = Version(
 def read(path: str) -> str:
     fd = os.open(path, os.O_RDONLY)
     try:
-        return b"".join(iter(lambda: os.read(fd, 1 << 16), b"")).decode()
+        content = b""
+        while more := os.read(fd, 1 << 16):
+            content += more
+        return content.decode()
     finally:
         os.close(fd)
 

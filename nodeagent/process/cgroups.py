@@ -31,6 +31,13 @@ class Cgroup:
         self._memory = paths["memory"]
         self._cpu, self._weight = paths.get("cpu"), 1
         self._oom_kills = 0
+        self._open: dict[str, int] | None = None  # By name.
+
+    def keep_files_open(self, wanted: bool) -> None:
+        """For one that is read after each of many short tasks. Opening is most of that cost."""
+        for fd in self._open.values() if self._open and not wanted else ():
+            os.close(fd)
+        self._open = self._open or {} if wanted else None
 
     def weigh(self, slots: int) -> None:
         if self._cpu and slots != self._weight:
@@ -56,12 +63,17 @@ class Cgroup:
     def resident(self) -> int:
         return _resident(self._version, self._memory)
 
-    def charged(self) -> int:
-        return int(files.read(f"{self._memory}/{self._version.usage}"))
+    def is_clean(self) -> bool:
+        """Whether another attempt may have it."""
+        try:
+            charged = int(self._read(self._version.usage))
+        except OSError:
+            return False
+        return self.limits is not None and charged <= MAX_LEFTOVER
 
     def new_oom_peak(self) -> int:
         """The peak, if the kernel has killed here for want of memory since the last call."""
-        kills = files.counters(f"{self._memory}/{self._version.events}").get("oom_kill", 0)
+        kills = int(self._read(self._version.events).partition("oom_kill ")[2].split("\n")[0] or 0)
         if kills == self._oom_kills:
             return 0
         self._oom_kills, self.limits = kills, None
@@ -74,6 +86,13 @@ class Cgroup:
         """Its own, or the total cap. The kernel also counts the kills of a host that is full."""
         above = [os.path.dirname(self._memory)] if self.name.startswith(STAYING) else []
         return any(files.met_memory_limit(self._version, path) for path in (self._memory, *above))
+
+    def _read(self, name: str) -> str:
+        if self._open is None:
+            return files.read(f"{self._memory}/{name}")
+        if name not in self._open:
+            self._open[name] = os.open(f"{self._memory}/{name}", os.O_RDONLY)
+        return os.pread(self._open[name], 4096, 0).decode()
 
 
 class CgroupPool:
@@ -132,13 +151,13 @@ class CgroupPool:
         return Cgroup(name, self.version, paths, None) if "memory" in paths else None
 
     def give_back(self, cgroup: Cgroup) -> None:
-        with suppress(OSError):
-            if cgroup.limits and cgroup.charged() <= MAX_LEFTOVER:
-                cgroup.weigh(1)
-                self._idle.append(cgroup)
-                if len(self._idle) <= MAX_IDLE:
-                    return
-                cgroup = self._idle.pop(0)
+        cgroup.keep_files_open(False)
+        if cgroup.is_clean():
+            cgroup.weigh(1)
+            self._idle.append(cgroup)
+            if len(self._idle) <= MAX_IDLE:
+                return
+            cgroup = self._idle.pop(0)
         _remove(cgroup)
 
     def close(self) -> None:

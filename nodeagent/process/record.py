@@ -103,17 +103,22 @@ class Records:
         fd = os.open(name, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self._directory)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            rest = memoryview(bytes(SIZE) + order)
-            while rest:
-                rest = rest[os.write(fd, rest) :]
-            if os.lseek(fd, 0, os.SEEK_END) > SIZE + len(order):
-                os.ftruncate(fd, SIZE + len(order))
+            _write_order(fd, order)
             self._rename(name, str(label))
         except OSError:
             os.close(fd)
             os.unlink(name, dir_fd=self._directory)
             raise
         return fd
+
+    def rewrite(self, old: Label, new: Label, order: bytes) -> None:
+        """For a process that has finished with one order, and still holds the lock."""
+        fd = self._open(old, os.O_WRONLY)
+        try:
+            _write_order(fd, order)
+        finally:
+            os.close(fd)
+        self._rename(str(old), str(new))
 
     def is_held(self, label: Label) -> bool:
         fd = self._open(label, os.O_RDONLY)
@@ -177,6 +182,14 @@ class Records:
 
     def _open(self, label: Label, flags: int) -> int:
         return os.open(str(label), flags, dir_fd=self._directory)
+
+
+def _write_order(fd: int, order: bytes) -> None:
+    rest = memoryview(bytes(SIZE) + order)
+    while rest:
+        rest = rest[os.write(fd, rest) :]
+    if os.lseek(fd, 0, os.SEEK_END) > SIZE + len(order):
+        os.ftruncate(fd, SIZE + len(order))
 
 
 def _ending(wait_status: int, number: int, text: bytes, errno: int, full_disk: bytes) -> Ending:

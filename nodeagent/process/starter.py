@@ -20,8 +20,9 @@ from nodeagent.process.hardware import Hardware
 from nodeagent.process.launcher import Launcher, Order, encode_order
 from nodeagent.process.record import Label, Role
 from nodeagent.process.rule_table import hook_variable
+from nodeagent.process.spare_wardens import LINE_FD, NAME_LENGTH, SpareWardens, is_only_step
 from nodeagent.process.supervisor import Supervisor
-from nodeagent.process.tree import ProcessTree
+from nodeagent.process.tree import ProcessTree, Subreaper
 from nodeagent.protocol import host_files
 from nodeagent.protocol.attempt import AttemptId, Ending, Fault, Hooking, Permit, User
 from nodeagent.protocol.messages import Run
@@ -65,20 +66,46 @@ class Starter:
             directory.listen(ATTACH_SOCKET, socket.SOCK_SEQPACKET), self._attach
         )
         self.expiry = Expiry(directory.path / "kept", self._clean)
+        self.spares = SpareWardens(state, supervisor)
 
     def start_step(self, run: Run, descriptors: Mapping[int, int]) -> None:
-        tree = self._supervisor.tree(run.permit)
         if run.launch.attached:
+            tree = self._supervisor.tree(run.permit)
             tree.awaited = run
             self._awaited[str(tree.attempt)] = tree
             self._attach(str(tree.attempt))
             return
         try:
-            label = Label(tree.attempt, Role.WARDEN, run.step, _cgroup_name(tree))
-            order = self._order(run, tree) | {"view": VIEW_FD in descriptors}
-            self._spawn(label, ("warden", "run", str(tree.attempt)), order, descriptors)
+            if descriptors or not is_only_step(run) or run.permit.elastic:
+                self._start_warden(run, descriptors)
+            else:
+                self._start_only_step(run)
         except (OSError, ValueError) as error:
             self.fail_step(run, error)
+
+    def _start_only_step(self, run: Run) -> None:
+        permit = run.permit
+        confinement = permit.owner, self._hardware.limits(permit), self._state.pauses(permit)
+        if permit.id not in self._supervisor.trees and (found := self.spares.find(confinement)):
+            warden, tree = found
+            label = Label(permit.id, Role.WARDEN, run.step, _cgroup_name(tree))
+            order = self._order(run, tree) | {"line": run.more_follow}
+            self.spares.hand(warden, label, encode_order(order))
+        elif run.more_follow:
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with ours, theirs:
+                process = self._start_warden(run, {LINE_FD: theirs.fileno()})
+                self.spares.enlist(process, socket.socket(fileno=ours.detach()), confinement)
+        else:
+            self._start_warden(run, {})
+
+    def _start_warden(self, run: Run, descriptors: Mapping[int, int]) -> Subreaper:
+        tree = self._supervisor.tree(run.permit)
+        label = Label(tree.attempt, Role.WARDEN, run.step, _cgroup_name(tree))
+        order = self._order(run, tree)
+        order |= {"view": VIEW_FD in descriptors, "line": LINE_FD in descriptors}
+        name = str(tree.attempt).ljust(NAME_LENGTH if LINE_FD in descriptors else 0)
+        return self._spawn(label, ("warden", "run", name), order, descriptors)
 
     def fail_step(self, run: Run, error: Exception) -> None:
         detail = f"{self._state.node} cannot start it: {error}"
@@ -145,7 +172,7 @@ class Starter:
         label = Label(permit.id, Role.KEEPER, next(self._serial), _cgroup_name(tree))
         order = self.launcher.keeper_order(permit, tree.limits, tree.cgroup) | extra_order
         try:
-            return self._spawn(label, argv, order, descriptors)
+            return self._spawn(label, argv, order, descriptors).pid
         except OSError as error:
             raise StartRefused(f"{self._state.node} cannot start a {argv[0]!s}: {error}") from None
 
@@ -169,6 +196,8 @@ class Starter:
         self._awaited.pop(str(attempt), None)
         for caller in self.attach_listener.callers(str(attempt)):
             self.attach_listener.refuse(caller, "it has ended already")
+        if self.spares.release(attempt):
+            return
         for path, user in scratch.items():
             left = Kept(attempt, path, user)
             if path in keep_seconds:
@@ -187,7 +216,7 @@ class Starter:
 
     def _spawn(
         self, label: Label, argv: Sequence[str | bytes], order: Order, extra: Mapping[int, int]
-    ) -> int:
+    ) -> Subreaper:
         record = self._supervisor.records.create(label, encode_order(order))
         try:
             pid = self.launcher.spawn(argv, record, extra)
@@ -196,8 +225,7 @@ class Starter:
             raise
         finally:
             os.close(record)  # This leaves a descriptor free for the pidfd.
-        self._supervisor.watch(label, pid, pidfd_open(pid), is_child=True)
-        return pid
+        return self._supervisor.watch(label, pid, pidfd_open(pid), is_child=True)
 
     def _order(self, run: Run, tree: ProcessTree) -> Order:
         if host_files.are_kept(run.permit.shares):

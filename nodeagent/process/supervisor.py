@@ -62,6 +62,24 @@ class Supervisor:
             self.trees[label.attempt].subreapers.append(subreaper)
         return subreaper
 
+    def set_aside(self, warden: Subreaper) -> bool:
+        """Accounts for a step whose warden lives on, unless that could harm its next step."""
+        tree = self.trees.get(warden.label.attempt)
+        if not tree or tree.subreapers != [warden] or tree.has_orphans or warden.was_signalled:
+            return False
+        tree.subreapers.clear()
+        if tree.cgroup:
+            tree.cgroup.keep_files_open(True)
+        self._account(tree, warden.label, reported=False)
+        warden.idle_in, tree.cgroup = ProcessTree(tree.attempt, tree.limits, tree.cgroup), None
+        return True
+
+    def take_back(self, warden: Subreaper, label: Label) -> None:
+        assert warden.idle_in
+        tree, warden.idle_in, warden.label = warden.idle_in, None, label
+        tree.attempt, tree.subreapers = label.attempt, [warden]
+        self.trees[label.attempt] = tree
+
     def adopt(self, permits: Mapping[AttemptId, Permit]) -> list[Label]:
         """Takes over an earlier agent's processes. Returns the labels of all that ever began."""
         begun = []
@@ -85,7 +103,8 @@ class Supervisor:
         alive = {subreaper.label for subreaper in self._watched.values()}
         for label in begun:
             if label not in alive:
-                self._account(self.trees[label.attempt], label, reported=False)
+                report = self._account(self.trees[label.attempt], label, reported=False)
+                self._spent.append((label, report))
         self._report_lingering()
 
     def deliver(self, attempt: AttemptId, number: int, alone: bool = False) -> None:
@@ -174,9 +193,15 @@ class Supervisor:
             if subreaper.label.role is Role.CLEANER:
                 self.records.remove(subreaper.label)
                 continue
+            if tree := subreaper.idle_in:
+                subreaper.idle_in = None
+                self.limiter.retire(tree)
+                self._spent.append((subreaper.label, Report(emptied=True)))
+                continue
             tree = self.trees[subreaper.label.attempt]
             tree.subreapers.remove(subreaper)
-            self._account(tree, subreaper.label, subreaper.reported)
+            report = self._account(tree, subreaper.label, subreaper.reported)
+            self._spent.append((subreaper.label, report))
             self._finish_kill(tree)
 
     def _on_bell(self) -> None:
@@ -196,9 +221,8 @@ class Supervisor:
                 if ending := report.script_ending:
                     self._emit(LeftRunning(label.attempt, label.number, ending, report.leftovers))
 
-    def _account(self, tree: ProcessTree, label: Label, reported: bool) -> None:
+    def _account(self, tree: ProcessTree, label: Label, reported: bool) -> Report:
         report = self.records.read(label)
-        self._spent.append((label, report))
         tree.has_orphans |= not report.emptied
         if memory_overrun := self.limiter.memory_overrun(tree, report.usage):
             self._emit(memory_overrun)
@@ -208,6 +232,7 @@ class Supervisor:
             self._emit(KeeperEnded(label.attempt, report.usage))
         elif not reported:
             self._report_step(tree, label, report)
+        return report
 
     def _report_step(self, tree: ProcessTree, label: Label, report: Report) -> None:
         ending = report.ending or KILLED

@@ -23,9 +23,12 @@ class Subreaper:
     pidfd: int
     is_child: bool
     reported: bool = False  # Its step has ended, and it stays for the step's daemons.
+    was_signalled: bool = False
+    idle_in: "ProcessTree | None" = None  # While it is a spare: a tree that holds only its cgroup.
 
     def send(self, number: int, queued: bool = False, value: int = 0) -> None:
         """A warden passes a queued signal to its program alone."""
+        self.was_signalled = True
         with suppress(ProcessLookupError, PermissionError):
             pidfd_send_signal(self.pidfd, 0 if queued else number)  # 0 checks that the pid is its.
             if queued:

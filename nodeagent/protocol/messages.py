@@ -319,6 +319,8 @@ class Run(Message, frozen=True):
     last: bool = True  # The scratch directory is removed before StepEnded.
     keep_seconds: float = 0  # For how long a TMPDIR that is not empty outlasts a failure,
     keep_always: bool = False  # or any ending.
+    # Many more tasks of its kind wait. Its warden and its scratch directory may pass to the next.
+    more_follow: bool = False
 
 
 class Admit(Message, frozen=True):

@@ -17,6 +17,8 @@ from spooler.model.attempt import Attempt, Stage
 from spooler.model.job import Job, Payload
 from spooler.model.script_line import ScriptLine
 
+MANY_TASKS = 16
+
 
 class Launching:
     def __init__(self, state: State, cluster: str) -> None:
@@ -31,6 +33,7 @@ class Launching:
             context = self._context(job, attempt, payload)
             launch.check_scripts(context, _adapt(context))
         planned = self.launch(job, attempt, payload)
+        siblings = self._state.descendants.get(job.parent, ())
         return Run(
             permit=replace(steps.permit(self._state, attempt), run_as=planned.user),
             step=attempt.step,
@@ -39,6 +42,7 @@ class Launching:
             last=last,
             keep_seconds=self._state.site.keep_tmpdir,
             keep_always=scratch.keep_always(self._state, job, attempt),
+            more_follow=len(job.waiting) + len(siblings) > MANY_TASKS,
         )
 
     def adapted(self, job: Job, attempt: Attempt, payload: Payload) -> Launch:

@@ -23,6 +23,9 @@ from spooler.model.refusal import Refusal
 
 FRAMES_A_TURN = 256
 EVERY_ADDRESS = "0.0.0.0"
+# Arithmetic on the enums is slow.
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_MORE, _NO_WAIT = int(zmq.SNDMORE), int(zmq.NOBLOCK)
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +105,8 @@ class NodePort:
         for node, messages in outboxes.items():
             try:
                 for frame in wire.encode(messages) if node in self._routes else ():
-                    self._router.send(self._routes[node], zmq.SNDMORE | zmq.NOBLOCK)
-                    self._router.send(frame, zmq.NOBLOCK)
+                    self._router.send(self._routes[node], _MORE | _NO_WAIT)
+                    self._router.send(frame, _NO_WAIT)
             except zmq.ZMQError:  # It has hung up, and will say Hello when it is back.
                 del self._routes[node]
         self._loop.call_soon(self._receive)  # A send can swallow the wake-up for what has arrived.
@@ -152,12 +155,11 @@ class NodePort:
 
     def _receive(self) -> None:
         for _ in range(FRAMES_A_TURN):
-            try:
-                route = self._router.recv(zmq.NOBLOCK)
-            except zmq.Again:
+            if not int(self._router.get(_EVENTS)) & _READABLE:
                 return
+            route = self._router.recv(_NO_WAIT)
             frame = self._router.recv(copy=False)
-            while self._router.getsockopt(zmq.RCVMORE):
+            while frame.more and self._router.get(zmq.RCVMORE):
                 self._router.recv()
             node = self.names.get(str(frame.get("User-Id")))
             if node and len(frame) and frame.buffer[0] != wire.VERSION:

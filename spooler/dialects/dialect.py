@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from nodeagent.protocol.attempt import Launch
 from nodeagent.protocol.messages import Hello
 from spooler.dialects.call import Command
@@ -13,8 +15,7 @@ from spooler.model.site import Site
 from spooler.model.user_log import UserLogEvent
 
 
-@dataclass(frozen=True, slots=True)
-class LaunchContext:
+class LaunchContext(Struct, frozen=True):
     """The circumstances of the step that is about to start: `attempt.current`."""
 
     dialect: "Dialect"  # The job's.

@@ -1,7 +1,8 @@
 """Tells a job, and the MPI launchers in it, which nodes it has."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from nodeagent.protocol import host_files
@@ -19,6 +20,16 @@ class VariableGroup(NamedTuple):
 
     values: dict[bytes, bytes]
     rivals: tuple[bytes, ...] = ()
+
+
+class Setting(NamedTuple):
+    """All of an attempt that decides the launchers' variables."""
+
+    stand_ins: bytes
+    host_folder: bytes
+    has_nodes: bool
+    share_a_kernel: bool
+    is_overbooked: bool  # A node has more slots than CPUs.
 
 
 def is_parallel(context: LaunchContext) -> bool:
@@ -41,14 +52,28 @@ def commands(context: LaunchContext) -> list[bytes]:
 
 def variables(context: LaunchContext) -> dict[bytes, bytes | None]:
     """None removes a variable."""
-    given = dict(entry.partition(b"=")[::2] for entry in context.payload.environment)
+    environment = context.payload.environment
+    given = _by_name(environment)
     changes = _description(context, nested=b"BPSPOOL_ATTEMPT" in given)
     if (elastic := context.attempt.elastic) or b"BPSPOOL_SLOTS" in given:
         changes[b"BPSPOOL_SLOTS"] = b"%d" % elastic.slots if elastic else None
-    for choice in _choices(context):
+    return changes | _for_launchers(environment, _setting(context))
+
+
+@lru_cache(maxsize=16)
+def _by_name(environment: tuple[bytes, ...]) -> Mapping[bytes, bytes]:
+    return dict(entry.partition(b"=")[::2] for entry in environment)
+
+
+@lru_cache(maxsize=64)
+def _for_launchers(environment: tuple[bytes, ...], setting: Setting) -> dict[bytes, bytes | None]:
+    """An array's tasks on one node all get the same."""
+    given = _by_name(environment)
+    changes: dict[bytes, bytes | None] = {}
+    for choice in _choices(setting):
         inherited = any(_OURS.search(given[name]) for name in choice.values if name in given)
         users = (*choice.rivals, *(() if inherited else choice.values))
-        if context.slots_by_node and given.keys().isdisjoint(users):
+        if setting.has_nodes and given.keys().isdisjoint(users):
             changes.update(choice.values)
         elif inherited:
             changes.update(dict.fromkeys(choice.values))
@@ -69,9 +94,20 @@ def _description(context: LaunchContext, nested: bool) -> dict[bytes, bytes | No
     return {b"NODES": nodes, **dict.fromkeys(parallel if nested else ())}
 
 
-def _choices(context: LaunchContext) -> Iterator[VariableGroup]:
-    launcher = _stand_ins(context) + b"/" + LAUNCHER.encode()
-    hosts = _hosts(context, host_files.OPEN_MPI)
+def _setting(context: LaunchContext) -> Setting:
+    boots = [agent.boot for agent in context.agents if agent.boot]
+    return Setting(
+        _stand_ins(context),
+        _host_folder(context),
+        has_nodes=bool(context.slots_by_node),
+        share_a_kernel=len(set(boots)) < len(boots),
+        is_overbooked=any(agent.machine.slots > agent.machine.cpus for agent in context.agents),
+    )
+
+
+def _choices(setting: Setting) -> Iterator[VariableGroup]:
+    launcher = setting.stand_ins + b"/" + LAUNCHER.encode()
+    hosts = setting.host_folder + b"/" + host_files.OPEN_MPI.encode()
     # The launcher's path differs between hosts. So Open MPI's daemons must not start each other,
     # and need a second choice, as they insist on finding one.
     launchers = launcher + b":/bin/false"
@@ -102,7 +138,9 @@ def _choices(context: LaunchContext) -> Iterator[VariableGroup]:
     yield VariableGroup({b"PRTE_MCA_prte_silence_shared_fs": b"1"})
 
     # MPICH, whose launcher is Hydra.
-    yield VariableGroup({b"HYDRA_HOST_FILE": _hosts(context, host_files.HYDRA)})
+    yield VariableGroup(
+        {b"HYDRA_HOST_FILE": setting.host_folder + b"/" + host_files.HYDRA.encode()}
+    )
     yield VariableGroup(
         {b"HYDRA_LAUNCHER": b"rsh", b"HYDRA_LAUNCHER_EXEC": launcher},
         (b"HYDRA_BOOTSTRAP", b"HYDRA_BOOTSTRAP_EXEC"),
@@ -115,11 +153,9 @@ def _choices(context: LaunchContext) -> Iterator[VariableGroup]:
     )
 
     # UCX takes nodes with one kernel for one host, though containers share no memory.
-    boots = [agent.boot for agent in context.agents if agent.boot]
-    share_a_kernel = len(set(boots)) < len(boots)
-    if share_a_kernel:
+    if setting.share_a_kernel:
         yield VariableGroup({b"UCX_TLS": b"^sm"})
-    if share_a_kernel or any(agent.machine.slots > agent.machine.cpus for agent in context.agents):
+    if setting.share_a_kernel or setting.is_overbooked:
         yield VariableGroup({b"OMPI_MCA_mpi_yield_when_idle": b"1"})
 
 
@@ -135,8 +171,8 @@ def _has_kept_files(context: LaunchContext) -> bool:
     return host_files.are_kept(context.attempt.grant.shares) and not context.attempt.elastic
 
 
-def _hosts(context: LaunchContext, name: str) -> bytes:
+def _host_folder(context: LaunchContext) -> bytes:
     shares = context.attempt.grant.shares
     if not _has_kept_files(context):
-        return _file(context, name)
-    return context.agent_directory + f"/{host_files.kept_folder(shares[0].node)}/{name}".encode()
+        return context.scratch
+    return context.agent_directory + f"/{host_files.kept_folder(shares[0].node)}".encode()

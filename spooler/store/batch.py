@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec.msgpack import encode
 from msgspec.structs import replace
@@ -31,7 +32,7 @@ class Batch:
     log_events: dict[int, UserLogEvent] = field(default_factory=dict)  # By serial.
 
     def __bool__(self) -> bool:
-        return any(getattr(self, table) for table in self.__slots__)
+        return any(_TABLES(self))
 
     def write(self, database: sqlite3.Connection) -> None:
         def put(table: str, rows: Iterable[tuple[object, ...]]) -> None:
@@ -59,6 +60,9 @@ class Batch:
         put("ended_jobs", map(_ended_job_row, self.ended_jobs.values()))
         drop("jobs WHERE id = ?", ((job,) for job in self.ended_jobs))
         drop("bulk WHERE job = ?", ((job,) for job in self.ended_jobs))
+
+
+_TABLES = attrgetter(*Batch.__slots__)
 
 
 def _outline(payload: Payload) -> Payload:

@@ -25,6 +25,7 @@ enum { CLIENT_DIED = TREE_CONTINUE - 1, MAX_EXPORTS = 64 << 10, NOT_ENDED = -1 }
 enum { NEW_TIMEOUT = CLIENT_DIED }; /* The agent queues it, with the seconds as its value. */
 #define NEVER 1e18
 #define LONG_WAIT 0.05
+#define SHORT_STEP 1.0 /* Beside a longer one, the start of a new warden costs nothing. */
 #define GRACE_SECONDS 0.5 /* The client waits this long for what the script has left running. */
 
 static struct client client;
@@ -35,6 +36,7 @@ static struct hook_environment hook;
 static bool is_traced;
 static double began, timeout, warning;
 static bool doomed, told_to_end, has_children = true;
+static bool is_small; /* It has dropped its pages. */
 
 static double deadline(const char *name) {
     return order_number(name) > 0 ? tree_clock() + order_number(name) : NEVER;
@@ -67,6 +69,7 @@ static bool reap(void) {
             return has_children = pid == 0;
         if (pid == program && status == NOT_ENDED)
             status = found;
+        record_note_peak(usage.ru_maxrss);
         if (is_traced)
             trace_reaped(hook.trace, pid, found, &usage);
     }
@@ -74,7 +77,6 @@ static bool reap(void) {
 
 /* Returns the signal, or 0 when the time has passed or sooner. */
 static int await_signal(double seconds, siginfo_t *info) {
-    static bool is_small;
     sigset_t all;
     sigfillset(&all);
     seconds = seconds < 0 ? 0 : least(seconds, is_small ? 86400 : LONG_WAIT);
@@ -225,7 +227,9 @@ static void collect_view_failure(void) {
     }
 }
 
-static void run_step(void) {
+/* Returns whether another step has been ordered. */
+static bool run_step(void) {
+    status = NOT_ENDED, has_children = true, is_small = false;
     if (order_number("view"))
         view_refresh();
     program = start_program(&client);
@@ -237,6 +241,7 @@ static void run_step(void) {
     watch_program();
     start_collect_fault();
     collect_view_failure();
+    bool was_plain = !has_children && !doomed && !told_to_end && tree_clock() < began + SHORT_STEP;
     if (order_number("sweeps") && !record.fault && leftovers_run())
         leftovers_name();
     if (order_number("sweeps"))
@@ -252,6 +257,9 @@ static void run_step(void) {
     record.wait_status = status;
     record.ended = 1;
     record_save(); /* Removal may take long. */
+    bool is_spare = was_plain && !record.fault && spare_is_wanted();
+    if (is_spare && scratch_is_untouched(order_text("scratch")))
+        return spare_await_step(true);
     remove_scratch();
     if (record.emptied || order_number("sweeps") || client.pid) {
         record_save();
@@ -259,6 +267,7 @@ static void run_step(void) {
         watch_daemons();
         tree_finish();
     }
+    return is_spare && record.scratch_removed && spare_await_step(false);
 }
 
 void exit_as(int wait_status) {
@@ -290,14 +299,16 @@ static _Noreturn void run_attached(const char *agent_directory, const char *atte
     exit_as(status);
 }
 
-static void run_batch(void) {
+static void run_batch(char *attempt) {
     launcher_begin();
+    spare_begin(attempt);
     if (order_text("bell"))
         bell = open(order_text("bell"), O_RDWR | O_NONBLOCK | O_CLOEXEC);
     if (order_field("user").start)
         start_open_outputs_early();
     launcher_become(order_field("user").start ? "user" : "owner");
-    run_step();
+    while (run_step())
+        ;
 }
 
 int main(int argc, char **argv) {
@@ -307,7 +318,7 @@ int main(int argc, char **argv) {
         proxy_fork();
         run_attached(argv[2], argv[3]);
     } else if (argc == 3 && !strcmp(argv[1], "run")) {
-        run_batch();
+        run_batch(argv[2]);
     } else if (argc == 3 && !strcmp(argv[1], "clean")) {
         launcher_enter();
         check_for_results(false);

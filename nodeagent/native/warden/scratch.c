@@ -25,14 +25,32 @@ static bool make_directories(char *path) {
     return made && (mkdir(path, 0700) == 0 || errno == EEXIST);
 }
 
+static bool holds(int directory, const char *name, const char *content, size_t length) {
+    int fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat file;
+    bool is_same = fd >= 0 && fstat(fd, &file) == 0 && file.st_mode == (S_IFREG | 0700) &&
+                   file.st_nlink == 1 && (size_t)file.st_size == length;
+    char part[4096];
+    for (ssize_t size; is_same && length; content += size, length -= size) {
+        size = read(fd, part, length < sizeof part ? length : sizeof part);
+        is_same = size > 0 && !memcmp(part, content, size);
+    }
+    close(fd);
+    return is_same;
+}
+
 static bool write_file(int directory, struct value file) {
     const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
     size_t length;
     const char *name = value_text(field(file, "name")) ?: "";
     const char *content = value_bytes(field(file, "content"), &length);
     int fd = openat(directory, name, flags, 0700);
-    if (fd < 0 && errno == EEXIST && unlinkat(directory, name, 0) == 0)
-        fd = openat(directory, name, flags, 0700);
+    if (fd < 0 && errno == EEXIST) {
+        if (holds(directory, name, content, length))
+            return true;
+        if (unlinkat(directory, name, 0) == 0)
+            fd = openat(directory, name, flags, 0700);
+    }
     if (fd < 0)
         return false;
     for (size_t done = 0; done < length;) {
@@ -59,7 +77,7 @@ static bool is_ours(int directory) {
     return own.st_uid == probe.st_uid;
 }
 
-bool scratch_make(const char *path) {
+bool scratch_make(const char *path, struct timespec *tmp_changed) {
     char copy[PATH_MAX];
     snprintf(copy, sizeof copy, "%s", path);
     int directory = make_directories(copy) ? open(path, DIRECTORY_FLAGS) : -1;
@@ -67,6 +85,9 @@ bool scratch_make(const char *path) {
         return false;
     if (mkdirat(directory, "tmp", 0700) < 0 && errno != EEXIST)
         return false;
+    struct stat tmp;
+    if (fstatat(directory, "tmp", &tmp, AT_SYMLINK_NOFOLLOW) == 0)
+        *tmp_changed = tmp.st_ctim;
     for (struct value file = {0}; value_next(order_field("files"), &file);)
         if (!write_file(directory, file))
             return false;
@@ -137,6 +158,37 @@ bool scratch_has_results(const char *path) {
     bool found = next_name(entries);
     closedir(entries);
     return found;
+}
+
+static bool is_ordered(const char *name) {
+    for (struct value file = {0}; value_next(order_field("files"), &file);)
+        if (value_is(field(file, "name"), name))
+            return true;
+    return false;
+}
+
+/* A change within one tick of the file system's clock leaves the time as it was. */
+bool scratch_is_untouched(const char *path) {
+    DIR *entries = path ? fdopendir(open(path, DIRECTORY_FLAGS)) : NULL;
+    if (!entries)
+        return false;
+    struct stat top, tmp;
+    struct timespec changed = start_tmp_changed();
+    bool is_untouched = fstat(dirfd(entries), &top) == 0 && (top.st_mode & 0777) == 0700 &&
+                        fstatat(dirfd(entries), "tmp", &tmp, AT_SYMLINK_NOFOLLOW) == 0 &&
+                        tmp.st_mode == top.st_mode && tmp.st_gid == top.st_gid &&
+                        tmp.st_ctim.tv_sec == changed.tv_sec &&
+                        tmp.st_ctim.tv_nsec == changed.tv_nsec;
+    for (const char *name; is_untouched && (name = next_name(entries));)
+        is_untouched = !strcmp(name, "tmp") || is_ordered(name);
+    closedir(entries);
+    return is_untouched && !scratch_has_results(path);
+}
+
+void scratch_inherit(const char *earlier) {
+    const char *path = order_text("scratch");
+    if (!path || !scratch_is_untouched(earlier) || rename(earlier, path) < 0)
+        scratch_remove(earlier);
 }
 
 void scratch_trim(const char *path) {

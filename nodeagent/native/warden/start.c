@@ -13,15 +13,17 @@
 #include "handover.h"
 #include "launcher.h"
 #include "order.h"
+#include "tree.h"
 #include "warden.h"
 
-struct failure {
+struct findings {
+    struct timespec tmp_changed;
     enum fault fault;
     int32_t error_number;
     char detail[sizeof record.detail];
 };
 
-static struct failure *shared; /* The child writes it, until its exec. */
+static struct findings *shared; /* The child writes it, until its exec. */
 static bool outputs_open;
 
 static _Noreturn void fail(enum fault fault, const char *act, const char *object) {
@@ -125,15 +127,19 @@ static void prepare_batch(void) {
     move_descriptor(input, 0);
 }
 
-static _Noreturn void become_program(const struct client *client) {
+static _Noreturn void become_program(const struct client *client, bool is_unwatched) {
     char **argv = order_list("argv"), **environment = order_list("environment");
     const char *scratch = order_text("scratch");
     mode_t inherited = umask(077);
-    if (scratch && !scratch_make(scratch))
+    if (scratch && !scratch_make(scratch, &shared->tmp_changed))
         fail(FAULT_HOST, "make the scratch directory", scratch);
     umask(inherited);
     if (!client->pid)
         prepare_batch();
+    if (is_unwatched && !order_number("pauses") && tree_lease_left() <= 0) {
+        shared->fault = FAULT_LOST;
+        _exit(1);
+    }
     set_limits();
     if (client->ignores_children)
         signal(SIGCHLD, SIG_IGN);
@@ -143,15 +149,31 @@ static _Noreturn void become_program(const struct client *client) {
     fail(FAULT_PROGRAM, "run", order_text("program"));
 }
 
+/* A spare's steps are short, and a copy of its memory would be a tenth of their cost. It obeys no
+   request while its child waits for a file, but the agent kills such a child after two seconds. */
+static pid_t start_without_copy(const struct client *client) {
+    outputs_open = false;
+    pid_t pid = vfork();
+    if (pid < 0)
+        record_fail("fork", "the job");
+    if (pid == 0)
+        become_program(client, true);
+    return pid;
+}
+
 pid_t start_program(const struct client *client) {
+    if (shared) /* Only a step without a fault has a successor. */
+        return start_without_copy(client);
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t pid = shared == MAP_FAILED ? -1 : fork();
     if (pid < 0)
         record_fail("fork", "the job");
     if (pid == 0)
-        become_program(client);
+        become_program(client, false);
     return pid;
 }
+
+struct timespec start_tmp_changed(void) { return shared->tmp_changed; }
 
 void start_collect_fault(void) {
     if (shared->fault && !record.fault) {

@@ -1,7 +1,6 @@
 """Makes each step of a proc from the submit file: its program, files and variables."""
 
 import os
-from dataclasses import replace as altered
 from shlex import join, quote
 
 from msgspec.structs import replace
@@ -54,7 +53,7 @@ def adapt_launch(context: LaunchContext, launch: Launch) -> Launch:
         directory=os.fsencode(directory if stage is Stage.JOB else proc.directory),
         environment=tuple(name + b"=" + value for name, value in environment.items()),
     )
-    launch = launches.plain(altered(context, payload=payload))
+    launch = launches.plain(replace(context, payload=payload))
     if stage is not Stage.JOB:
         return launch
     ads = zip((".job.ad", ".machine.ad"), map(long_form, match), strict=True)

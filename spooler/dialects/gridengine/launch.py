@@ -40,6 +40,11 @@ def _request(stored: bytes) -> Request:
     return decode("gridengine", stored)
 
 
+@lru_cache(maxsize=256)
+def _encoded(value: object) -> bytes:
+    return os.fsencode(str(value))
+
+
 def _with_files(context: LaunchContext, launch: Launch) -> Launch:
     job, attempt, payload = context.job, context.attempt, context.payload
     task, stage = attempt.id.task, attempt.current.stage
@@ -82,7 +87,7 @@ def _variables(
     tasks: tuple[object, ...] = ("undefined",) * 4
     if array:
         tasks = (attempt.id.task, *(request.tasks or (array.first, array.last, array.step)))
-    root = os.path.join(os.fsdecode(context.agent_directory), SGE_ROOT)
+    root = f"{os.fsdecode(context.agent_directory)}/{SGE_ROOT}"
     name = request.name or job.spec.name
     texts = {
         b"ARC": arch,
@@ -107,11 +112,11 @@ def _variables(
         b"SGE_TASK_LAST": tasks[2],
         b"SGE_TASK_STEPSIZE": tasks[3],
     }
-    host_file = os.path.join(context.scratch, HOST_FILE.encode())
+    host_file = context.scratch + b"/" + HOST_FILE.encode()
     stdout = _file(launch.stdout, launch.stdout_name)
     has_script = context.payload.script is not None
     return {
-        **{variable: os.fsencode(str(value)) for variable, value in texts.items()},
+        **{variable: _encoded(value) for variable, value in texts.items()},
         b"JOB_SCRIPT": _script(context) if has_script else os.fsencode(request.program),
         b"PE": grant.environment.encode() or None,
         b"PE_HOSTFILE": host_file if grant.environment else None,

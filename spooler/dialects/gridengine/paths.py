@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 
 from spooler.model.job import Job
 
@@ -18,12 +19,12 @@ def has_variables(path: bytes) -> bool:
 
 def resolve(path: bytes, directory: bytes, job: Job, task: int, host: str) -> bytes:
     """Makes a path absolute, and fills in its variables."""
-    whole = os.path.join(directory, path)
+    whole = path if path.startswith(b"/") else os.path.join(directory, path)
     if b"$" not in whole:
         return whole
     known = {
         b"JOB_ID": b"%d" % job.id,
-        b"JOB_NAME": _stem(job),
+        b"JOB_NAME": _stem(job.spec.name),
         b"TASK_ID": b"%d" % task,
         b"HOSTNAME": host.encode(),
     }
@@ -32,9 +33,10 @@ def resolve(path: bytes, directory: bytes, job: Job, task: int, host: str) -> by
 
 def default_name(job: Job, task: int, stream: bytes) -> bytes:
     """`NAME.o12.3`, where the stream is o, e, po or pe."""
-    return _stem(job) + b"." + stream + job.label(task).encode()
+    return _stem(job.spec.name) + b"." + stream + job.label(task).encode()
 
 
-def _stem(job: Job) -> bytes:
-    safe = _UNSAFE.sub("_", job.spec.name) if job.spec.name.strip(".") else "_"
+@lru_cache(maxsize=64)
+def _stem(name: str) -> bytes:
+    safe = _UNSAFE.sub("_", name) if name.strip(".") else "_"
     return safe.encode()[:MAX_STEM].decode(errors="ignore").encode()

@@ -77,6 +77,13 @@ struct value field(struct value message, const char *name) {
     return (struct value){0};
 }
 
+bool field_next(struct value message, struct value *name, struct value *value) {
+    struct head head = head_of(message.start, message.end);
+    *name = value_at(value->start ? value->end : head.rest, message.end);
+    *value = value_at(name->end, message.end);
+    return head.kind == MAP && value->start;
+}
+
 double value_number(struct value value) {
     struct head head = head_of(value.start, value.end);
     double real;

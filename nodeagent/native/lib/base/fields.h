@@ -15,6 +15,9 @@ struct value {
 
 struct value field(struct value message, const char *name);
 
+/* Goes through a message's fields. Start with a zeroed `value`. */
+bool field_next(struct value message, struct value *name, struct value *value);
+
 /* 0 if absent. True counts as 1. */
 double value_number(struct value value);
 uint64_t value_unsigned(struct value value); /* Exact, past 2^53 too. */

@@ -4,7 +4,7 @@
 
 #include "fields.h"
 
-/* Reads the order from the claimed record. */
+/* Reads the order from the claimed record. All texts and lists of the one before are freed. */
 void order_load(void);
 
 struct value order_field(const char *name);

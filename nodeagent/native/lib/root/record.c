@@ -12,6 +12,7 @@ _Static_assert(sizeof(struct record) == RECORD_SIZE, "the agent reads this layou
 struct record record;
 int record_fd = -1;
 static struct record earlier;
+static long old_peak, noted_peak; /* The kernel's peak is that of all children there ever were. */
 
 static int64_t microseconds(struct timeval time) { return time.tv_sec * 1000000LL + time.tv_usec; }
 
@@ -33,12 +34,27 @@ void record_claim(int fd) {
     }
 }
 
+void record_claim_again(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_CHILDREN, &usage);
+    earlier.user_microseconds = -microseconds(usage.ru_utime);
+    earlier.system_microseconds = -microseconds(usage.ru_stime);
+    old_peak = usage.ru_maxrss, noted_peak = 0;
+    record = (struct record){.pid = record.pid};
+    if (!write_header())
+        _exit(1);
+}
+
+void record_note_peak(long kilobytes) {
+    noted_peak = kilobytes > noted_peak ? kilobytes : noted_peak;
+}
+
 void record_save(void) {
     struct rusage usage;
     getrusage(RUSAGE_CHILDREN, &usage);
     record.user_microseconds = earlier.user_microseconds + microseconds(usage.ru_utime);
     record.system_microseconds = earlier.system_microseconds + microseconds(usage.ru_stime);
-    record.peak_memory = usage.ru_maxrss * 1024LL;
+    record.peak_memory = (usage.ru_maxrss > old_peak ? usage.ru_maxrss : noted_peak) * 1024LL;
     if (record.peak_memory < earlier.peak_memory)
         record.peak_memory = earlier.peak_memory;
     write_header();

@@ -46,6 +46,11 @@ extern int record_fd;
 /* Writes this process's id, and keeps the descriptor from any program that it starts. */
 void record_claim(int fd);
 
+/* The same for a record that the agent has written afresh. Usage then counts from zero, provided that
+   each reaped child's peak is noted. */
+void record_claim_again(void);
+void record_note_peak(long kilobytes);
+
 /* Whether the agent's last request was to stop. Two signals may arrive in either order. */
 bool record_says_stopped(void);
 

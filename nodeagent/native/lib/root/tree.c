@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -172,9 +173,11 @@ bool tree_obey(int signal) {
 bool tree_reap(pid_t watched, int *status) {
     for (;;) {
         int found;
-        pid_t pid = waitpid(-1, &found, WNOHANG | __WALL);
+        struct rusage usage;
+        pid_t pid = wait4(-1, &found, WNOHANG | __WALL, &usage);
         if (pid <= 0)
             return pid == 0;
+        record_note_peak(usage.ru_maxrss);
         if (pid == watched)
             *status = found;
     }
