@@ -1,5 +1,6 @@
 """The command lines of a view's three programs. The main.c of each says how it reads its own."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -27,12 +28,23 @@ def mounter_arguments(
 ) -> list[bytes]:
     masters_files = {top.path for top in master.tops if not top.is_directory}
     files = {part.path for part in parts if _is_file(part, masters_files)}
+    return [
+        *_words("stage", [stage]),
+        *_plans_words(parts, frozenset(files), tuple(nfs_trees), master.server),
+        *_words("origin", map(_origin, parts)),
+        *_words("client", [*_words("cache", [cache]), b"cache_limit=%d" % cache_limit]),
+        *_words("variable", (f"{name}={value}" for name, value in variables.items())),
+    ]
+
+
+@functools.lru_cache(maxsize=4)  # A job's first program waits for this.
+def _plans_words(
+    parts: Plan, files: frozenset[bytes], nfs_trees: tuple[bytes, ...], server_path: str
+) -> list[bytes]:
     fixed = _fixed_paths(parts)
     rootless = fitness.is_rootless()
     client = [
         os.fsencode(NATIVE / "viewfs"),
-        *_words("cache", [cache]),
-        *_words("cache_limit", [str(cache_limit)]),
         *[b"one_user"] * rootless,
         *_words("system", SYSTEM_TREES),
         *_words("nfs", nfs_trees),
@@ -40,7 +52,7 @@ def mounter_arguments(
     ]
     ghost = (str(NATIVE / "ghost"), "--on", "master", "--service", "--own-input", "--")
     server = [
-        *map(os.fsencode, (*ghost, master.server, "/")),
+        *map(os.fsencode, (*ghost, server_path, "/")),
         *_words("system", SYSTEM_TREES),
         *_words("packages", PACKAGE_FOLDERS),
         *_words("prefix", PREFIX_SIGNS),
@@ -49,13 +61,10 @@ def mounter_arguments(
         *fixed,
     ]
     return [
-        *_words("stage", [stage]),
         *[b"rootless=1"] * rootless,
         *_words("part", (_spell(part, part.path in files) for part in parts)),
-        *_words("origin", map(_origin, parts)),
         *_words("client", client),
         *_words("server", server),
-        *_words("variable", (f"{name}={value}" for name, value in variables.items())),
     ]
 
 
@@ -72,7 +81,7 @@ def _fixed_paths(parts: Plan) -> list[bytes]:
 def _is_file(part: Part, masters_files: set[bytes]) -> bool:
     if part.source is Source.MASTER and part.path.count(b"/") == 1:
         return part.path in masters_files
-    return os.path.exists(part.path) and not os.path.isdir(part.path)  # It may be a device.
+    return not os.path.isdir(part.path) and os.path.exists(part.path)  # It may be a device.
 
 
 def _spell(part: Part, is_file: bool) -> bytes:

@@ -60,20 +60,20 @@ static int probe(const char *stage, bool is_rootless) {
     gid_t gid = getgid();
     int device;
     const char *failed_act = is_rootless ? mounts_enter_user_namespace(uid, gid) : NULL;
-    if (failed_act || (failed_act = mounts_begin(stage, uid, gid, &device)))
+    if (failed_act || (failed_act = mounts_open_device(&device)) ||
+        (failed_act = mounts_begin(stage, uid, gid, device)))
         printf("%s\n%s\n", failed_act, strerror(errno));
     return 0;
 }
 
 /* It gets `others`, which end with -1, after its standard error. */
-static void start(char **argv, char **environment, int input, int output, const int *others,
-                  int outside) {
+static void start(char **argv, char **environment, int input, int output, const int *others) {
     pid_t pid = fork();
     if (pid < 0)
         record_fail("start", *argv);
     if (pid > 0)
         return;
-    if (setns(outside, CLONE_NEWNS) < 0)
+    if (chdir("/") < 0)
         _exit(1);
     launcher_become("owner");
     signal(TREE_KILL,
@@ -87,7 +87,8 @@ static void start(char **argv, char **environment, int input, int output, const 
     _exit(127);
 }
 
-static void start_both_ends(int device, int outside) {
+/* The client comes first, since the building waits for it. */
+static void start_both_ends(int device) {
     int requests[2], replies[2], rings[2];
     if (pipe2(requests, O_CLOEXEC) < 0 || pipe2(replies, O_CLOEXEC) < 0)
         record_fail("make", "a pipe");
@@ -95,10 +96,10 @@ static void start_both_ends(int device, int outside) {
         record_fail("make", "a socket");
     fcntl(requests[0], F_SETPIPE_SZ, PIPE_BYTES);
     fcntl(replies[0], F_SETPIPE_SZ, PIPE_BYTES);
-    start(values_of("server"), values_of("variable"), requests[0], replies[1],
-          (int[]){rings[0], -1}, outside);
     start(values_of("client"), (char *[]){NULL}, replies[0], requests[1],
-          (int[]){device, rings[1], -1}, outside);
+          (int[]){device, rings[1], -1});
+    start(values_of("server"), values_of("variable"), requests[0], replies[1],
+          (int[]){rings[0], -1});
     for (int end = 0; end < 2; end++) {
         close(requests[end]);
         close(replies[end]);
@@ -122,8 +123,9 @@ static void build(const char *stage, bool is_rootless) {
         require(mounts_enter_user_namespace(uid, gid));
     int proc = open("/proc", O_PATH | O_CLOEXEC), node = open("/", O_PATH | O_CLOEXEC);
     int outside = open_namespace(proc, "self/ns/mnt");
-    require(mounts_begin(stage, uid, gid, &device));
-    start_both_ends(device, outside);
+    require(mounts_open_device(&device));
+    start_both_ends(device);
+    require(mounts_begin(stage, uid, gid, device));
     close(device); /* Once the client alone has it, its death ends every wait on the view. */
     require(mounts_finish(values_of("part"), values_of("origin"), node));
     namespaces[namespace_count++] = open_namespace(proc, "self/ns/mnt");

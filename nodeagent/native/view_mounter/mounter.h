@@ -16,9 +16,10 @@
 
 /* These return NULL, or with errno set what they could not do. */
 const char *mounts_enter_user_namespace(uid_t uid, gid_t gid);
+const char *mounts_open_device(int *device);
 
 /* Enters a new mount namespace, and mounts the FUSE device there. `stage` is an empty directory. */
-const char *mounts_begin(const char *stage, uid_t uid, gid_t gid, int *device);
+const char *mounts_begin(const char *stage, uid_t uid, gid_t gid, int device);
 
 /* Mounts the parts, and makes the result the root. Each has its origin: a path, or a
    link's target. `node_outside` is the node's root in the agent's namespace. */

@@ -31,12 +31,14 @@ const char *mounts_enter_user_namespace(uid_t uid, gid_t gid) {
     return user_namespace_enter(uid, gid) ? NULL : "make a user namespace";
 }
 
-const char *mounts_begin(const char *stage, uid_t uid, gid_t gid, int *device) {
+const char *mounts_open_device(int *device) {
+    return (*device = open("/dev/fuse", O_RDWR | O_CLOEXEC)) < 0 ? "open /dev/fuse" : NULL;
+}
+
+const char *mounts_begin(const char *stage, uid_t uid, gid_t gid, int device) {
     char options[128];
     owner = uid;
-    if ((*device = open("/dev/fuse", O_RDWR | O_CLOEXEC)) < 0)
-        return "open /dev/fuse";
-    sprintf(options, "fd=%d,rootmode=40000,user_id=%u,group_id=%u,allow_other", *device, uid, gid);
+    sprintf(options, "fd=%d,rootmode=40000,user_id=%u,group_id=%u,allow_other", device, uid, gid);
     /* As a slave it still gets what the node's automounter mounts. Unbindable keeps the stage out
        of the node's directory that holds it. */
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL) < 0 ||
@@ -133,10 +135,15 @@ static bool add_part(struct view_part part, const char *origin, int source, int 
 
 const char *mounts_finish(char **parts, char **origins, int node_outside) {
     int node = open("/", PLACE), master = open("master", PLACE), root = open("root", PLACE);
-    for (; *parts && *origins; parts++, origins++) {
-        struct view_part part = view_part_of(*parts);
-        if (!add_part(part, *origins, part.is_served ? master : node, root, node_outside))
-            return "mount a part of the view";
+    /* The top directories that are the node's come first, while viewfs is still starting. */
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; parts[i] && origins[i]; i++) {
+            struct view_part part = view_part_of(parts[i]);
+            bool is_late = part.is_served || strchr(part.path + 1, '/');
+            if (is_late == round &&
+                !add_part(part, origins[i], part.is_served ? master : node, root, node_outside))
+                return "mount a part of the view";
+        }
     }
     if (!add_part(view_part_of("mf=" VIEW_CONTROL), VIEW_CONTROL, master, root, node_outside))
         return "mount " VIEW_CONTROL;

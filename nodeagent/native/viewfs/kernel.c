@@ -10,7 +10,7 @@
 /* What later kernels offer has its numbers here, so that a build on an older host can use it. */
 enum { SPOKEN_MINOR_VERSION = 39, OPERATION_TMPFILE = 51, OPERATIONS };
 enum { KILLS_PRIVILEGES = 1 << 28, HAS_MORE_FLAGS = 1 << 30, MAPS_DIRECT_FILES = 1 << (36 - 32) };
-enum { MORE_FLAGS_AT = 32, BACKGROUND_REQUESTS = 4096, PARTS_MAX = 8 };
+enum { MORE_FLAGS_AT = 32, BACKGROUND_REQUESTS = 4096, PARTS_MAX = 8, MOUNT_MICROSECONDS = 100 };
 
 bool kernel_maps_direct_files;
 
@@ -182,7 +182,9 @@ void kernel_receive(void) {
     ssize_t length = read(DEVICE_FD, packet, sizeof packet);
     if (length < 0 && errno == ENODEV) /* The last process has left the view. */
         _exit(0);
-    if (length < 0 && errno != EAGAIN && errno != EINTR && errno != ENOENT)
+    if (length < 0 && errno == EPERM) /* The mounter has yet to mount it. */
+        usleep(MOUNT_MICROSECONDS);
+    else if (length < 0 && errno != EAGAIN && errno != EINTR && errno != ENOENT)
         err(1, "cannot read /dev/fuse");
     if (length < (ssize_t)sizeof operation.header)
         return;
