@@ -220,6 +220,8 @@ static bool is_plausible(const struct message *message) {
     switch (message->type) {
     case MESSAGE_TAKEN:
         return message->value >= 0 && message->value <= INT32_MAX;
+    case MESSAGE_NUMBER:
+        return message->value >= 0 && message->value < INT32_MAX;
     case MESSAGE_PATCH:
     case MESSAGE_RESERVE:
         return message->value >= 0 && message->value <= INT64_MAX / 2;

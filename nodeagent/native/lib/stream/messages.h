@@ -1,4 +1,6 @@
-/* What a ghost and its keeper say to each other over their channel. Both have one architecture. */
+/* What a ghost and its keeper say to each other over their channel. Both have one architecture.
+
+   Each flag is a bit-field, since a plain bool has values that must not be read. */
 #pragma once
 
 #include <signal.h>
@@ -112,10 +114,10 @@ struct descriptor {
     int32_t flags; /* From F_GETFL. */
     struct identity identity;
     int64_t offset;
-    bool broken;    /* An output whose reader has already gone. */
-    bool alone;     /* Nobody else writes through this file's offset, so it may be opened afresh. */
-    bool read_back; /* The program may read what is already in the file. */
-    bool is_paired; /* It is one direction of a socket pair's end. */
+    bool broken : 1; /* An output whose reader has already gone. */
+    bool alone : 1; /* Nobody else writes through this file's offset, so it may be opened afresh. */
+    bool read_back : 1; /* The program may read what is already in the file. */
+    bool is_paired : 1; /* It is one direction of a socket pair's end. */
     bool is_private : 1; /* An input that nobody else will read, so what is sent is consumed. */
     uint32_t answers; /* For such an output: the index of the input. */
     uint32_t head_margin, tail_margin; /* Their lengths: see keeper/margins.h. */
@@ -124,10 +126,10 @@ struct descriptor {
 };
 
 struct context {
-    bool by_hand;     /* `ghost --on`: the program is searched for, and cannot stay. */
-    bool interactive; /* `--terminal`: the node's terminal edits and echoes. */
-    bool leads_group;
-    bool may_repeat : 1;    /* All that it reads and writes in a pipe must pass its ghost. */
+    bool by_hand : 1; /* `ghost --on`: the program is searched for, and cannot stay. */
+    bool interactive : 1; /* `--terminal`: the node's terminal edits and echoes. */
+    bool leads_group : 1;
+    bool may_repeat : 1; /* All that it reads and writes in a pipe must pass its ghost. */
     bool awaits_repair : 1; /* Any failure may be followed by another run. */
     int32_t ghost; /* Its pid. */
     uint32_t umask;
@@ -140,9 +142,8 @@ struct context {
 
 struct ending {
     int32_t wait_status;
-    /* Bit-fields, since a plain bool has values that must not be read. */
     bool descendants : 1; /* Some live on, and may use the streams. */
-    bool failed : 1;      /* Another run may follow, so none lives on. */
+    bool failed : 1; /* Another run may follow, so none lives on. */
     bool out_of_memory : 1;
     uint64_t survived;   /* The signals from the ghost that reached it and did not kill it. */
     int64_t user_microseconds, system_microseconds, peak_kilobytes;
