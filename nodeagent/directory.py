@@ -113,8 +113,9 @@ class Directory:
         path = f"{self.path}/{layout.TRACES}/{job}"
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         try:
-            if os.fstat(fd).st_uid != owner.uid:
-                os.ftruncate(fd, 0)
+            if (file := os.fstat(fd)).st_uid != owner.uid:
+                if file.st_size:  # ext4 writes a file out at its next close, once it was truncated.
+                    os.ftruncate(fd, 0)
                 os.fchown(fd, owner.uid, owner.gid)
         finally:
             os.close(fd)

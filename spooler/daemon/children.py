@@ -10,6 +10,8 @@ from spooler.model.job import Job
 from spooler.model.requests import NO_STATUS, Child, Family, FollowChildren
 
 SLICE = 1000
+# A parent of so many has work queued, and is woken only so often.
+MANY_CHILDREN, GATHER_SECONDS = 64, 0.05
 
 
 async def follow_children(call: LiveCall, request: FollowChildren) -> None:
@@ -32,6 +34,8 @@ async def follow_children(call: LiveCall, request: FollowChildren) -> None:
             cancelled = any(attempt.failure is Failure.CANCELLED for attempt in attempts)
             call.reply(Family([_child(call, job) for job in jobs], cancelled, whole=not news))
             await call.flush()
+            if not news and len(call.state.descendants.get(parent.id, ())) > MANY_CHILDREN:
+                await asyncio.sleep(GATHER_SECONDS)
             if not news:
                 await arrived.wait()
 

@@ -212,6 +212,11 @@ class LiveCall(Call):
         self.require_control(job)
         return self._engine.store.payload(job.id)
 
+    def arguments_of(self, job: Job) -> tuple[bytes, ...]:
+        self.require_control(job)
+        argv, has_script = self._engine.store.command(job.id)
+        return argv if has_script else argv[1:]
+
     def request(self, job: Job) -> bytes:
         return self._engine.store.outline(job.id).request
 

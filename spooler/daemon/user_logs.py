@@ -16,6 +16,8 @@ from spooler.model.user_log import UserLogEvent
 
 ENTRIES_AT_ONCE = 500
 RESEND_SECONDS = 5
+# Each message costs a process. So one of several entries is followed by a pause, if nobody waits.
+SEVERAL_ENTRIES, GATHER_SECONDS = 5, 0.03
 PATIENCE_SECONDS = 10  # A log on a hung file system must not hang its owner's commands.
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ class UserLogQueue:
     timer: asyncio.TimerHandle | None = None
     latest: int = 0
     written: int = 0
+    awaited: int = 0  # The latest that a command has waited for.
     progress: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -67,21 +70,30 @@ class UserLogs:
         if queue and queue.sent and queue.sent.entries[-1].mark == report.mark:
             if report.trouble:
                 log.warning("a log of %s: %s", queue.owner.name, report.trouble)
-            self._advance(queue)
+            is_steady = SEVERAL_ENTRIES <= len(queue.sent.entries) < ENTRIES_AT_ONCE
+            self._finish(queue)
+            if not is_steady or queue.written < queue.awaited:
+                self._advance(queue)
+            else:
+                queue.sent = None
+                self._set_timer(queue, GATHER_SECONDS, self._advance)
 
     async def written(self, uid: int) -> None:
         """Waits for all that has happened so far to the user's jobs."""
         if self._engine.store.batch.log_events:
             await self._engine.committed()
         if queue := self._queues.get(uid):
-            wanted = queue.latest
+            wanted = queue.awaited = queue.latest
+            if queue.timer and not queue.sent:
+                self._advance(queue)
             with suppress(TimeoutError):
                 async with asyncio.timeout(PATIENCE_SECONDS):
                     while queue.written < wanted:
                         await queue.progress.wait()
 
     def _advance(self, queue: UserLogQueue) -> None:
-        self._finish(queue)
+        if queue.timer:
+            queue.timer.cancel()
         entries: list[LogEntry] = []
         while len(entries) < ENTRIES_AT_ONCE and (queue.current or queue.log_events):
             if not queue.current:
@@ -107,11 +119,16 @@ class UserLogs:
             queue.progress = asyncio.Event()
 
     def _post(self, queue: UserLogQueue) -> None:
-        if queue.timer:
-            queue.timer.cancel()
         if queue.sent:
             self._send(queue.sent)
-            queue.timer = asyncio.get_running_loop().call_later(RESEND_SECONDS, self._post, queue)
+            self._set_timer(queue, RESEND_SECONDS, self._post)
+
+    def _set_timer(
+        self, queue: UserLogQueue, seconds: float, act: Callable[[UserLogQueue], None]
+    ) -> None:
+        if queue.timer:
+            queue.timer.cancel()
+        queue.timer = asyncio.get_running_loop().call_later(seconds, act, queue)
 
     def _entries(self, serial: int, event: UserLogEvent) -> Iterator[LogEntry]:
         try:

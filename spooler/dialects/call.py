@@ -138,6 +138,10 @@ class Call(ABC):
         """Raises NotPermitted unless `may_control`. An ended job's lacks environment and script."""
 
     @abstractmethod
+    def arguments_of(self, job: Job) -> tuple[bytes, ...]:
+        """Of its script or its program. Quicker than `payload`, and under the same rights."""
+
+    @abstractmethod
     def request(self, job: Job) -> bytes:
         """`Payload.request` of anyone's job, so keep the environment and secrets out of it."""
 

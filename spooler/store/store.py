@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from spooler.model.attempt import Record
@@ -26,6 +27,7 @@ CACHED_PAYLOADS = 64
 
 _PAYLOAD, _RECEIPT, _LOG_EVENT = RowDecoder(Payload), RowDecoder(Receipt), RowDecoder(UserLogEvent)
 _BULK = RowDecoder(tuple[tuple[bytes, ...], bytes | None])
+_SCRIPT = RowDecoder(tuple[Raw, bytes | None])
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +100,14 @@ class Store:
             payload = replace(self.outline(job), environment=environment, script=script)
             self._cache(job, payload)
         return payload
+
+    def command(self, job: int) -> tuple[tuple[bytes, ...], bool]:
+        """Its `Payload.argv`, and whether it has a script. Listings ask this of very many jobs."""
+        if pending := self.batch.payloads.get(job):
+            return pending.argv, pending.script is not None
+        query = "SELECT p.body, b.body FROM payloads p LEFT JOIN bulk b USING (job) WHERE job = ?"
+        outline, bulk = self.database.execute(query, (job,)).fetchone() or (b"", b"")
+        return _PAYLOAD.decode(outline).argv, bool(bulk) and _SCRIPT.decode(bulk)[1] is not None
 
     def outline(self, job: int) -> Payload:
         """The payload, perhaps without its environment and script."""

@@ -66,6 +66,7 @@ def test_no_task_finds_what_another_did_to_its_scratch_directory(node):
         "chmod 755 $S",
         "chmod 600 $S/script",
         "echo 'not same' >$S/script",
+        "echo more >>$S/script",
         "rmdir $S/tmp; ln -s / $S/tmp",
         "rm -r $S",
     ):
@@ -128,3 +129,15 @@ def test_the_next_agent_adopts_a_reused_warden_and_tidies_up_after_a_spare(node)
     assert node.end_of(run).ending == Ending(status=4)
     node.send(Forget(idle.last.permit.id))
     eventually(lambda: not Path(os.fsdecode(idle.last.launch.scratch)).exists())
+
+
+@pytest.mark.parametrize("placement", ["auto", "node"])
+def test_each_task_of_a_long_array_runs_once_in_a_directory_of_its_own(
+    cluster, tmp_path, placement
+):
+    script = "echo $SGE_TASK_ID $TMPDIR >>marks; [ -d $TMPDIR ] && exit 0"
+    qsub = ("qsub", "-sync", "y", "-cwd", "-o", os.devnull, "-j", "y", "-t", "1-80")
+    cluster.run(*qsub, input=script, cwd=tmp_path, env={"BPSPOOL_PLACEMENT": placement}, check=True)
+    marks = dict(line.split() for line in (tmp_path / "marks").read_text().splitlines())
+    assert len((tmp_path / "marks").read_text().splitlines()) == len(set(marks.values())) == 80
+    eventually(lambda: not any(Path(path).parent.exists() for path in marks.values()))

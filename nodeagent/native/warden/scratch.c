@@ -13,6 +13,8 @@
 
 enum { DIRECTORY_FLAGS = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC, MAX_DEPTH = 64 };
 
+static bool is_inherited;
+
 static bool make_directories(char *path) {
     if (mkdir(path, 0700) == 0 || errno == EEXIST)
         return true;
@@ -25,18 +27,14 @@ static bool make_directories(char *path) {
     return made && (mkdir(path, 0700) == 0 || errno == EEXIST);
 }
 
-static bool holds(int directory, const char *name, const char *content, size_t length) {
-    int fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+/* No process has an inherited file open, and a new one costs far more than a write. */
+static bool overwrite(int directory, const char *name, const char *content, size_t length) {
+    int fd = openat(directory, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat file;
-    bool is_same = fd >= 0 && fstat(fd, &file) == 0 && file.st_mode == (S_IFREG | 0700) &&
-                   file.st_nlink == 1 && (size_t)file.st_size == length;
-    char part[4096];
-    for (ssize_t size; is_same && length; content += size, length -= size) {
-        size = read(fd, part, length < sizeof part ? length : sizeof part);
-        is_same = size > 0 && !memcmp(part, content, size);
-    }
-    close(fd);
-    return is_same;
+    bool is_done = fd >= 0 && fstat(fd, &file) == 0 && file.st_mode == (S_IFREG | 0700) &&
+                   file.st_nlink == 1 && write(fd, content, length) == (ssize_t)length &&
+                   ((size_t)file.st_size <= length || ftruncate(fd, length) == 0);
+    return close(fd) == 0 && is_done;
 }
 
 static bool write_file(int directory, struct value file) {
@@ -44,13 +42,11 @@ static bool write_file(int directory, struct value file) {
     size_t length;
     const char *name = value_text(field(file, "name")) ?: "";
     const char *content = value_bytes(field(file, "content"), &length);
+    if (is_inherited && overwrite(directory, name, content, length))
+        return true;
     int fd = openat(directory, name, flags, 0700);
-    if (fd < 0 && errno == EEXIST) {
-        if (holds(directory, name, content, length))
-            return true;
-        if (unlinkat(directory, name, 0) == 0)
-            fd = openat(directory, name, flags, 0700);
-    }
+    if (fd < 0 && errno == EEXIST && unlinkat(directory, name, 0) == 0)
+        fd = openat(directory, name, flags, 0700);
     if (fd < 0)
         return false;
     for (size_t done = 0; done < length;) {
@@ -140,7 +136,10 @@ static bool remove_directory(int parent, const char *name) {
     }
 }
 
-bool scratch_remove(const char *path) { return !path || remove_directory(AT_FDCWD, path); }
+bool scratch_remove(const char *path) {
+    is_inherited = false;
+    return !path || remove_directory(AT_FDCWD, path);
+}
 
 static const char *next_name(DIR *entries) {
     for (struct dirent *entry; (entry = readdir(entries));)
@@ -187,7 +186,8 @@ bool scratch_is_untouched(const char *path) {
 
 void scratch_inherit(const char *earlier) {
     const char *path = order_text("scratch");
-    if (!path || !scratch_is_untouched(earlier) || rename(earlier, path) < 0)
+    is_inherited = path && scratch_is_untouched(earlier) && rename(earlier, path) == 0;
+    if (!is_inherited)
         scratch_remove(earlier);
 }
 

@@ -59,7 +59,8 @@ class Cluster:
         return decode(self._call.request(self.job)) if self.job.spec.dialect == "condor" else None
 
     def status(self, task: int) -> JobStatus:
-        return next(status for status, tasks in self.by_status.items() if task in tasks)
+        listed = self.by_status.items()
+        return next(status for status, tasks in listed if tasks is not NO_TASKS and task in tasks)
 
     def leave_in_queue(self, ads: dict[int, Ad]) -> TaskSet:
         """From now on it shows these completed procs too."""
@@ -73,6 +74,8 @@ class Cluster:
 
     def run_time(self, task: int) -> float:
         """Of all its runs."""
+        if not self.job.started:
+            return 0
         running = self._call.state.now - self.attempts[task].started if task in self.attempts else 0
         return self._earlier_seconds[task] + running
 
@@ -119,11 +122,11 @@ class Cluster:
         job = self.job
         if task in self._listed[0]:
             return self._listed[1]
-        if self.description is None:
+        if job.spec.dialect != "condor" or self.description is None:
             if any(name.lower() in attributes.LISTED for name, _ in job.spec.needs.attributes):
                 return None
             procs = range(job.spec.tasks.last + 1)
-            found = {"Cmd": job.spec.name, "JobPrio": job.spec.priority, **self._private()}
+            found = {"Cmd": job.spec.name, "JobPrio": job.spec.priority, **self._arguments()}
         else:
             if any(name[3:] in attributes.LISTED for name in self.description.spellings):
                 return None
@@ -237,14 +240,17 @@ class Cluster:
         return found | self._private()
 
     def _private(self) -> Attributes:
-        found: Attributes = {}
-        if self._call.may_control(self.job):
-            payload = self._call.payload(self.job)
-            found["Iwd"] = os.fsdecode(payload.directory)
-            if self.description is None and not self.job.ended:
-                given = payload.argv[payload.script is None :]
-                found["Arguments"] = words.join(list(map(os.fsdecode, given)))
-        return found
+        if not self._call.may_control(self.job):
+            return {}
+        return {"Iwd": os.fsdecode(self._call.payload(self.job).directory), **self._arguments()}
+
+    def _arguments(self) -> Attributes:
+        """Of another dialect's job."""
+        if self.job.spec.dialect == "condor" or self.job.ended:
+            return {}
+        if not self._call.may_control(self.job):
+            return {}
+        return {"Arguments": words.join(list(map(os.fsdecode, self._call.arguments_of(self.job))))}
 
 
 def _cpu_times(usage: Usage) -> Attributes:

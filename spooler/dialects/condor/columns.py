@@ -23,6 +23,11 @@ def number(ad: Ad, name: str) -> int:
 
 
 def date(seconds: float) -> str:
+    return _date(int(seconds))
+
+
+@lru_cache(maxsize=16)
+def _date(seconds: int) -> str:
     when = time.localtime(seconds)
     return f"{when.tm_mon:2}/{when.tm_mday:<2} {when.tm_hour:02}:{when.tm_min:02}"
 

@@ -104,9 +104,10 @@ async def _chosen(call: Call, line: ParsedOptions) -> Found:
         targets += [Target(number) for numbers in inside for number in numbers]
     selection = Selection(targets, line.all("constraint"), call.state.now)
     found, room = [], line.number("limit")
+    only = [status for name, status in _ONLY.items() if name in line]
     for cluster, tasks in await _in_queue(call, line, selection):
-        for name, status in _ONLY.items():
-            tasks = tasks & cluster.by_status[status] if name in line else tasks
+        for status in only:
+            tasks &= cluster.by_status[status]
         if room is not None:
             tasks = TaskSet.of(
                 (task for task, _ in zip(tasks, range(room), strict=False)), tasks.step
@@ -147,8 +148,9 @@ def _job_lines(line: ParsedOptions, found: Found) -> Iterator[str]:
     rest = "  SUBMITTED     RUN_TIME " + ("HOST(S)" if "run" in line else "ST PRI SIZE CMD")
     yield f" ID      {owner:14} " + ("HELD_SINCE  HOLD_REASON" if "hold" in line else rest) + "\n"
     dag_paths: dict[int, tuple[int, ...]] = {}
+    is_tree = "dag" in line
     for cluster, _ in found:
-        above = dag_paths.get(dag_of(cluster.job), ()) if "dag" in line else ()
+        above = dag_paths.get(dag_of(cluster.job), ()) if is_tree else ()
         dag_paths[cluster.job.id] = (*above, cluster.job.id)
     is_plain = "hold" not in line and "run" not in line
     for cluster, tasks in sorted(found, key=lambda each: dag_paths[each[0].job.id]):
@@ -201,7 +203,7 @@ def _counts(found: Found) -> Counter[str]:
     counts = Counter[str]()
     for cluster, tasks in found:
         for status, each in cluster.by_status.items():
-            if each.runs:
+            if each is not NO_TASKS:
                 counts[_WORDS[status]] += len(each if tasks is cluster.procs else each & tasks)
     return counts
 

@@ -55,9 +55,11 @@ class Proc:
     def text(self, command: str) -> str:
         if (name := self.spelling(command)) is None:
             return ""
-        with blaming(name):
+        try:  # `blaming` would take most of the time.
             text = (self.macros.value(name) or "").strip()
             return late_macros.expand(text, *self.match) if self.match and "$$(" in text else text
+        except (Refusal, classad.ClassAdError) as error:
+            raise BadCommand(name, error) from None
 
     def expression(self, command: str) -> Expression | None:
         if not (text := self.text(command)):

@@ -1,13 +1,12 @@
 """From the text of a submit file to a job: a cluster is one job, and its procs are the tasks."""
 
-import asyncio
 import os
 import re
 import stat
 from collections import defaultdict
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from nodeagent.protocol.text import printable, with_look_alike
 from spooler.dialects.condor import attributes, transfer
@@ -47,8 +46,12 @@ class NothingQueued(Refusal):
 
 
 def prepare_here(text: bytes, context: Context) -> Prepared:
-    """For a process that runs as the submitter, and has no event loop of its own."""
-    return asyncio.run(prepare(text, context, OwnFiles(context.directory)))
+    """For a process that runs as the submitter. An event loop would cost more than the work."""
+    try:
+        prepare(text, context, OwnFiles(context.directory)).send(None)
+    except StopIteration as end:
+        return cast(Prepared, end.value)
+    raise AssertionError("nothing in OwnFiles waits")
 
 
 async def prepare(text: bytes, context: Context, files: Files) -> Prepared:
