@@ -55,9 +55,9 @@ class HeldAttempt(Struct, omit_defaults=True):
 
     @property
     def is_ending(self) -> bool:
-        """Its step is over, so nobody waits for what is killed now."""
+        """Its step is over, or it has failed, so nobody waits for what is killed now."""
         ended = self.running and self.running.outcome
-        return bool(ended or self.forgotten or self.sweep_asked is not None)
+        return bool(ended or self.out_of_memory or self.forgotten or self.sweep_asked is not None)
 
 
 class AgentSettings(Struct):

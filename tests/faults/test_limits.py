@@ -46,8 +46,9 @@ def test_wall_time_ends_the_script_and_its_programs(capped, placement):
 
 @both_placements
 def test_out_of_memory_ends_the_whole_job_with_the_peak_and_the_request(capped, placement):
-    job = submit(capped, f"{HOG}; sleep 600", "-l", "h_vmem=60M", placement=placement)
-    output(capped, job)
+    rest = "sleep 600" if placement == "node" else "echo went on"
+    job = submit(capped, f"{HOG}; {rest}", "-l", "h_vmem=60M", placement=placement)
+    assert "went on" not in output(capped, job)
     report = r"out of memory on node1, at a peak of (\d+) MB; .* -l h_vmem=(\d+)M"
     peak, request = map(int, re.search(report, capped.bpspool("why", job).stdout).groups())
     assert 59 <= peak < request
