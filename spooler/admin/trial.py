@@ -91,7 +91,8 @@ def _run(status: ClusterStatus, nodes: Sequence[NodeStatus]) -> Iterator[tuple[s
         return
     rules = tuple(make_rule(name, True, "bpspool doctor") for name in _MOVED)
     given = InheritedEnvironment(b"/usr/bin", (), 0o077, rules)
-    jobs = ask(SubmitJobs([job_of(_submission(node), given) for node in nodes], ()), list[int])
+    trials = [job_of(_submission(node), given) for node in nodes]
+    jobs = ask(SubmitJobs(trials, (), as_nobody=True), list[int])
     client = Client()
     try:
         with suppress(TimeoutError):
@@ -133,7 +134,8 @@ def _judge(status: ClusterStatus, node: NodeStatus, job: JobInfo) -> _Verdict:
     try:
         trace = read_trace(Path(ask(TraceQuery(job.id), TracePlace).path), status.master)
     except OSError:
-        return _note("a trial job succeeded, but may not have moved", "run this on the master")
+        cure = "run this on the master, as root"
+        return _note("a trial job succeeded, but may not have moved", cure)
     for program in trace.programs:
         if program.argv[0] in _MOVED and not program.moved:
             finding = f"a trial program stayed on the master: {program.reason}"

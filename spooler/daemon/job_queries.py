@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import stat
 from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from nodeagent.protocol.attempt import AttemptId, Launch
 from spooler.daemon import admission, held_programs
+from spooler.daemon.accounts import account_named
 from spooler.daemon.children import follow_children
 from spooler.daemon.explanation import explain
 from spooler.daemon.live_call import LiveCall
@@ -36,6 +39,10 @@ _ACTIONS: dict[str, type[events.TaskEvent]] = {
 async def submit(call: LiveCall, request: requests.SubmitJobs) -> None:
     if len(request.jobs) > requests.MAX_BATCH:
         raise Refusal(f"a batch has at most {requests.MAX_BATCH} jobs; send several")
+    if request.as_nobody:
+        call.require_manager()
+        if _serves_everybody(call) and (nobody := account_named("nobody")):
+            call.user, call.group = nobody.user, nobody.group
     ids, obstacle = [], ""
     try:
         for new in request.jobs:
@@ -51,6 +58,15 @@ async def submit(call: LiveCall, request: requests.SubmitJobs) -> None:
                 call.hint(f"job {ids[-1]} waits, since no known node can run it: {obstacle}")
     finally:
         call.reply(ids)
+
+
+def _serves_everybody(call: LiveCall) -> bool:
+    """Otherwise the cluster is one user's, and so are all of its jobs."""
+    agent = call.state.nodes[call.state.site.master].hello
+    if not agent or agent.uid:
+        return False
+    folder = Path(agent.directory)
+    return all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents))
 
 
 async def act(call: LiveCall, request: requests.ActOnJobs) -> None:

@@ -194,6 +194,7 @@ class SubmitJobs(BaseRequest, frozen=True):
 
     jobs: list[NewJob]
     environment: tuple[bytes, ...]
+    as_nobody: bool = False  # For a manager: a node can act as the owner of each job that it runs.
 
 
 class ActOnJobs(BaseRequest, frozen=True):

@@ -25,3 +25,5 @@ def test_a_node_that_only_seems_sound_is_found_and_a_busy_one_is_left_alone():
         assert found["node2"][0] == "problem" and "stayed on the master" in found["node2"][1]
         assert found["node3"] == ("note", "not tried, since it has no free slot")
         assert not testbed.shell("root", "find /tmp -name 'bpspool-doctor*'")
+        jobs = testbed.ask("jobs", "--all", "--user", "nobody")
+        assert [job["name"] for job in jobs] == ["doctor"] * 2  # No node could act as root.
