@@ -7,7 +7,7 @@
 #include "drop_pages.h"
 
 enum { FOR_EVER = 3600 };
-static const double IDLE_SECONDS = 0.05;
+static const double IDLE_SECONDS = 0.05, WORTH_A_REST = 0.5;
 
 static struct pollfd *polls;
 static short **results;
@@ -34,7 +34,7 @@ static int poll_for(double seconds) { return poll(polls, count, (int)(seconds * 
 void wait_now(void) {
     for (size_t i = 0; i < count; i++)
         *results[i] = 0;
-    if (limit <= IDLE_SECONDS) {
+    if (limit < WORTH_A_REST) { /* The pages would only have to be fetched again. */
         poll_for(limit);
     } else if (poll_for(IDLE_SECONDS) == 0) {
         malloc_trim(0); /* Thousands of ghosts may wait at once, so an idle one holds no buffers. */
