@@ -67,6 +67,7 @@ def test_no_task_finds_what_another_did_to_its_scratch_directory(node):
         "chmod 600 $S/script",
         "echo 'not same' >$S/script",
         "echo more >>$S/script",
+        "rm $S/script; mkdir $S/script",
         "rmdir $S/tmp; ln -s / $S/tmp",
         "rm -r $S",
     ):

@@ -159,10 +159,12 @@ bool scratch_has_results(const char *path) {
     return found;
 }
 
-static bool is_ordered(const char *name) {
+static bool is_ordered(int directory, const char *name) {
+    struct stat found;
     for (struct value file = {0}; value_next(order_field("files"), &file);)
         if (value_is(field(file, "name"), name))
-            return true;
+            return fstatat(directory, name, &found, AT_SYMLINK_NOFOLLOW) == 0 &&
+                   S_ISREG(found.st_mode);
     return false;
 }
 
@@ -179,7 +181,7 @@ bool scratch_is_untouched(const char *path) {
                         tmp.st_ctim.tv_sec == changed.tv_sec &&
                         tmp.st_ctim.tv_nsec == changed.tv_nsec;
     for (const char *name; is_untouched && (name = next_name(entries));)
-        is_untouched = !strcmp(name, "tmp") || is_ordered(name);
+        is_untouched = !strcmp(name, "tmp") || is_ordered(dirfd(entries), name);
     closedir(entries);
     return is_untouched && !scratch_has_results(path);
 }
