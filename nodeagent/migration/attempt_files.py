@@ -7,8 +7,10 @@ the agent's own, and has a line for each node that has been given a range of pid
 """
 
 import contextlib
+import math
 import os
 import shutil
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +19,8 @@ from nodeagent.moving.events import KeepPidRange, PidRangeFound
 from nodeagent.moving.messages import PidRange
 from nodeagent.protocol.attempt import AttemptId, Fault, Permit
 
-_FAILURE_BYTES = 1024
+_FAILURE_BYTES = 764
+_FIRST_BLOCK = struct.Struct(f"={_FAILURE_BYTES}xI256x")  # With the patience in it.
 _FAULTS = {b"L": Fault.LOST, b"O": Fault.OUTPUT}
 
 
@@ -37,7 +40,7 @@ class AttemptFiles:
     def has_had_ghosts(self, attempt: AttemptId) -> bool:
         return str(attempt) in self._with_scoreboard
 
-    def make_scoreboard(self, permit: Permit) -> None:
+    def make_scoreboard(self, permit: Permit, patience: float) -> None:
         """Its first block is written now, so that a ghost can tell of a disk that has filled."""
         if (name := str(permit.id)) in self._with_scoreboard:
             return
@@ -45,7 +48,7 @@ class AttemptFiles:
         with contextlib.suppress(OSError), open(self._scoreboards / name, "wb", 0) as file:
             os.fchmod(file.fileno(), 0o600)
             os.fchown(file.fileno(), permit.owner.uid, -1)
-            file.write(bytes(_FAILURE_BYTES))
+            file.write(_FIRST_BLOCK.pack(min(math.ceil(patience), 1 << 31)))
 
     def make_folder(self, permit: Permit) -> None:
         """A heavy program gets the hook only if this exists."""

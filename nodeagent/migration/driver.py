@@ -93,7 +93,9 @@ class Migration(Dispatcher):
         self._actions: dict[type, Callable[[Any], object]] = {
             events.Tell: self._tell,
             events.TellGhost: self._tell_ghost,
-            events.MakeScoreboard: lambda effect: self._files.make_scoreboard(effect.permit),
+            events.MakeScoreboard: lambda effect: self._files.make_scoreboard(
+                effect.permit, effect.patience
+            ),
             events.RunInPlace: self._run_in_place,
             events.FindGhost: self._find_ghost,
             events.JoinEnds: lambda ends: self._router.join(

@@ -248,6 +248,7 @@ class TellGhost(Struct, frozen=True):
 
 class MakeScoreboard(Struct, frozen=True):
     permit: Permit
+    patience: float  # How long its programs can outlive their ghosts.
 
 
 class RunInPlace(Struct, frozen=True):

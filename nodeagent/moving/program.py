@@ -34,7 +34,7 @@ def on_ghost_asked(state: MovingState, event: events.GhostAsked) -> Effects:
             program.placed_at = state.now - ask.placed_for
         state.programs[which] = program
         if not ask.service:
-            yield events.MakeScoreboard(permit)
+            yield events.MakeScoreboard(permit, ghost_patience(state.lease, permit, state.is_hub))
         yield ask_hub(state, program)
 
 

@@ -36,12 +36,14 @@ static sigset_t caught;
 static struct ending ending;
 static bool lingering, emptied;
 
-/* The stop signals are left to stop the ghost. Its agent sees that, and tells the keeper. */
+/* One that was started by hand stops as ssh would. Its agent sees that, and tells the keeper. */
 static void catch_signals(void) {
     sigfillset(&caught);
-    sigdelset(&caught, SIGTSTP);
-    sigdelset(&caught, SIGTTIN);
-    sigdelset(&caught, SIGTTOU);
+    if (program.context.by_hand) {
+        sigdelset(&caught, SIGTSTP);
+        sigdelset(&caught, SIGTTIN);
+        sigdelset(&caught, SIGTTOU);
+    }
     signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
     if (signals < 0)
         program_stay("its ghost cannot watch for signals; raise `ulimit -n`");
@@ -83,7 +85,10 @@ static void forward_signals(void) {
             continue;
         if (signal == SIGWINCH)
             terminal_resize();
-        sigaddset(&program.forwarded, signal);
+        if (!signal_asks_to_stop(signal))
+            sigaddset(&program.forwarded, signal);
+        else if (!stops_on_request(signal))
+            continue;
         channel_tell(signal_target(&info), 0, signal);
     }
 }

@@ -13,6 +13,13 @@ void stops_on_message(const struct message *message);
 /* Takes a CONT. Returns whether a process has sent it, so that it is to be passed on. */
 bool stops_on_continue(const struct signalfd_siginfo *info);
 
+/* Takes TSTP, TTIN or TTOU. Returns whether the program can be told now, since it may handle it.
+   If not, this stops the ghost, and its agent sees to the rest. */
+bool stops_on_request(int signal);
+
+/* While this is on, using the terminal from the background stops the ghost, as it would anyone. */
+void stops_by_terminal(bool is_on);
+
 /* Call before each wait. While the program is stopped, stops the ghost until it is continued or its
    keeper has something to say. */
 void stops_follow(void);

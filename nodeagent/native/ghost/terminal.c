@@ -12,6 +12,7 @@
 
 #include "pipe_pages.h"
 #include "program.h"
+#include "stops.h"
 #include "stream.h"
 #include "waiting.h"
 
@@ -80,7 +81,9 @@ static ssize_t read_line(void) {
 }
 
 static void read_keyboard(struct stream *stream) {
+    stops_by_terminal(true);
     ssize_t length = read_line();
+    stops_by_terminal(false);
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return channel_tell(MESSAGE_DATA, stream->index, DATA_WHOLE);
     channel_send(length > 0 ? MESSAGE_DATA : MESSAGE_EOF, stream->index, 0, channel_scratch,
@@ -110,7 +113,12 @@ static void pump(struct stream *stream) {
         announced = true;
     }
     keyboard_events = 0;
+    bool may_stop = stream->descriptor.modes.c_lflag & TOSTOP;
+    if (may_stop)
+        stops_by_terminal(true);
     OUTPUT_CLASS.pump(stream);
+    if (may_stop)
+        stops_by_terminal(false);
     bool listens = stream->sending ? stream->sent - stream->taken < STREAM_WINDOW : !announced;
     if (keyboard >= 0 && listens && program.started && !stream->closed && !program.ended)
         wait_for(keyboard, POLLIN, &keyboard_events);
@@ -132,7 +140,9 @@ static void copy_modes(const struct stream *stream, const struct message *messag
     modes.c_iflag = wanted.c_iflag;
     modes.c_lflag = wanted.c_lflag & ~EXTPROC;
     memcpy(modes.c_cc, wanted.c_cc, sizeof modes.c_cc);
+    stops_by_terminal(true);
     tcsetattr(*stream->numbers, TCSANOW, &modes);
+    stops_by_terminal(false);
 }
 
 static void on_message(struct stream *stream, const struct message *message) {

@@ -42,6 +42,8 @@ static uint64_t forwarded; /* Every signal that the ghost has passed on. */
 static uint64_t ambiguous;   /* Those that may have been sent to its whole group. */
 static int64_t continues;
 static bool halted; /* On the ghost's or the agent's word, so the ghost need not be told. */
+static int asked_to_stop;    /* By this signal from the ghost, since the last CONT. */
+static bool group_may_be_stopped;
 static bool has_children, ghost_gone, lacks_pids;
 static double patience, give_up_at;
 
@@ -69,6 +71,13 @@ static void deliver(int signal, enum message_type target) {
     forwarded |= signal_bit(signal);
     ambiguous |= target == MESSAGE_SIGNAL ? signal_bit(signal) : 0;
     continues += signal == SIGCONT;
+    if (signal_asks_to_stop(signal)) {
+        asked_to_stop = signal;
+        group_may_be_stopped |= target == MESSAGE_GROUP_SIGNAL;
+    } else if (signal == SIGCONT) {
+        target = group_may_be_stopped ? MESSAGE_GROUP_SIGNAL : target;
+        asked_to_stop = group_may_be_stopped = false;
+    }
     if (signal == SIGCONT && halted)
         tree_signal(SIGCONT, 0);
     else if (launch.pid && (target == MESSAGE_GROUP_SIGNAL || phase != RUNNING))
@@ -205,6 +214,18 @@ static void pass_on_group_signal(int note) {
         tell_after_output(MESSAGE_GROUP_SIGNAL, note & ((1 << HOOK_SIGNAL_BITS) - 1));
 }
 
+/* As with a fatal signal, one that may have been meant for the group is taken to be. */
+static void on_program_stop(int signal) {
+    bool was_asked = signal == asked_to_stop;
+    if ((!was_asked && terminal_on_stop(signal)) || halted)
+        return;
+    if (was_asked && ambiguous & signal_bit(signal) && !group_may_be_stopped) {
+        group_may_be_stopped = true;
+        tree_signal(SIGSTOP, launch.group);
+    }
+    stops_note_stop(signal, continues);
+}
+
 static void reap(void) {
     struct rusage usage;
     int status;
@@ -218,8 +239,8 @@ static void reap(void) {
             stops_note_going();
         if (WIFEXITED(status) || WIFSIGNALED(status))
             on_program_end(status, &usage);
-        else if (WIFSTOPPED(status) && !terminal_on_stop(WSTOPSIG(status)) && !halted)
-            stops_note_stop(continues);
+        else if (WIFSTOPPED(status))
+            on_program_stop(WSTOPSIG(status));
     }
     has_children = pid == 0;
 }

@@ -8,9 +8,9 @@ static enum { GOING, STOPPED, GHOST_WAKING } state;
 static int64_t stops;
 
 /* What the program wrote before it stopped must arrive before that. */
-void stops_note_stop(int64_t continues) {
+void stops_note_stop(int signal, int64_t continues) {
     streams_pump();
-    channel_tell(MESSAGE_STOPPED, 0, continues);
+    channel_send(MESSAGE_STOPPED, 0, continues, &(uint8_t){signal}, 1);
     state = STOPPED;
     stops++;
 }

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* The program has stopped, and neither the ghost nor the agent has asked for that. */
-void stops_note_stop(int64_t continues);
+void stops_note_stop(int signal, int64_t continues);
 
 /* It has been continued, or has ended. */
 void stops_note_going(void);

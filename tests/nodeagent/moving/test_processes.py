@@ -121,6 +121,47 @@ def test_wait_for_a_killed_program_lasts_until_it_has_stopped_writing(fragile, s
     assert out.read_text() == "fallback\n"
 
 
+def test_wait_for_a_killed_program_lasts_also_while_the_agent_is_away(impatient):
+    script = f"""ln -s /usr/bin/perl heavy.pl; {WRITER} &
+    until [ -e go ]; do sleep 0.01; done; kill -9 $!; wait $! 2> /dev/null; echo fallback > out"""
+    job = Job(impatient, script)
+    out = job.directory / "out"
+    eventually(out.exists)
+    impatient.kill("agent")
+    job.go()
+    eventually(lambda: "fallback" in out.read_text())
+    impatient.up()
+    job.finish()
+    assert out.read_text() == "fallback\n"
+
+
+def test_program_handles_the_signals_that_would_stop_it(pair):
+    script = """ln -s /usr/bin/perl heavy.pl; . $CASES/waits
+    ./heavy.pl -e '$| = 1; $SIG{$_} = sub { print "$_[0] "; mkdir $_[0] } for qw(TSTP TTIN TTOU);
+        mkdir "ready"; select undef, undef, undef, 0.01 until -e "go"' &
+    eventually test -e ready
+    for s in TSTP TTIN TTOU; do kill -$s $!; eventually test -e $s; done; touch go; wait"""
+    job = run(pair, script)
+    assert job.output.split() == ["TSTP", "TTIN", "TTOU"]
+    assert job.programs[0].moved
+
+
+def test_program_that_does_not_handle_them_stops_by_that_signal(pair):
+    script = """ln -s /usr/bin/perl heavy.pl; cp /usr/bin/perl gauge; ./gauge -MPOSIX -e '
+    sub await { select undef, undef, undef, 0.01 until -e $_[0] }
+    $child = fork or setpgrp, exec "./heavy.pl", "-e", q(
+        mkdir "ready"; select undef, undef, undef, 0.01 until -e "go");
+    await "ready";
+    for (qw(TSTP TTIN)) {
+        kill $_, $child; waitpid $child, WUNTRACED; print WSTOPSIG(${^CHILD_ERROR_NATIVE}), " ";
+        kill CONT => $child;
+    }
+    mkdir "go"; wait; print $?'"""
+    job = run(pair, script)
+    assert job.output == f"{signal.SIGTSTP:d} {signal.SIGTTIN:d} 0"
+    assert job.programs[0].moved
+
+
 def test_signal_to_the_programs_own_group_reaches_its_script(pair):
     script = """ln -s /usr/bin/perl heavy.pl; trap 'echo script' USR1
     ./heavy.pl -e '$| = 1; $SIG{USR1} = sub { print "program\\n" }; kill USR1 => 0; sleep 0'"""

@@ -15,7 +15,7 @@
 #include "scoreboard.h"
 
 /* An agent that restarts is waited for as long as a new ghost would. */
-enum { PACKET_MAX = 192, PAUSE_NANOSECONDS = 100 * 1000 * 1000, PAUSES_MAX = 600 };
+enum { PACKET_MAX = 192, PAUSE_NANOSECONDS = 100 * 1000 * 1000, PAUSES_A_SECOND = 10, PAUSES_MAX = 600 };
 enum { NO_ANSWER = -1 };
 
 /* Control messages (nodeagent/moving/messages.py). The hook does not link their writer. */
@@ -59,10 +59,21 @@ static bool has_had_ghosts(const struct hook_environment *hook) {
     return access(hook->scoreboard, F_OK) == 0;
 }
 
+static void pause_once(void) {
+    struct timespec left = {0, PAUSE_NANOSECONDS};
+    while (syscall(SYS_nanosleep, &left, &left) < 0 && errno == EINTR) continue;
+}
+
+/* The next agent will not know of a ghost that died in its absence, so only time can tell. */
+static void outwait_keepers(const struct hook_environment *hook) {
+    uint64_t pauses = (uint64_t)scoreboard_patience(hook->scoreboard) * PAUSES_A_SECOND;
+    while (pauses-- && has_had_ghosts(hook) && !scoreboard_says_failed(hook->scoreboard)) pause_once();
+}
+
 void agent_await_killed(const struct hook_environment *hook) {
     int saved = errno;
     char packet[PACKET_MAX], *end = put_start(packet, 0, "AwaitKilled", hook->attempt);
-    if (has_had_ghosts(hook)) call(hook->agent, packet, end - packet);
+    if (has_had_ghosts(hook) && call(hook->agent, packet, end - packet) == NO_ANSWER) outwait_keepers(hook);
     errno = saved;
 }
 
@@ -73,7 +84,7 @@ bool agent_signal(const struct hook_environment *hook, pid_t target, int signal)
     for (int pauses = hook->is_descendant || has_had_ghosts(hook) ? PAUSES_MAX : 0; pauses--;) {
         answer = call(hook->agent, packet, end - packet);
         if (answer != NO_ANSWER || scoreboard_says_failed(hook->scoreboard)) break;
-        syscall(SYS_nanosleep, &(struct timespec){0, PAUSE_NANOSECONDS}, NULL);
+        pause_once();
     }
     errno = saved;
     return answer == true;

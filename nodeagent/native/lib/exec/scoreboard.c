@@ -26,8 +26,9 @@ struct measurement_note {
 
 /* Of two notes that meet in one place, the older is lost. The file is sparse. */
 enum {
-    FAILURE_SIZE = 768,
-    FULL_DISK_AT = FAILURE_SIZE,
+    FAILURE_SIZE = 764,
+    PATIENCE_AT = FAILURE_SIZE,
+    FULL_DISK_AT = PATIENCE_AT + sizeof(uint32_t),
     SIGNAL_PLACES = 1021,
     USAGE_PLACES = 32768,
     SIGNALS_AT = FULL_DISK_AT + SCOREBOARD_PATH_SIZE,
@@ -144,6 +145,12 @@ bool scoreboard_fail_job(const char *file, enum failure failure, const char *lin
 bool scoreboard_says_failed(const char *file) {
     char failure = 0;
     return transfer(file, SYS_read, &failure, 1, 0) && failure;
+}
+
+uint32_t scoreboard_patience(const char *file) {
+    uint32_t seconds = 0;
+    transfer(file, SYS_read, &seconds, sizeof seconds, PATIENCE_AT);
+    return seconds;
 }
 
 void scoreboard_note_full_disk(const char *file, const char *path) {

@@ -51,6 +51,9 @@ enum failure { FAILURE_LOST = 'L', FAILURE_OUTPUT = 'O' };
 bool scoreboard_fail_job(const char *file, enum failure failure, const char *line);
 bool scoreboard_says_failed(const char *file);
 
+/* So many seconds after a ghost's death its program has ended, with or without any agent. */
+uint32_t scoreboard_patience(const char *file);
+
 /* A moved program failed while the disk of this path was full. The job may still succeed. */
 enum { SCOREBOARD_PATH_SIZE = 256 };
 void scoreboard_note_full_disk(const char *file, const char *path);

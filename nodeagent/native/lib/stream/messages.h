@@ -31,7 +31,7 @@ enum message_type {
     /* From the keeper. */
     MESSAGE_REFUSED, /* The reason why nothing ran. value: the exit status that it deserves. */
     MESSAGE_STARTED,
-    MESSAGE_STOPPED, /* The program stopped itself. value: the CONTs that the keeper had got. */
+    MESSAGE_STOPPED, /* The signal, as a byte. value: the CONTs that the keeper had got. */
     MESSAGE_CONTINUED, /* It goes on, or has ended. The ghost answers in kind. value: its stops. */
     MESSAGE_MEASURED,  /* struct measurement. */
     MESSAGE_ENDED,   /* struct ending. All that the program wrote has been sent. */
@@ -152,5 +152,10 @@ struct ending {
 /* Who sends one of these wants the program to end, however it does that. */
 #define SIGNALS_THAT_END \
     (signal_bit(SIGHUP) | signal_bit(SIGINT) | signal_bit(SIGQUIT) | signal_bit(SIGTERM))
+
+/* The signals that stop a process unless it handles them. */
+static inline bool signal_asks_to_stop(int signal) {
+    return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
+}
 
 static inline uint64_t signal_bit(int signal) { return (uint64_t)1 << (signal - 1); }
