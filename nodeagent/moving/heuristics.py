@@ -128,6 +128,12 @@ SYSTEM_TREES = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"),
     *("/etc", "/opt", "/nix", "/snap"),
 )
+# A node with no view has its own of these besides, and no script tells a program anything by them.
+# Hidden files are settings and caches, which a user may well keep on each host.
+OWN_TREES = (
+    *("/proc", "/sys", "/dev", "/run"),
+    *("/var/run", "/var/lib", "/var/cache", "/var/log", "/var/db", "/var/spool", "*/.*"),
+)
 # Its own directory may stand for the master's only here, where the system's packages are.
 PACKAGE_TREES = (
     *("/usr/bin", "/usr/sbin", "/usr/include", "/usr/share"),

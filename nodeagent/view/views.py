@@ -55,17 +55,31 @@ class Views:
     def welcome(self, welcome: Welcome) -> None:
         self._welcome, self._planned = welcome, None
         self._note_own_memory(welcome.local)
+        self._note_own_files(welcome)
 
     def _note_own_memory(self, local: Sequence[str]) -> None:
         """For native/hook/shared_memory.c: what in /dev/shm is no concern of other hosts."""
         trees = [os.path.normpath(tree) for tree in local]
         patterns = [f"/dev/shm/{name}" for name in heuristics.OWN_MEMORY_FILES]
         patterns += [t + end for t in trees if t.startswith("/dev/shm") for end in ("", "/*")]
-        fresh = self._directory / "own-memory.new"
+        self._note_patterns("own-memory", patterns)
+
+    def _note_own_files(self, welcome: Welcome) -> None:
+        """For native/hook/unshared_files.c: what need not be the script's, if there is no view."""
+        trees = [*heuristics.SYSTEM_TREES, *heuristics.OWN_TREES, str(self._directory)]
+        trees += map(os.path.normpath, (*welcome.shared, *welcome.local))
+        patterns = [tree + end for tree in trees for end in ("", "/*")]
+        self._note_patterns("own-files", patterns if welcome.view and self.obstacle else [])
+
+    def _note_patterns(self, name: str, patterns: Sequence[str]) -> None:
+        fresh = self._directory / f"{name}.new"
         with contextlib.suppress(OSError):
             fresh.unlink(missing_ok=True)
-            fresh.symlink_to("\n".join(patterns))
-            fresh.replace(self._directory / "own-memory")
+            if patterns:
+                fresh.symlink_to("\n".join(patterns))
+                fresh.replace(self._directory / name)
+            else:
+                (self._directory / name).unlink(missing_ok=True)
 
     def is_foreign(self) -> bool:
         ours = self.mounts.current().architecture

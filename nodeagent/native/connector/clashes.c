@@ -2,7 +2,8 @@
 
    For shared memory (hook/shared_memory.c) the master looks at its own, and then asks the node that
    last claimed the name. A mark tells whether two hosts have the very same thing, as containers on
-   one machine may. For a file that is named by a pid (hook/pid_files.c) the first claim counts. */
+   one machine may. For a file that is named by a pid (hook/pid_files.c) the first claim counts.
+   For a file on a node with no view (hook/unshared_files.c) the master looks at its own. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,6 +110,21 @@ int far_claim_file(const char *subject, const char *node) {
     return report(&found);
 }
 
+/* `asker` is "MARK SIZE NODE". The size is -1 if the node's file cannot stand for the master's. */
+int far_find_file(const char *path, const char *asker) {
+    char theirs[MARK_SIZE], ours[MARK_SIZE], node[HOST_NAME_SIZE];
+    struct clash found = {0};
+    struct stat status;
+    long long size;
+    if (sscanf(asker, "%95s %lld %255[^\n]", theirs, &size, node) == 3 && stat(path, &status) == 0 &&
+        !S_ISDIR(status.st_mode) && status.st_size != size && (mark_file(&status, ours), strcmp(ours, theirs)))
+        snprintf(found.line, sizeof found.line,
+                 "%.64s cannot see the script's %.250s, since it has no view; name the path in the "
+                 "program's arguments, use `--stay`, or see `bpspool doctor`",
+                 node, path);
+    return report(&found);
+}
+
 /* This node's name is added to `asker`, which has room for it. */
 static int ask_master(const char *verb, const char *subject, char *asker) {
     char link[PATH_MAX];
@@ -128,6 +144,17 @@ int near_find_memory(const char *path) {
     if (role == ROLE_MASTER)
         return far_find_memory(path, asker);
     return ask_master("far-find-memory", path, strcat(asker, " "));
+}
+
+/* The subject is "r" or "w", and the path. */
+int near_find_file(const char *subject) {
+    char mark[MARK_SIZE], asker[MARK_SIZE + 32 + HOST_NAME_SIZE];
+    struct stat status;
+    bool exists = stat(subject + 1, &status) == 0;
+    if (exists)
+        mark_file(&status, mark);
+    sprintf(asker, "%s %lld ", exists ? mark : NO_MARK, exists && *subject == 'r' ? (long long)status.st_size : -1);
+    return ask_master("far-find-file", subject + 1, asker);
 }
 
 int near_claim_file(const char *subject) { return ask_master("far-claim-file", subject, (char[HOST_NAME_SIZE]){0}); }

@@ -77,10 +77,12 @@ int near_find_receiver(const struct subject *);
 int near_resolve(const char *name);
 int far_connect(const struct subject *);
 int far_probe(const struct subject *, int protocol, const char *askers_mark);
-int far_find_receiver(const struct subject *, bool only_owners);
+int far_find_receiver(const struct subject *, const char *askers_mark);
 int near_find_memory(const char *path);
 int far_find_memory(const char *path, const char *asker);
 int far_has_memory(const char *path, const char *mark);
+int near_find_file(const char *subject);
+int far_find_file(const char *path, const char *asker);
 int near_claim_file(const char *subject);
 int far_claim_file(const char *subject, const char *node);
 

@@ -59,10 +59,9 @@ int far_probe(const struct subject *subject, int protocol, const char *askers_ma
     return answer(found ? 0 : NO_ANSWER);
 }
 
-int far_find_receiver(const struct subject *subject, bool only_owners) {
+int far_find_receiver(const struct subject *subject, const char *askers_mark) {
     const char *nodes = strchr(hosts_to_search(&subject->address), '\n');
-    enum holder holder = address_holder(&subject->address, IPPROTO_UDP);
-    bool found = (only_owners ? holder == HOLDER_THIS_USER : holder != HOLDER_NONE) ||
+    bool found = (!shares_network(askers_mark) && address_holder(&subject->address, IPPROTO_UDP)) ||
                  far_any_success(nodes, "far-udp", subject);
     return answer(found ? 0 : NO_ANSWER);
 }

@@ -9,9 +9,10 @@
        near                               far, on the master          far, on a node
        connect ADDRESS <SOCKET            far-connect ADDRESS DIR     far-connect ADDRESS DIR
        look ADDRESS, claim ADDRESS        far-look, far-claim ADDRESS ASKER     far-tcp ADDRESS MARK
-       find-receiver ADDRESS              far-find-receiver ADDRESS [owners]    far-udp ADDRESS
+       find-receiver ADDRESS              far-find-receiver ADDRESS MARK        far-udp ADDRESS
        resolve NAME                       far-resolve NAME
        find-memory PATH                   far-find-memory PATH ASKER  far-has-memory PATH MARK
+       find-file SUBJECT                  far-find-file PATH ASKER
        claim-file SUBJECT                 far-claim-file SUBJECT NODE
 
    ADDRESS is a struct sockaddr in hexadecimal. All signals are blocked from the start. */
@@ -72,6 +73,8 @@ static int run_near(const char *verb, const char *word) {
         return near_resolve(word);
     if (!strcmp(verb, "find-memory"))
         return near_find_memory(word);
+    if (!strcmp(verb, "find-file"))
+        return near_find_file(word);
     if (!strcmp(verb, "claim-file"))
         return near_claim_file(word);
     if (!address_from_hex(&subject.address, word))
@@ -89,6 +92,8 @@ static int run_far(const char *verb, const char *word, const char *more) {
         return far_resolve(word);
     if (!strcmp(verb, "find-memory"))
         return far_find_memory(word, more);
+    if (!strcmp(verb, "find-file"))
+        return far_find_file(word, more);
     if (!strcmp(verb, "claim-file"))
         return far_claim_file(word, more);
     if (!strcmp(verb, "has-memory"))
@@ -101,7 +106,7 @@ static int run_far(const char *verb, const char *word, const char *more) {
         return answer(hosts_check_port(&subject, more, *verb == 'c'));
     if (!strcmp(verb, "tcp") || !strcmp(verb, "udp"))
         return far_probe(&subject, *verb == 't' ? IPPROTO_TCP : IPPROTO_UDP, more);
-    return strcmp(verb, "find-receiver") ? usage() : far_find_receiver(&subject, *more);
+    return strcmp(verb, "find-receiver") ? usage() : far_find_receiver(&subject, more);
 }
 
 int main(int argc, char **argv) {

@@ -84,12 +84,10 @@ int near_check_port(const struct subject *subject, const char *verb) {
     return ask_master(claims ? "far-claim" : "far-look", subject->hex, asker);
 }
 
-/* A service of the node's own may stand for the master's, but not for one of the job's programs. */
 int near_find_receiver(const struct subject *subject) {
     if (role == ROLE_MASTER)
-        return far_find_receiver(subject, false);
-    return ask_master("far-find-receiver", subject->hex,
-                      address_holder(&subject->address, IPPROTO_UDP) ? "owners" : NULL);
+        return far_find_receiver(subject, network_mark());
+    return ask_master("far-find-receiver", subject->hex, network_mark());
 }
 
 /* getent prints "ADDRESS STREAM" for each address, and the canonical name after the first. */

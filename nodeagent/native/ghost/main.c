@@ -8,6 +8,7 @@
 
    It finds facts and reports them to its agent (control.c), which decides. Then it carries the
    program's streams, signals and end (relay.c). */
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,6 +86,11 @@ int main(int argc, char **argv) {
         take_from_hook(argv);
     else
         take_from_user(argv);
+    if (program.handover.hook.judged == JUDGED_TO_STAY) {
+        handover_stay(&program.handover, argv, NULL);
+        program_warn("%s", strerror(errno));
+        return 127;
+    }
     if (program.handover.hook.is_descendant)
         children_begin();
     prctl(PR_SET_NAME, basename(program.path));

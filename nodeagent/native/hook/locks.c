@@ -47,14 +47,11 @@ EXPORTED int flock(int fd, int operation) {
 static bool is_moved_lock(int fd) { return active_hook && active_hook->keeper && is_stand_in(fd); }
 
 static int control(int (*next)(int, int, ...), int fd, int command, struct flock *lock) {
-    bool tests = command == F_GETLK || command == F_OFD_GETLK;
-    bool waits = command == F_SETLKW || command == F_OFD_SETLKW;
-    if (!(tests || waits || command == F_SETLK || command == F_OFD_SETLK) || !lock || !is_moved_lock(fd))
-        return next(fd, command, lock);
-    struct keeper_call call = {.kind = tests ? CALL_TEST_LOCK : CALL_LOCK, .waits = waits, .lock = *lock,
-                               .is_of_description = command >= F_OFD_GETLK};
+    struct keeper_call call;
+    if (!keeper_call_of_fcntl(&call, command) || !lock || !is_moved_lock(fd)) return next(fd, command, lock);
+    call.lock = *lock;
     int result = lock_stand_in(fd, &call);
-    if (tests && result == 0) *lock = call.lock;
+    if (call.kind == CALL_TEST_LOCK && result == 0) *lock = call.lock;
     return result;
 }
 

@@ -2,12 +2,15 @@
 #undef _FORTIFY_SOURCE /* It would define open() inline. */
 #include "open.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../lib/base/view_control.h"
 #include "hook.h"
 #include "stand_in.h"
 
@@ -18,13 +21,26 @@ static void before_opening(bool writes) {
     if (writes) stand_in_flush(active_hook);
 }
 
+/* An open that waits for no partner may be over before the view has noticed it (viewfs/pipes.c). */
+static void check_named_pipe(int fd) {
+    struct statx status;
+    int former = errno;
+    if (active_hook && active_hook->keeper &&
+        syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &status) == 0 &&
+        S_ISFIFO(status.stx_mode))
+        syscall(SYS_getxattr, VIEW_CONTROL, VIEW_CHECK_PIPE, NULL, 0);
+    errno = former;
+}
+
 static int on_opened(int fd, const char *path, int flags) {
     if (shared_memory_is_elsewhere(path, fd >= 0, flags & O_CREAT) ||
+        file_is_unshared(path, fd >= 0, flags & WRITING) ||
         (fd >= 0 && flags & O_CREAT && pid_file_is_shared(fd, path))) {
         if (fd >= 0) close(fd);
         return -1;
     }
     if (fd >= 0) procfs_on_opened(fd, path);
+    if (fd >= 0 && flags & (O_RDWR | O_NONBLOCK)) check_named_pipe(fd);
     return fd;
 }
 
@@ -59,11 +75,13 @@ EXPORTED int openat64(int folder, const char *path, int flags, ...) {
 
 static FILE *on_stream_opened(FILE *file, const char *path, const char *mode) {
     if (shared_memory_is_elsewhere(path, file, file && *mode != 'r') ||
+        file_is_unshared(path, file, *mode != 'r' || strchr(mode, '+')) ||
         (file && *mode != 'r' && pid_file_is_shared(fileno(file), path))) {
         if (file) fclose(file);
         return NULL;
     }
     if (file) procfs_on_opened(fileno(file), path);
+    if (file && strchr(mode, '+')) check_named_pipe(fileno(file));
     return file;
 }
 

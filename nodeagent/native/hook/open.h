@@ -13,3 +13,6 @@ bool shared_memory_is_elsewhere(const char *path, bool has_opened, bool may_crea
 /* pid_files.c: for a file that may just have been created. If its name has this process's pid, and
  * another node has written it under the same pid, this does as the last one does. */
 bool pid_file_is_shared(int fd, const char *path);
+
+/* unshared_files.c: as for shared memory, if this node has no view and the script has another file there. */
+bool file_is_unshared(const char *path, bool has_opened, bool writes);

@@ -2,7 +2,7 @@
 
    The kernel stops it at each call that the hook would have wrapped. The keeper hands a copy of the
    socket to `socket_call`, which makes the call under the hook, and passes the result back. A lock
-   on a directory or a stand-in goes the same way. */
+   on a directory or a stand-in goes the same way, and so does a signal for another host. */
 #pragma once
 
 #include <sys/types.h>

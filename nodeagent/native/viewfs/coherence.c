@@ -342,6 +342,8 @@ void on_control(const struct operation *operation) {
         refresh(operation);
     else if (strcmp(name, VIEW_FLUSH) == 0 && !asked->size)
         flush(operation);
+    else if (strcmp(name, VIEW_CHECK_PIPE) == 0)
+        pipes_check_caller(operation);
     else if (strcmp(name, VIEW_FAILURE) == 0 && asked->size)
         reply_failure(operation, asked->size);
     else if (strcmp(name, VIEW_STATE) == 0 && asked->size)

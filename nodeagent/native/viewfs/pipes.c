@@ -4,6 +4,7 @@
    under the name. All that shows here is the lookup. A thread that has made one is watched for as
    long as it waits in open(), or has the pipe open. */
 #include <dirent.h>
+#include <errno.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -102,6 +103,20 @@ static void finish_probe(struct call *call, const struct answer *answer) {
                 (int)answer->length, answer->data);
     kill(pid, SIGKILL);
     forget(opener);
+}
+
+static void finish_probe_for_caller(struct call *call, const struct answer *answer) {
+    finish_probe(call, answer);
+    reply_error(&call->operation, ENODATA);
+}
+
+void pipes_check_caller(const struct operation *operation) {
+    struct opener *opener = *find(operation->header.pid);
+    if (!opener)
+        return reply_error(operation, ENODATA);
+    struct operation about_pipe = {.header = operation->header, .node = opener->pipe};
+    ask(&about_pipe, NULL, (struct view_request){.type = REQUEST_PROBE_PIPE}, NULL, 0, finish_probe_for_caller)
+        ->context = (void *)(intptr_t)opener->pid;
 }
 
 void pipes_check(void) {

@@ -370,3 +370,4 @@ bool read_process_file(int pid, const char *name, char *text, size_t room);
 void pipes_note_lookup(int pid, struct node *node, const char *name);
 void pipes_note_activity(int pid);
 void pipes_check(void);
+handler pipes_check_caller; /* At once, and then it replies. */

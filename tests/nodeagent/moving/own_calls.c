@@ -2,6 +2,9 @@
 
    own_calls HOST ask|serve PORT|@NAME...
    own_calls HOST lock DIRECTORY...
+   own_calls HOST record-lock FD...
+   own_calls HOST kill PID...
+   own_calls HOST datagram PORT...
 
    It acts as talk.py does. With -DGO it has the note that Go's linker leaves. Like Go, it makes its
    calls itself, in a thread other than the first. */
@@ -57,10 +60,27 @@ static void lock(const char *path) {
     puts(syscall(SYS_flock, open(path, O_RDONLY), LOCK_EX | LOCK_NB) < 0 ? strerror(errno) : "locked");
 }
 
+static void lock_record(const char *fd) {
+    struct flock found = {.l_type = F_WRLCK}, wanted = found;
+    syscall(SYS_fcntl, atoi(fd), F_GETLK, &found);
+    printf("%s, ", found.l_type == F_UNLCK ? "free" : "held");
+    puts(syscall(SYS_fcntl, atoi(fd), F_SETLK, &wanted) < 0 ? strerror(errno) : "locked");
+}
+
+static void terminate(const char *pid) { puts(syscall(SYS_kill, atoi(pid), 15) < 0 ? strerror(errno) : "killed"); }
+
+static void send_datagram(const char *word) {
+    struct sockaddr_in port = {AF_INET, htons(atoi(word)), {htonl(INADDR_LOOPBACK)}};
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    puts(syscall(SYS_sendto, fd, "x", 1, 0, &port, sizeof port) < 0 ? strerror(errno) : "sent");
+}
+
 static void *work(void *argv) {
     char **words = argv;
+    void (*const verbs[])(const char *) = {['a'] = ask,       ['s'] = serve,         ['l'] = lock,
+                                           ['k'] = terminate, ['d'] = send_datagram, ['r'] = lock_record};
     for (char **word = words + 3; *word; word++)
-        (*words[2] == 'a' ? ask : *words[2] == 's' ? serve : lock)(*word);
+        verbs[(int)*words[2]](*word);
     return NULL;
 }
 

@@ -5,6 +5,7 @@ its own.
 """
 
 import itertools
+import shlex
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -187,6 +188,36 @@ def test_static_programs_lock_on_a_directory_holds_against_the_script(hosts):
     assert job(hosts, script) == ["Resource temporarily unavailable", "locked"]
 
 
+def test_static_programs_record_lock_on_a_redirected_file_meets_the_scripts(hosts):
+    hold = "import fcntl, os; fcntl.lockf(3, fcntl.LOCK_EX); os.system(input())"
+    script = f"""cp /home/{own_calls(hosts, "-static").name} own; exec 3> held 4> free; rm held free
+    cp /usr/bin/python3 stays; declare -f away occupy > functions
+    echo 'bash -c ". ./functions; away ./own node1 record-lock 3 4"' | ./stays -ISc '{hold}'"""
+    assert job(hosts, script) == ["held, Resource temporarily unavailable", "free, locked"]
+
+
+def test_static_programs_signal_reaches_another_host(hosts):
+    script = f"""cp /home/{own_calls(hosts, "-static").name} own; sleep 100 & victim=$!
+    away ./own node2 kill $victim 4000000 > said; wait $victim; echo $?; cat said"""
+    assert job(hosts, script)[-3:] == ["143", "killed", "No such process"]
+
+
+def test_static_programs_datagram_for_another_host_fails_with_the_cure(hosts, port):
+    script = f"""cp /home/{own_calls(hosts, "-static").name} own
+    master receive 127.0.0.1:{port} & up; away ./own node1 datagram {next(_ports)} {port} {port}"""
+    explanation, *results = job(hosts, script)
+    assert results[-3:] == ["sent", "No route to host", "No route to host"]
+    assert f"UDP port {port}" in explanation
+
+
+def test_static_program_that_posix_spawn_starts_has_the_jobs_network(hosts, port):
+    spawn = "os.posix_spawn(argv[1], argv[1:], os.environ); exit(os.wait()[1] >> 8)"
+    script = f"""cp /home/{own_calls(hosts, "-static").name} stays
+    away /usr/bin/python3 -ISc 'import os; from sys import *; {spawn}' ./stays node1 ask {port}"""
+    with service(hosts, f"127.0.0.1:{port}", node="node1"), service(hosts, f"127.0.0.1:{port}"):
+        assert job(hosts, script) == ["master"]
+
+
 def test_other_users_and_jobs_have_no_way_to_a_jobs_server(hosts, port):
     hosts.shell("alice", "rm -f began; mkdir -p other")
     ask = f"/home/talk.py ask 127.0.0.1:{port}"
@@ -224,6 +255,20 @@ def test_nodes_own_receiver_does_not_get_what_is_meant_for_the_jobs(hosts, port)
         )
     assert (alone, error) == ("sent", "No route to host")
     assert f"UDP port {port}" in explanation
+
+
+def test_nodes_own_receiver_does_not_stand_for_the_masters(hosts, port):
+    at = f"127.0.0.1:{port}"
+    with service(hosts, at, "root", "node1", "receive"), service(hosts, at, does="receive"):
+        explanation, error = job(hosts, f"node1 send {at}")
+    assert f"UDP port {port}" in explanation and error == "No route to host"
+
+
+def test_named_pipe_of_the_scripts_that_is_opened_for_a_moment_fails_the_job(hosts):
+    use = """perl -e 'open F, "+<", "tok" . "ens"; syswrite F, "x"; close F'"""
+    script = f"cd $(mktemp -dp /tmp); mkfifo tokens; exec 3<> tokens; {use} 3>&-; true"
+    status, said = hosts.attempt("alice", f"bpspool run --slots 1 sh -c {shlex.quote(script)}")
+    assert status and "/tokens does not reach other hosts" in said
 
 
 def test_system_v_key_that_another_host_has_fails_the_job(hosts):

@@ -61,6 +61,21 @@ def test_a_program_that_a_node_without_fuse_refuses_goes_to_one_with_a_view(test
     assert rest == ["1", "node3", "2", "node3", "3", "node3"]
 
 
+@pytest.mark.parametrize("mode", ["<", ">"])
+def test_without_fuse_a_file_of_the_scripts_that_only_a_file_names_fails_the_job(testbed, mode):
+    program = f"""perl -e 'chomp($_ = <STDIN>); open F, "{mode}", $_' < list"""
+    script = f"echo /tmp/named{ord(mode)} > list; echo text > $(cat list); {program}; true"
+    done = testbed.run("bpspool", "run", "--slots=2", "sh", "-c", script, user="alice")
+    assert done.returncode and "node1 cannot see the script's /tmp/named" in done.stderr
+
+
+def test_without_fuse_a_program_has_its_own_temporary_files(testbed):
+    program = """perl -e 'chomp($_ = <STDIN>); open F, "<", $_ and die; open F, ">", $_ or die;
+        open F, "<", $_ or die; unlink; exec "hostname"' < list"""
+    script = f"echo /tmp/scratch > list; {program}"
+    assert run(testbed, "bpspool", "run", "--slots=2", "sh", "-c", script) == ["node1"]
+
+
 def test_a_program_stays_if_its_only_node_is_foreign(testbed):
     (testbed.folder / "where.sh").write_text(f"#!/bin/sh\ncd /tmp; {WHERE}\n")
     run(testbed, "qsub", "-sync", "y", "-l", "hostname=node2", "-o", "out", "/home/where.sh")

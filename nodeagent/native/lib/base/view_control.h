@@ -16,6 +16,7 @@
 #define VIEW_FLUSH "user.flush"
 #define VIEW_FAILURE "user.failure"
 #define VIEW_WAITED "user.waited"
+#define VIEW_CHECK_PIPE "user.check-pipe" /* The caller has just opened a named pipe. */
 #define VIEW_STATE "user.state" /* Gives the identity of the view_state, and then its path. */
 
 /* FUSE does not pass on flock() for a directory. This ioctl takes the same argument. */

@@ -36,7 +36,7 @@ bool handover_receive(struct handover *handover, char **environment) {
 int handover_stay(const struct handover *handover, char *const argv[], const char *reason) {
     struct route route = {.hook = &handover->hook, .path = handover->path, .argv = argv,
                           .environment = handover->environment, .mode = ROUTE_STAY};
-    trace_stayed(handover->hook.trace, reason);
+    if (reason) trace_stayed(handover->hook.trace, reason);
     errno = route_follow(&route);
     return -1;
 }

@@ -23,6 +23,6 @@ struct handover {
  * Either way `environment` is left as the user's own. */
 bool handover_receive(struct handover *handover, char **environment);
 
-/* Runs the program here after all, with the hook, and puts the reason in the trace. The caller
+/* Runs the program here after all, with the hook, and puts any reason in the trace. The caller
  * first restores signals, limits and descriptors. Returns only on failure: -1, with errno set. */
 int handover_stay(const struct handover *handover, char *const argv[], const char *reason);

@@ -16,6 +16,8 @@ enum judged {
     JUDGED_THROUGH = '2', /* It is the `env` of a script's #! line: its exec is judged too. */
     /* Only a warden and a ghost get this. The job's script moves, even if a rule would keep it. */
     JUDGED_SCRIPT = '3',
+    /* Only a ghost gets this, and at once makes the exec that posix_spawn gives the hook no part in. */
+    JUDGED_TO_STAY = '4',
 };
 
 /* BPSPOOL_HOOK=JUDGED:MOVES:SLOTS:ATTEMPT:TABLE:HOOK:AGENT, as process/rule_table.py writes it.

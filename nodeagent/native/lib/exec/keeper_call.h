@@ -29,6 +29,15 @@ struct keeper_call {
     struct flock lock;
 };
 
+/* What fcntl() asks with this command. Returns false if that is not about a lock. */
+static inline bool keeper_call_of_fcntl(struct keeper_call *call, int command) {
+    bool tests = command == F_GETLK || command == F_OFD_GETLK;
+    bool waits = command == F_SETLKW || command == F_OFD_SETLKW;
+    *call = (struct keeper_call){.kind = tests ? CALL_TEST_LOCK : CALL_LOCK, .waits = waits,
+                                 .is_of_description = command >= F_OFD_GETLK};
+    return tests || waits || command == F_SETLK || command == F_OFD_SETLK;
+}
+
 /* Returns the answer's error, or ENOLCK if there is no keeper to ask. */
 int keeper_call(const struct hook_environment *hook, struct keeper_call *call);
 

@@ -8,7 +8,8 @@
 #define CONNECTOR_TITLE "bpspool-connect" /* As ps shows it: a name that no user's program has. */
 
 #define SOCKET_CALL "socket_call"
-enum { SOCKET_CALL_NOT_MADE = 126 }; /* An exit status above every errno that a socket gives. */
+/* Exit statuses above every errno that a socket gives. The last two answer F_GETLK. */
+enum { SOCKET_CALL_NOT_MADE = 126, SOCKET_CALL_READ_LOCKED = 200, SOCKET_CALL_WRITE_LOCKED };
 
 /* The connector answers with 0, an errno, or one of these. */
 enum {

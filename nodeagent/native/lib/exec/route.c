@@ -57,25 +57,31 @@ static char *copy_environment(const struct route *route, struct workspace *space
     return text;
 }
 
-static int start_ghost(struct route *route, struct workspace *space) {
+static int start_ghost_as(struct route *route, struct workspace *space, enum judged judged) {
     char ghost[HOOK_PATH_MAX], *text = copy_environment(route, space);
     stpcpy(stpcpy(ghost, route->hook->agent), "/bin/ghost");
     int error = executable_check(ghost);
     if (error) return error;
-    hook_environment_add_program(route->hook, space->decision.is_script ? JUDGED_SCRIPT : JUDGED,
-                                 space->decision.path, space->environment, &text);
+    hook_environment_add_program(route->hook, judged, space->decision.path, space->environment, &text);
     return start(route, ghost, space->environment);
+}
+
+static int start_ghost(struct route *route, struct workspace *space) {
+    return start_ghost_as(route, space, space->decision.is_script ? JUDGED_SCRIPT : JUDGED);
 }
 
 /* A keeper has seen to its own program, and answers no call until that has made its exec. */
 static bool needs_filter(const struct route *route, const struct decision *decision) {
-    return decision->is_static && route->hook->keeper && !route->spawns &&
+    return decision->is_static && route->hook->keeper &&
            !(route->mode == ROUTE_STAY && getppid() == route->hook->keeper);
 }
 
 static int start_here(struct route *route, struct workspace *space) {
     if (route->mode == ROUTE_UNLESS_STAY) return 0;
-    if (needs_filter(route, &space->decision)) keeper_filter_sockets(route->hook);
+    if (needs_filter(route, &space->decision)) {
+        if (!route->spawns) keeper_filter_sockets(route->hook);
+        else if (!start_ghost_as(route, space, JUDGED_TO_STAY)) return 0;
+    }
     if (space->decision.hooked) {
         char *text = copy_environment(route, space);
         hook_environment_add_hook(route->hook, space->decision.judged, space->environment, &text);

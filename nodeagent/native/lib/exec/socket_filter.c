@@ -1,6 +1,7 @@
 #include "socket_filter.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <stddef.h>
 #include <sys/ioctl.h>
@@ -19,15 +20,25 @@ struct response {
     uint32_t flags;
 };
 
+#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset)
+#define IF_IS(value, then, otherwise) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, then, otherwise)
+#define ALLOW BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+#define STOP BPF_STMT(BPF_RET | BPF_K, USER_NOTIF)
+#define STOP_IF(value) IF_IS(value, 0, 1), STOP
+#define LOAD_INT(index)                                                                            \
+    LOAD(offsetof(struct seccomp_data, args[index]) + 4 * (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__))
+
 static int install(void) {
     struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_flock, 4, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_connect, 3, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_bind, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_listen, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, USER_NOTIF),
+        LOAD(offsetof(struct seccomp_data, nr)),
+        STOP_IF(SYS_flock), STOP_IF(SYS_connect), STOP_IF(SYS_bind), STOP_IF(SYS_listen), STOP_IF(SYS_kill),
+        IF_IS(SYS_sendto, 0, 4),
+        LOAD_INT(5), IF_IS(0, 0, 1), ALLOW, STOP,
+        IF_IS(SYS_fcntl, 1, 0), ALLOW,
+        LOAD_INT(1),
+        STOP_IF(F_GETLK), STOP_IF(F_SETLK), STOP_IF(F_SETLKW),
+        STOP_IF(F_OFD_GETLK), STOP_IF(F_OFD_SETLK), STOP_IF(F_OFD_SETLKW),
+        ALLOW,
     };
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SPEC_ALLOW | NEW_LISTENER | WAIT_KILLABLE_RECV,
                         &(struct sock_fprog){sizeof steps / sizeof *steps, steps});

@@ -1,5 +1,6 @@
-/* Has the kernel stop a program at connect, bind, listen and flock, and tell the keeper. This is
-   seccomp_unotify(2). It needs Linux 5.19, before which a signal makes the call start again. */
+/* Has the kernel stop a program at connect, bind, listen, kill, a lock and a sendto with an address,
+   and tell the keeper. This is seccomp_unotify(2). It needs Linux 5.19, before which a signal makes
+   the call start again. */
 #pragma once
 
 #include <linux/seccomp.h>
