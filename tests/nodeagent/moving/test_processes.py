@@ -162,6 +162,24 @@ def test_program_that_does_not_handle_them_stops_by_that_signal(pair):
     assert job.programs[0].moved
 
 
+def test_request_to_stop_is_dropped_in_an_orphaned_group(pair):
+    script = """ln -s /usr/bin/perl heavy.pl; setsid -w ./heavy.pl -e 'kill TSTP => $$; print 1'"""
+    job = run(pair, script)
+    assert job.output == laptop_output(pair, script) == "1"
+    assert job.programs[0].moved
+
+
+def test_static_programs_signal_to_its_own_group_reaches_its_script(pair):
+    source = (
+        "#include <signal.h>\nint main() { signal(SIGUSR1, SIG_IGN); return kill(0, SIGUSR1); }"
+    )
+    build = ["cc", "-static", "-xc", "-", "-o", pair.folder / "heavy-kill"]
+    subprocess.run(build, input=source, text=True, check=True)
+    job = run(pair, "trap 'echo script' USR1; ../heavy-kill; :")
+    assert job.output == "script\n"
+    assert job.programs[0].moved
+
+
 def test_signal_to_the_programs_own_group_reaches_its_script(pair):
     script = """ln -s /usr/bin/perl heavy.pl; trap 'echo script' USR1
     ./heavy.pl -e '$| = 1; $SIG{USR1} = sub { print "program\\n" }; kill USR1 => 0; sleep 0'"""

@@ -130,6 +130,27 @@ def test_password_comes_from_the_terminal_although_all_streams_are_redirected(te
     assert job.programs[0].moved
 
 
+def test_ctrl_z_and_a_read_from_the_background_stop_a_moved_program_and_its_child(terminal):
+    job = terminal.begin("HISTFILE= exec setsid -wc bash --norc -bi")
+    code = "print('read' + 'y', flush=True); print('got' + input())"
+    terminal.type(f"""./heavy run ./heavy.py -ISc "{code}"\n""".encode())
+    terminal.shows(b"ready")
+    terminal.type(b"\x1a")
+    terminal.shows(b"Stopped")
+    terminal.type(b"s=$?; bg; (echo status $s; exec sleep 100)\n")
+    terminal.shows(b"status 148")
+    terminal.type(b"typed\n")
+    terminal.shows(b"Stopped")
+    terminal.type(b"\x03")
+    terminal.shows(b"^C")
+    terminal.type(b"fg; exit\n")
+    terminal.shows(b"input()")
+    terminal.type(b"1\n")
+    terminal.shows(b"got1")
+    job.finish()
+    assert job.status == 0 and job.programs[0].moved
+
+
 def test_interactive_shell_has_job_control_and_restores_the_terminal(terminal):
     before = termios.tcgetattr(terminal.slave)
     job = terminal.begin("PS1='ready>' $ghost --on node1 --terminal -- sh -i; echo status $?")
