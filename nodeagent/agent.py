@@ -134,7 +134,7 @@ class Agent:
         self._spooler: SpoolerConnection | None = None
         self._listener: Listener | None = None
         self._hardware = hardware
-        self._limiter = Limiter(self._hardware, directory.cgroups, self._handle)
+        self._limiter = Limiter(self._hardware, directory.cgroups)
         self._journal = Journal(directory.journal, invitation.spooler_key)
         hello = messages.Hello(
             self._journal.epoch,

@@ -130,7 +130,7 @@ def impose(version: Version, controller: str, path: str, limits: Limits) -> None
         with suppress(FileNotFoundError):  # The kernel may be built without quotas.
             write(f"{path}/{name}", quota or none)
     elif controller == "memory" and limits.memory:
-        _limit_memory(version, path, limits.memory)
+        _limit_memory(version, path, limits)
 
 
 def lower_priority(version: Version, path: str) -> None:
@@ -144,10 +144,24 @@ def weigh(version: Version, path: str, slots: float) -> None:
     write(f"{path}/{name}", min(int(unit * slots), most))
 
 
-def _limit_memory(version: Version, path: str, limit: int) -> None:
-    """Swap counts too, where the kernel accounts for it."""
+def unreclaimable(path: str) -> int:
+    """In v2: all that is charged but caches."""
+    stat = counters(f"{path}/memory.stat")
+    caches = sum(stat[name] for name in ("active_file", "inactive_file", "slab_reclaimable"))
+    return int(read(f"{path}/memory.current")) - caches
+
+
+def _limit_memory(version: Version, path: str, limits: Limits) -> None:
+    """Swap counts too, where the kernel accounts for it.
+
+    At `memory.max` the kernel kills only the largest process, and its script goes on. Past
+    `memory.high` it all but stops that process, which gives the agent time to end the whole job.
+    """
+    limit = limits.memory
     if version is V2:
-        write(f"{path}/memory.max", limit)
+        if not limits.staying:
+            write(f"{path}/memory.high", limit)
+        write(f"{path}/memory.max", limit if limits.staying else limit + limit // 8)
         with suppress(FileNotFoundError):
             write(f"{path}/memory.swap.max", 0)
         return

@@ -71,6 +71,10 @@ class Cgroup:
             return False
         return self.limits is not None and charged <= MAX_LEFTOVER
 
+    def is_held_back_at(self, limit: int) -> bool:
+        """Whether it needs more than that limit, past which v2 slows it down."""
+        return self._version is files.V2 and 0 < limit < files.unreclaimable(self._memory)
+
     def new_oom_peak(self) -> int:
         """The peak, if the kernel has killed here for want of memory since the last call."""
         kills = int(self._read(self._version.events).partition("oom_kill ")[2].split("\n")[0] or 0)

@@ -1,16 +1,14 @@
 """Holds attempts to their limits: with cgroups where it may, and otherwise by sampling."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from nodeagent.core.events import Measured
 from nodeagent.process import procfs
-from nodeagent.process.cgroup_files import V2
 from nodeagent.process.cgroups import CgroupPool
 from nodeagent.process.hardware import Hardware, Limits
-from nodeagent.process.memory_events import MemoryEvents
 from nodeagent.process.tree import ProcessTree
 from nodeagent.protocol.attempt import AttemptId, Permit, Usage
 from nodeagent.protocol.messages import Caps
@@ -21,9 +19,8 @@ SAMPLES_A_TICK = 32  # A master may have thousands of attempts, so they take tur
 
 
 class Limiter:
-    def __init__(self, hardware: Hardware, note: Path, emit: Callable[[Measured], None]) -> None:
-        self._hardware, self._emit = hardware, emit
-        self._events = MemoryEvents(self._on_memory_event)
+    def __init__(self, hardware: Hardware, note: Path) -> None:
+        self._hardware = hardware
         self._pool: CgroupPool | None = None
         self._turn = 0
         self._sampled_total = 0
@@ -46,19 +43,18 @@ class Limiter:
     def new_tree(self, permit: Permit) -> ProcessTree:
         limits = self._hardware.limits(permit)
         try:
-            cgroup = self._pool.take(limits) if self._pool else None
+            return ProcessTree(permit.id, limits, self._pool.take(limits) if self._pool else None)
         except OSError as error:
             log.warning("attempt %s runs without a cgroup: %s", permit.id, error)
-            cgroup = None
-        return self._watched(ProcessTree(permit.id, limits, cgroup))
+            return ProcessTree(permit.id, limits, None)
 
     def old_tree(self, attempt: AttemptId, permit: Permit | None, cgroup: str) -> ProcessTree:
         limits = self._hardware.limits(permit) if permit else Limits()
-        found = self._pool.find(cgroup) if self._pool and cgroup else None
-        return self._watched(ProcessTree(attempt, limits, found))
+        return ProcessTree(
+            attempt, limits, self._pool.find(cgroup) if self._pool and cgroup else None
+        )
 
     def retire(self, tree: ProcessTree) -> None:
-        self._events.forget(tree)
         if self._pool and tree.cgroup:
             self._pool.give_back(tree.cgroup)
         tree.cgroup = None
@@ -99,24 +95,15 @@ class Limiter:
         if self._pool:
             self._pool.close()
 
-    def _watched(self, tree: ProcessTree) -> ProcessTree:
-        """A limit that the job has asked for. The next sample finds what this misses."""
-        is_limited = tree.limits.memory and not tree.limits.staying
-        if is_limited and tree.cgroup and self._pool and self._pool.version is V2:
-            with suppress(OSError):
-                self._events.watch(tree, tree.cgroup.paths[0])
-        return tree
-
-    def _on_memory_event(self, tree: ProcessTree) -> None:
-        if overrun := self.memory_overrun(tree, Usage()):
-            self._emit(overrun)
-
     def _measure(self, tree: ProcessTree) -> Measured:
         if not tree.cgroup:
             tree.memory = procfs.memory(tree.members(), tree.limits.memory)
             return Measured(tree.attempt, tree.memory, 0 < tree.limits.memory < tree.memory)
         with suppress(OSError):
             tree.memory = tree.cgroup.resident()
+            limit = tree.limits.memory
+            if not tree.limits.staying and tree.cgroup.is_held_back_at(limit):
+                return Measured(tree.attempt, max(tree.memory, limit), True)
         return self.memory_overrun(tree, Usage()) or Measured(tree.attempt, tree.memory, False)
 
     def _kill_largest(self, trees: list[ProcessTree]) -> Iterator[Measured]:

@@ -5,6 +5,7 @@ import pytest
 from nodeagent.process import cgroup_files
 from nodeagent.process.cgroups import Cgroup
 from nodeagent.process.gpus import find_gpus
+from nodeagent.process.hardware import Limits
 
 T4 = "GPU {0}: Tesla T4 (UUID: GPU-{0}{0})\n"
 SPLIT = """GPU 1: NVIDIA A100 (UUID: GPU-11)
@@ -45,3 +46,16 @@ def test_a_kill_by_a_full_host_is_not_blamed_on_a_limit(tmp_path, name, own, tot
     (tmp_path / "a/memory.events").write_text(f"oom {own}\noom_kill 1\n")
     (tmp_path / "memory.events").write_text(f"oom {total}\noom_kill 1\n")
     assert Cgroup(name, cgroup_files.V2, {"memory": f"{tmp_path}/a"}, None).met_a_limit() == met
+
+
+@pytest.mark.parametrize(("cached", "is_over"), [(0, True), (30, False)])
+def test_v2_holds_a_job_back_at_its_limit_and_caches_do_not_count(tmp_path, cached, is_over):
+    for name in ("high", "max"):
+        (tmp_path / f"memory.{name}").touch()
+    cgroup_files.impose(cgroup_files.V2, "memory", str(tmp_path), Limits(800))
+    assert [(tmp_path / f"memory.{name}").read_text() for name in ("high", "max")] == ["800", "900"]
+    (tmp_path / "memory.current").write_text("810")
+    stat = f"active_file {cached}\ninactive_file 0\nslab_reclaimable 0\n"
+    (tmp_path / "memory.stat").write_text(stat)
+    cgroup = Cgroup("a", cgroup_files.V2, {"memory": str(tmp_path)}, None)
+    assert cgroup.is_held_back_at(800) == is_over
