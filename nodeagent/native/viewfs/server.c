@@ -4,6 +4,7 @@
    it have been answered, and the server then gets it without its bytes. So the order of changes is
    the same either way. */
 #include <err.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -170,6 +171,10 @@ bool server_send(struct pollfd *polls) {
 void call_finish(struct call *call, const struct answer *answer) {
     table_remove(&calls, &call->link);
     count_wait(call, -1);
+    /* The kernel looks the name up only once more, and the news may still be on its way. */
+    struct node *node = call->operation.node;
+    if (answer->error == ESTALE && node->entry && !node->is_fixed)
+        node->entry->is_fresh = false;
     call->then(call, answer);
     if (call->handle)
         handle_let_go(call->handle);
