@@ -97,15 +97,22 @@ def _run(status: ClusterStatus, nodes: Sequence[NodeStatus]) -> Iterator[tuple[s
     try:
         with suppress(TimeoutError):
             client.wait(*jobs, timeout=START_SECONDS)
-        if started := [job for job in jobs if client.job(job).started]:
+        erred = {job: client.why(job) for job in jobs if client.job(job).state is JobState.ERROR}
+        if started := [job for job in jobs if job not in erred and client.job(job).started]:
             with suppress(TimeoutError):
                 client.wait(*started, timeout=RUN_SECONDS)
         ends = [client.job(job) for job in jobs]
     finally:
         client.cancel(*jobs)
     for node, job in zip(nodes, ends, strict=True):
-        result = _judge(status, node, job) if job.id in started else None
-        yield node.name, result or _note("not tried, since it took no job", _AGAIN)
+        if job.id in started:
+            yield node.name, _judge(status, node, job)
+        elif job.id in erred:  # A site may well keep `nobody` out of its scratch directory.
+            cause = erred[job.id].reasons[0].cause
+            cure = f"if users' jobs do not start either, mend that; if they do, admit {job.owner}"
+            yield node.name, _note(f"not tried, since its job could not start: {cause}", cure)
+        else:
+            yield node.name, _note("not tried, since it took no job", _AGAIN)
 
 
 def _submission(node: NodeStatus) -> Submission:

@@ -27,3 +27,11 @@ def test_a_node_that_only_seems_sound_is_found_and_a_busy_one_is_left_alone():
         assert not testbed.shell("root", "find /tmp -name 'bpspool-doctor*'")
         jobs = testbed.ask("jobs", "--all", "--user", "nobody")
         assert [job["name"] for job in jobs] == ["doctor"] * 2  # No node could act as root.
+
+
+def test_a_trial_that_cannot_start_is_a_note_with_the_cause():
+    if why := obstacle():
+        pytest.skip(why)
+    with Testbed(nodes=1, settings='scratch = "/home/alice"\n') as testbed:
+        level, finding = trials(testbed)["node1"]
+        assert level == "note" and "cannot make the scratch directory" in finding
