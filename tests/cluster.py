@@ -51,9 +51,11 @@ def outer_pid(pid, directory):
 
 
 def is_running(pid):
+    """A process looks dead once its first thread is, though the others still hold its sockets."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
+        process = psutil.Process(int(pid))
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
         return False
 
 
@@ -139,6 +141,7 @@ class Cluster:
     def configure(self, settings):
         scratch = "" if "scratch" in settings else f'scratch = "{self.folder}/scratch"\n'
         (self.folder / "scratch").mkdir(exist_ok=True)
+        (self.folder / "scratch").chmod(0o1777)
         (self.home / "bpspool.toml").write_text(scratch + settings)
 
     def reconfigure(self, settings):

@@ -1,16 +1,20 @@
 """Gives the suite the same start, whoever runs it and however: under nohup, cron or a scheduler."""
 
+import ctypes
 import locale
 import os
 import pwd
 import resource
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 KEPT = ("PYTEST_", "PYTHONPATH", "LD_LIBRARY_PATH", "CLIENTS_VENV", "SIMULATION_SEEDS", "FUZZ_")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PROFILES = (".profile", ".bash_profile", ".bash_login", ".bashrc")
+CLONE_NEWNS = 0x20000
 SOFT_LIMITS = {
     resource.RLIMIT_CORE: 0,
     resource.RLIMIT_NOFILE: 1024,
@@ -27,6 +31,7 @@ def start_afresh():
     _reset_signals()
     _reset_limits()
     _reset_environment()
+    _hide_profiles()
     os.umask(0o022)
 
 
@@ -62,3 +67,15 @@ def _reset_environment():
     )
     locale.setlocale(locale.LC_CTYPE, "")
     tempfile.tempdir = None  # It may have been read from TMPDIR already.
+
+
+def _hide_profiles():
+    """Jobs' login shells read them. One that is killed in pyenv's leaves a lock for all later ones.
+
+    Only root can hide them, in a mount namespace of the suite's own.
+    """
+    profiles = [path for name in PROFILES if (path := Path.home() / name).is_file()]
+    if profiles and ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0:
+        subprocess.run(["mount", "--make-rslave", "/"], check=True)
+        for profile in profiles:
+            subprocess.run(["mount", "--bind", os.devnull, profile], check=True)

@@ -1,5 +1,7 @@
 """A program that meets a full disk may have nowhere to say so. `bpspool why` names the disk."""
 
+import shlex
+
 import pytest
 
 from tests.testbed import Testbed, obstacle
@@ -60,14 +62,14 @@ def test_a_trace_on_a_full_disk_says_that_it_may_lack_programs(hosts):
         hosts.shell("root", f"umount {traces}")
 
 
-def test_a_node_whose_own_disk_is_full_is_named_with_the_cure(hosts):
+def test_a_node_whose_own_disk_is_full_is_named_and_its_programs_stay(hosts):
     agent = "$(dirname $(find /var/lib -name scoreboards))"
     fill = "rm -f records/spare-*; mount -o remount,size=1m $(stat -c %m .); ! cat /dev/zero > fill"
     hosts.shell("root", f"cd {agent}; {fill}", "node1")
     try:
         script = "for i in $(seq 20); do perl -e 'sleep 1' & done; wait"
-        reason = failure(hosts, script, "bpspool run job.sh")
+        hosts.shell("alice", f"bpspool run sh -c {shlex.quote(script)}")
     finally:
         hosts.shell("root", f"rm {agent}/fill", "node1")
-    assert "node1" in reason["cause"] and "No space left" in reason["cause"]
-    assert "free some space" in reason["cure"]
+    reasons = [each["reason"] for each in hosts.ask("trace", last_job(hosts))["programs"]]
+    assert any("node1" in reason and "No space left" in reason for reason in reasons if reason)

@@ -47,6 +47,9 @@ def ask(state, *arguments, user=ALICE, defaults=b"", between_slices=lambda: None
     async def flush():
         between_slices()
 
+    async def usage(jobs):
+        return {}
+
     call = SimpleNamespace(
         command="qstat",
         arguments=list(arguments),
@@ -59,6 +62,7 @@ def ask(state, *arguments, user=ALICE, defaults=b"", between_slices=lambda: None
         hint=err.append,
         flush=flush,
         read_file=read_file,
+        usage=usage,
         payload=lambda job: PAYLOAD,
         request=lambda job: PAYLOAD.request,
     )

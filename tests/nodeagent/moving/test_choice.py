@@ -14,12 +14,12 @@ def said_on_one_slot(pair, script):
 
 def test_programs_fill_nodes_in_proportion_to_their_slots(pair):
     script = """
-        for i in 0 1 2 3 4; do ./heavy say x await end$i & read -r < turn; done
+        for i in 0 1 2 3 4; do ./heavy say x await end$i & eventually test -e turn$i; done
         wait -n; ./heavy say x; touch end{0..4}; wait"""
-    job = Job(pair, "mkfifo turn" + script, grant=("mpi", 5))
+    job = Job(pair, ". $CASES/waits" + script, grant=("mpi", 5))
     for count in range(1, 6):
         job.shows("x\n" * count)
-        (job.directory / "turn").write_text("\n")
+        (job.directory / f"turn{count - 1}").touch()
     eventually(lambda: [program.moved for program in job.programs] == [True] * 5)
     places = [(program.host, program.slot) for program in job.programs]
     (_, most), (small, least) = Counter(host for host, _ in places).most_common()

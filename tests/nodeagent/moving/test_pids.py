@@ -53,7 +53,8 @@ def test_files_that_are_named_by_pid_do_not_collide(hosts):
 @pytest.mark.parametrize("node", ["node1", "node3"])
 def test_program_has_its_ghosts_pid_and_no_rights(hosts, node):
     show = """open F, "/proc/$$/status"; print "$$ ", (map { /^CapPrm:\\s*(.*)/ } <F>), " ";
-    open F, "/proc/" . getppid . "/status"; print map { /^CapPrm:\\s*(.*)/ } <F>;"""
+    sub keepers { open F, "/proc/" . getppid . "/status"; (map { /^CapPrm:\\s*(.*)/ } <F>)[0] }
+    1 while keepers() =~ /[^0]/ && time < $^T + 30; print keepers();"""
     said = run(hosts, [node], "perl show.pl > shown & wait; echo $! $(< shown)", show=show)
     ghost, program, *capabilities = said.split()
     assert ghost == program
