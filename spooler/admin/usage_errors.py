@@ -33,7 +33,8 @@ def explain(error: Any) -> str:
 
 def _name(parameter: Any) -> str:
     option = next((name for name in parameter.opts if name.startswith("--")), "")
-    return option or str(parameter.metavar or parameter.name).split()[0].strip("[].").upper()
+    word = str(parameter.metavar or parameter.name).split()[0]
+    return option or (word if parameter.required else word.strip("[].")).rstrip(".").upper()
 
 
 def _wanted(error: Any) -> str:

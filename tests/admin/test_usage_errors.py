@@ -22,6 +22,7 @@ def refusal(*argv):
         ("run --slot 2 x", "there is no option --slot; try --slots"),
         ("run --slots", "--slots needs a value"),
         ("run", "SCRIPT is missing"),
+        ("node add", " [USER@]HOST is missing"),
         ("run \u2013slots 2 x", "a typeset dash"),
         ("run --stay perl,R x", "--stay: the pattern 'perl,R' is a list"),
         ("wait --timeout soon 1", "--timeout takes a number from 0"),
