@@ -14,6 +14,7 @@ from joblib import register_parallel_backend
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
 from spooler.futures import ProcessPoolExecutor, available_slots
+from spooler.futures.mapped_arrays import SharingCall
 
 __all__: list[str] = []
 
@@ -46,7 +47,7 @@ class ClusterBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mi
             workers, threads = self._size
             spare = _spare_pools.pop(self._size, None)
             self._pool = spare or ProcessPoolExecutor(workers, threads_per_worker=threads)
-        future = self._pool.submit(func)
+        future = self._pool.submit(SharingCall(func))
         if callback:
             future.add_done_callback(callback)
         return future

@@ -1,6 +1,7 @@
 """spooler.futures and spooler.joblib: by themselves, and with their workers on nodes."""
 
 import os
+import shlex
 import subprocess
 import sys
 import threading
@@ -11,6 +12,8 @@ import pytest
 
 from spooler.futures import ProcessPoolExecutor
 from tests.cluster import eventually
+from tests.nodeagent.view import mounted
+from tests.testbed import Testbed, obstacle
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +104,24 @@ def test_workers_spread_over_the_nodes(cluster, tmp_path, driver):
     (tmp_path / "driver.py").write_text(f"{MEET}{DRIVERS[driver]}\n{report}\n")
     done = cluster.bpspool("run", "--slots", 5, sys.executable, "driver.py", cwd=tmp_path)
     assert (done.stdout, done.returncode) == ("True {'1'}\n", 0), done.stderr
+
+
+MAPPED = """import joblib, numpy, spooler.joblib
+def fill(row, source):
+    row[:] += source[::-1]
+    return type(row).__name__
+numpy.save("in.npy", numpy.arange(40_001.0))
+source = numpy.load("in.npy", mmap_mode="r")
+out = numpy.memmap("out", float, "w+", offset=24, shape=(40_001, 6))
+out[:] = 1
+kinds = joblib.Parallel(n_jobs=3)(joblib.delayed(fill)(row, source) for row in out.T)
+print(set(kinds), (out == source[::-1, None] + 1).all())
+"""
+
+
+def test_joblibs_workers_fill_their_callers_mapped_array_from_other_hosts():
+    if why := obstacle() or mounted.obstacle():
+        pytest.skip(why)
+    with Testbed(nodes=3, slots=1, private_home=True) as hosts:
+        said = hosts.shell("alice", f"bpspool run --slots 3 python -c {shlex.quote(MAPPED)}")
+    assert said == "{'memmap'} True"
