@@ -57,20 +57,13 @@ static bool open_file(struct stream *stream) {
     return REPLICA_CLASS.open(stream);
 }
 
-/* Appends from two kernels can overwrite each other, as they do on NFS. The view has the master's
-   kernel make them. A descriptor above 2 is often a lock's, which must outlast the program. */
-static bool appends_whole(const struct stream *stream) {
+/* Appends from two kernels can overwrite each other, as they do on NFS. */
+bool file_open_appended(struct stream *stream) {
     struct stat status;
-    if (view_serves(stream->path))
-        return stream->count && *stream->numbers <= STDERR_FILENO;
-    if (stat(stream->path, &status) < 0)
+    if (!stream->descriptor.alone || stat(stream->path, &status) < 0)
         return false;
     struct identity ours = identity_of(stream->path, &status);
-    return identity_one_kernel(&ours, &stream->descriptor.identity);
-}
-
-bool file_open_appended(struct stream *stream) {
-    if (!stream->descriptor.alone || !appends_whole(stream) || !open_same(stream))
+    if (!identity_one_kernel(&ours, &stream->descriptor.identity) || !open_same(stream))
         return false;
     stream->class = &FILE_CLASS;
     return true;

@@ -12,7 +12,7 @@
 #include "waiting.h"
 
 enum { READ_END, WRITE_END, HUNG_UP = POLLHUP | POLLRDHUP };
-static const double REPORT_SECONDS = 0.01, DUPLEX_LOOK_SECONDS = 0.1, WRITE_SECONDS = 0.1;
+static const double REPORT_SECONDS = 0.01, DUPLEX_LOOK_SECONDS = 0.1;
 
 static bool open_pipe(struct stream *stream, int their_end, int our_flags) {
     int ends[2];
@@ -107,11 +107,15 @@ static bool settle_input(struct stream *stream, bool first) {
     return true;
 }
 
+static bool is_appended(const struct stream *stream) { return S_ISREG(stream->descriptor.identity.mode); }
+
 static bool open_output(struct stream *stream) {
     if (file_open_appended(stream))
         return true;
     if (!open_pipe(stream, WRITE_END, 0))
         return false;
+    if (is_appended(stream))
+        fcntl(stream->theirs, F_SETFL, fcntl(stream->theirs, F_GETFL) | O_DIRECT);
     if (stream->descriptor.broken)
         stream_close(stream);
     return true;
@@ -121,8 +125,7 @@ static void send_pages(void *stream, const char *bytes, size_t length) {
     stream_send(stream, MESSAGE_DATA, DATA_PAGES, bytes, length);
 }
 
-/* All that waits ends where a write did, unless that write was too long for the pipe. A file would
-   have taken it whole. */
+/* All that waits ends where a write did, unless that write was too long for the buffer. */
 static size_t send_waiting(struct stream *stream) {
     size_t waiting = unread(stream->ours), left = waiting;
     for (ssize_t length; left; left -= length) {
@@ -134,13 +137,7 @@ static size_t send_waiting(struct stream *stream) {
             channel_tell(MESSAGE_UNCARRIED, stream->index, 0);
         if (length <= 0)
             break;
-        bool doubted = S_ISREG(stream->descriptor.identity.mode) &&
-                       channel_scratch[length - 1] != '\n' &&
-                       (stream->whole_by || waiting >= PIPE_BUF);
-        enum data_end end = (size_t)length < left ? DATA_PART : doubted ? DATA_DOUBTED : DATA_WHOLE;
-        if (end != DATA_PART)
-            stream->whole_by = doubted ? monotonic_seconds() + WRITE_SECONDS : 0;
-        stream_send(stream, MESSAGE_DATA, end, channel_scratch, length);
+        stream_send(stream, MESSAGE_DATA, (size_t)length < left ? DATA_PART : DATA_WHOLE, channel_scratch, length);
     }
     return waiting - left;
 }
@@ -148,8 +145,11 @@ static size_t send_waiting(struct stream *stream) {
 static size_t send_output(struct stream *stream, size_t most) {
     bool is_pipe = stream->descriptor.kind == STREAM_OUTPUT && S_ISFIFO(stream->descriptor.identity.mode);
     stand_ins_mark_busy(stream);
-    size_t length = is_pipe ? pipe_pages_read(stream->ours, most, send_pages, stream) : send_waiting(stream);
-    enlarge_when_busy(stream, stream->sent - length, stream->sent);
+    int64_t before = stream->sent;
+    size_t length = is_pipe               ? pipe_pages_read(stream->ours, most, send_pages, stream)
+                    : is_appended(stream) ? appends_send(stream, most)
+                                          : send_waiting(stream);
+    enlarge_when_busy(stream, before, stream->sent);
     return length;
 }
 
@@ -164,6 +164,7 @@ static void read_output(struct stream *stream) {
     for (ssize_t credit; (credit = stream_credit(stream));) {
         size_t length = send_output(stream, credit);
         if (!length && stream->events & HUNG_UP) {
+            appends_send_rest(stream);
             if (is_standard_error(stream)) /* At the EOF the ghost closes it. */
                 streams_report_view_failures();
             channel_tell(MESSAGE_EOF, stream->index, stream->pair && socket_pair_is_open(stream));
@@ -184,14 +185,7 @@ static void pump_output(struct stream *stream) {
     if (stream->closed || !stream_credit(stream))
         return;
     wait_for(stream->ours, POLLIN | POLLRDHUP, &stream->events);
-    if (!stream->whole_by)
-        return;
-    double left = stream->whole_by - monotonic_seconds();
-    wait_at_most(left);
-    if (left <= 0 && !unread(stream->ours)) {
-        channel_tell(MESSAGE_DATA, stream->index, DATA_WHOLE);
-        stream->whole_by = 0;
-    }
+    appends_pump(stream);
 }
 
 static void on_output_message(struct stream *stream, const struct message *message) {
@@ -206,18 +200,18 @@ static void send_without_credit(struct stream *stream) {
 
 /* On one host the program would still be waiting for a reader that is a whole window behind. */
 void output_catch_up(struct stream *stream) {
-    bool is_file = S_ISREG(stream->descriptor.identity.mode);
-    if (stream->local_pipe < 0 && (is_file || stream->sent - stream->taken < STREAM_WINDOW))
+    if (stream->local_pipe < 0 && (is_appended(stream) || stream->sent - stream->taken < STREAM_WINDOW))
         send_without_credit(stream);
-    if (stream->whole_by)
-        wait_at_most(WRITE_SECONDS);
+    appends_pump(stream);
 }
 
 /* The ghost must learn of the end even if its reader is stuck. */
 static bool settle_output(struct stream *stream, bool first) {
     local_pipe_close(stream);
-    if (first)
+    if (first) {
         send_without_credit(stream);
+        appends_send_rest(stream);
+    }
     return true;
 }
 

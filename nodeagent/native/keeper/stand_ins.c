@@ -22,7 +22,7 @@ void stand_ins_mark_busy(struct stream *stream) {
 
 void stand_ins_unmark(void) {
     EACH_OPEN(stream)
-        if (stream->stand_in.is_busy && stream->stand_in.written == stream->sent)
+        if (stream->stand_in.is_busy && stream->stand_in.written == stream->sent && !stream->whole_by)
             stream->stand_in.is_busy = fchmod(stream->ours, STAND_IN_MODE) < 0;
 }
 
@@ -47,8 +47,10 @@ static void catch_up(struct stream *stream) {
 }
 
 void stand_ins_catch_up(void) {
-    EACH_OPEN(stream)
+    EACH_OPEN(stream) {
         catch_up(stream);
+        appends_send_rest(stream);
+    }
 }
 
 bool stand_ins_have_caught_up(void) {

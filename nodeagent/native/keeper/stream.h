@@ -19,7 +19,7 @@ struct stream {
     bool closed;
     short events; /* Found by the last wait. */
 
-    struct sink sink; /* What the program may read. */
+    struct sink sink; /* What the program may read; for an appended file, what is held back. */
     int64_t reported; /* How much of that the ghost knows to be consumed. */
     int unread_fd;        /* Its FIONREAD is what the program has yet to read. */
     double report_by;
@@ -28,6 +28,7 @@ struct stream {
 
     int64_t sent, taken; /* What the program wrote, and how much of it the ghost has passed on. */
     double whole_by;     /* If no more comes until then, the last write is taken to be complete. */
+    size_t pages_read;   /* From an appended file's pipe, since it was last empty. */
     int64_t due;         /* How much of it precedes the program's end. */
     struct {
         bool is_marked, is_busy;
@@ -112,3 +113,8 @@ bool terminal_on_stop(int signal);
 
 /* Tells the ghost of the writes that the view has failed to make. */
 void streams_report_view_failures(void);
+
+/* appends.c. The first reads about `most` bytes, and returns how many. */
+size_t appends_send(struct stream *stream, size_t most);
+void appends_pump(struct stream *stream);
+void appends_send_rest(struct stream *stream); /* The program is in no write now. */

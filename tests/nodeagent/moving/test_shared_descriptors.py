@@ -17,15 +17,13 @@ RECORDS = """records() {{
     wait
 }}
 """
+APPENDED = "exec 3>> log 4< log; rm log; records >&3; cat <&4 > out"
 OUTPUTS = {
     "pipe": ("records | cat > out", 1000, 3000),
     "pipe, in records that fill its pages": ("records | cat > out", 1024, 3000),
     "pipe to a moved reader": ("records | ./heavy cat > out", 700, 2000),
-    "appended file": (
-        "exec 3>> log 4< log; rm log; records >&3; cat <&4 > out",
-        1000,
-        3000,
-    ),
+    "appended file": (APPENDED, 1000, 3000),
+    "appended file, in records longer than a pipe": (APPENDED, 300_000, 40),
     "shared offset": ("records > out", 50_000, 60),
 }
 

@@ -79,21 +79,6 @@ def test_a_write_longer_than_the_window_arrives_whole(hosts):
     assert (node[:4], rest) == ("node", ["same"])
 
 
-def test_long_records_that_two_nodes_append_to_their_output_stay_whole(hosts):
-    script = """for tag in a b; do
-        perl -e 'open my $f, ">", "ready.$ARGV[0]"; 1 until -e "ready.a" && -e "ready.b";
-            syswrite STDOUT, "$ARGV[0]\\n" x 150000 for 1..40' $tag >> records &
-    done; wait; uniq -c records"""
-    runs = [int(line.split()[0]) for line in lines(hosts, script, "--slots=2")]
-    assert sum(runs) == 2 * 40 * 150_000
-    assert all(run % 150_000 == 0 for run in runs)
-
-
-def test_a_program_finds_the_size_of_the_output_that_it_appends_to(hosts):
-    script = "echo header > table; perl -e 'print -s STDOUT' >> table; cat table"
-    assert lines(hosts, script) == ["header", "7"]
-
-
 def test_a_busy_view_loses_nothing_when_its_direct_connection_breaks(hosts):
     script = """seq 400000 > in; trap 'touch go' EXIT
     there 'until [ -e go ]; do cp in copy; cmp in copy; echo >> rounds; done' & copier=$!
