@@ -64,6 +64,7 @@ class LiveCall(Call):
         self._output = bytearray()  # All of it, for the receipt.
         self._exit: tuple[Kind, bytes] | None = None
         self._read_ahead: dict[bytes, bytes] = {}
+        self._arguments: dict[int, tuple[bytes, ...]] = {}
         self._interrupt = 0
         self._wake: asyncio.Event | None = None
 
@@ -214,8 +215,10 @@ class LiveCall(Call):
 
     def arguments_of(self, job: Job) -> tuple[bytes, ...]:
         self.require_control(job)
-        argv, has_script = self._engine.store.command(job.id)
-        return argv if has_script else argv[1:]
+        if job.id not in self._arguments:  # It reads further ahead while the jobs come in a row.
+            count = min(2 * len(self._arguments), 256) if job.id - 1 in self._arguments else 1
+            self._arguments = self._engine.store.arguments(range(job.id, job.id + count))
+        return self._arguments.get(job.id, ())
 
     def request(self, job: Job) -> bytes:
         return self._engine.store.outline(job.id).request

@@ -8,7 +8,8 @@ from spooler.dialects.call import Call
 
 T = TypeVar("T")
 LINES = 2500  # A few milliseconds' worth of plain rows.
-PARAGRAPHS = 100
+ROWS = 100  # The same of rows that take some working out,
+PARAGRAPHS = 25  # and of whole records or ads.
 
 
 async def slices(call: Call, things: Iterable[T], size: int) -> AsyncIterator[list[T]]:

@@ -101,13 +101,21 @@ class Store:
             self._cache(job, payload)
         return payload
 
-    def command(self, job: int) -> tuple[tuple[bytes, ...], bool]:
-        """Its `Payload.argv`, and whether it has a script. Listings ask this of very many jobs."""
-        if pending := self.batch.payloads.get(job):
-            return pending.argv, pending.script is not None
-        query = "SELECT p.body, b.body FROM payloads p LEFT JOIN bulk b USING (job) WHERE job = ?"
-        outline, bulk = self.database.execute(query, (job,)).fetchone() or (b"", b"")
-        return _PAYLOAD.decode(outline).argv, bool(bulk) and _SCRIPT.decode(bulk)[1] is not None
+    def arguments(self, jobs: range) -> dict[int, tuple[bytes, ...]]:
+        """Of those jobs' scripts or programs. Listings ask this of very many."""
+        rows = self.database.execute(
+            "SELECT job, p.body, b.body FROM payloads p LEFT JOIN bulk b USING (job) "
+            "WHERE job >= ? AND job < ?",
+            (jobs.start, jobs.stop),
+        )
+        found = {}
+        for job, outline, bulk in rows:
+            has_script = bool(bulk) and _SCRIPT.decode(bulk)[1] is not None
+            found[job] = _PAYLOAD.decode(outline).argv[not has_script :]
+        for job in self.batch.payloads.keys() & jobs:
+            pending = self.batch.payloads[job]
+            found[job] = pending.argv[pending.script is None :]
+        return found
 
     def outline(self, job: int) -> Payload:
         """The payload, perhaps without its environment and script."""

@@ -28,7 +28,7 @@ class BatchRow:
 async def batches(call: Call, found: list[tuple[Cluster, TaskSet]]) -> list[BatchRow]:
     grouped: dict[tuple[str, int | str], BatchRow] = {}
     listed = {cluster.job.id for cluster, _ in found}
-    async for part in pacing.slices(call, found, pacing.PARAGRAPHS):
+    async for part in pacing.slices(call, found, pacing.ROWS):
         for cluster, tasks in part:
             job, ad = cluster.job, cluster.ad(tasks.first)
             name, top = columns.text(ad, "JobBatchName"), _top(call, job, listed)

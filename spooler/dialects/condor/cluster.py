@@ -59,8 +59,10 @@ class Cluster:
         return decode(self._call.request(self.job)) if self.job.spec.dialect == "condor" else None
 
     def status(self, task: int) -> JobStatus:
-        listed = self.by_status.items()
-        return next(status for status, tasks in listed if tasks is not NO_TASKS and task in tasks)
+        for status, tasks in self.by_status.items():
+            if tasks is not NO_TASKS and task in tasks:
+                return status
+        raise KeyError(task)
 
     def leave_in_queue(self, ads: dict[int, Ad]) -> TaskSet:
         """From now on it shows these completed procs too."""

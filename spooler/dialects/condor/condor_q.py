@@ -68,7 +68,7 @@ async def condor_q(call: Call) -> int:
         await pacing.write(call, texts, 2)
         return 0
     if "totals" not in line:
-        await pacing.write(call, await _table(call, line, found), pacing.PARAGRAPHS)
+        await pacing.write(call, await _table(call, line, found), pacing.ROWS)
         if "run" in line:
             return 0
         call.out("\n")
@@ -124,8 +124,10 @@ async def _in_queue(call: Call, line: ParsedOptions, selection: Selection) -> Fo
     live = await selection.live(call, whole_ads or sizes or names_usage(call.arguments))
     if any(name in line for name in (*_ONLY, "analyze", "better-analyze")):
         return live
+    if not (left := await left_in_queue(call, selection)):
+        return sorted(live, key=lambda each: each[0].job.id)
     found = {cluster.job.id: (cluster, tasks) for cluster, tasks in live}
-    for job, ads in await left_in_queue(call, selection):
+    for job, ads in left:
         cluster, tasks = found.get(job.id) or (Cluster(call, job), NO_TASKS)
         ads = {task: ad for task, ad in ads.items() if task not in cluster.procs}
         if completed := cluster.leave_in_queue(ads):

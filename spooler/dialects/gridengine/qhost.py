@@ -77,7 +77,7 @@ async def qhost(call: Call) -> int:
     wanted = listed(given.get("-F", ()))
     of_site = readings.of_host(call, None, wanted) if "-F" in given else []
     hosts = [_HostRow("global", dict.fromkeys(columns, "-"), of_site, [], [])] * ("-l" not in given)
-    async for part in pacing.slices(call, nodes, pacing.PARAGRAPHS):
+    async for part in pacing.slices(call, nodes, pacing.ROWS):
         for node in part:
             resources = readings.of_host(call, node, wanted) if "-F" in given else []
             cells = _cells(node, columns)

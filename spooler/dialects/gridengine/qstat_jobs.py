@@ -41,7 +41,7 @@ async def show_jobs(call: Call, names: Sequence[str], users: Sequence[str], xml:
 async def show_reasons(call: Call, xml: bool) -> int:
     waiting: dict[SchedulerMessage, list[int]] = defaultdict(list)
     verdicts: waiting_reasons.Verdicts = {}
-    async for jobs in pacing.slices(call, list(call.state.jobs.values()), pacing.PARAGRAPHS):
+    async for jobs in pacing.slices(call, list(call.state.jobs.values()), pacing.ROWS):
         for job in _live(jobs):
             for reason in waiting_reasons.of_job(call, job, verdicts):
                 waiting[reason].append(job.id)
