@@ -122,7 +122,10 @@ async def _endings(call: Call, job: Job) -> list[Ended]:
 def _ads(
     ended: list[Ended], selection: Selection, room: int | None, backwards: bool
 ) -> Iterator[Ad | None]:
-    for _, cluster, record, earlier in ended:
+    """Empties `ended` as it goes, since to free it all at once would stall other callers."""
+    ended.reverse()
+    while ended:
+        _, cluster, record, earlier = ended.pop()
         tasks = selection.among(cluster.job, record.tasks)
         spans = [range(start, stop, tasks.step) for start, stop in tasks.runs]
         for span in (each[::-1] for each in spans[::-1]) if backwards else spans:
