@@ -151,7 +151,7 @@ static void rest(void) {
 }
 
 static void serve(void) {
-    bool has_expiring_watches = false;
+    bool has_expiring = false;
     /* A busy writer on the master would wake this loop at each write, were it not for the pause. */
     for (bool pauses = false, rested = true;;) {
         enum { BACKGROUND = TRANSPORT_POLLS, MOUNTS, WATCHES, POLLS };
@@ -162,7 +162,7 @@ static void serve(void) {
         };
         bool may_sleep = transport_prepare(polls);
         bool soon = locks_interrupt_cancelled() || pauses;
-        int longest = rested && !has_expiring_watches ? -1 : IDLE_MILLISECONDS;
+        int longest = rested && !has_expiring ? -1 : IDLE_MILLISECONDS;
         int ready = poll(polls, POLLS, !may_sleep ? 0 : soon ? PAUSE_MILLISECONDS : longest);
         if (!transport_receive(polls, &input))
             return;
@@ -174,7 +174,7 @@ static void serve(void) {
             background_collect();
         watches_expire();
         take_requests();
-        has_expiring_watches = watches_expire();
+        has_expiring = watches_expire() | pipes_expire();
         transport_flush();
         pauses = polls[WATCHES].revents;
         nodes_expire();

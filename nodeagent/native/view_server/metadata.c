@@ -87,30 +87,3 @@ int on_set_xattr(struct call *call) {
             : setxattr(path.text, call->name, call->data, call->length, call->request.flags);
     return send_changed(call, error_of(result));
 }
-
-/* Opening the pipe lets a process go on that waits at its other end. The client fails its own
-   program if there is one, so the job fails either way, and does not hang. */
-int on_probe_pipe(struct call *call) {
-    static int last_reader = -1;
-    struct fd_path path = fd_path(call->fd);
-    int scratch[2];
-    if (!S_ISFIFO(call->node->key.type))
-        return EINVAL;
-    add_path(call->answer, call->fd);
-    close_scoped(&last_reader);
-    last_reader = -1;
-    SCOPED int writer = open(path.text, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
-    if ((call->reply.value = writer >= 0) || pipe2(scratch, O_CLOEXEC) < 0)
-        return 0;
-    int reader = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    ssize_t length = tee(reader, scratch[1], 1, SPLICE_F_NONBLOCK);
-    call->reply.value = length > 0 || (length < 0 && errno == EAGAIN);
-    close(scratch[0]);
-    close(scratch[1]);
-    /* A shell that died of SIGPIPE would take the message about its program with it. */
-    if (call->reply.value)
-        last_reader = reader;
-    else
-        close_scoped(&reader);
-    return 0;
-}

@@ -20,6 +20,7 @@
        metadata.c   requests about attributes
        files.c      requests about open files, with mappings.c
        locks.c      requests about locks
+       pipes.c      named pipes
        turns.c      files that are shared memory */
 #pragma once
 
@@ -174,8 +175,11 @@ void send_changed_directory(struct call *call);
 handler on_lookup, on_list, on_mknod, on_mkdir, on_symlink, on_link, on_unlink, on_rename;
 
 /* metadata.c */
-handler on_describe, on_readlink, on_access, on_statfs, on_change, on_get_xattr, on_set_xattr,
-    on_probe_pipe;
+handler on_describe, on_readlink, on_access, on_statfs, on_change, on_get_xattr, on_set_xattr;
+
+/* pipes.c */
+handler on_probe_pipe;
+bool pipes_expire(void); /* Returns whether any claim is left. */
 
 /* files.c */
 struct handle *handle_numbered(uint64_t number);

@@ -20,16 +20,21 @@ static const double LOOK_SECONDS = 0.25, START_SECONDS = 2;
  */
 static const double PATIENCE_SECONDS = 10;
 
+/* By then the claim of a node that has finished with a pipe is over (view_server/pipes.c). */
+static const double CLAIM_PATIENCE_SECONDS = 4;
+
 struct opener {
     struct opener *next;
     struct node *pipe;
     int pid;
     double since;
+    double disputed_since; /* Another node has claimed the pipe since then, or 0. */
     bool is_holder;
     char name[NAME_MAX + 1];
 };
 
 static struct opener *openers;
+static struct parked *undecided; /* Callers whose pipe is disputed. */
 static double next_look;
 
 static struct opener **find(int pid) {
@@ -95,7 +100,10 @@ static void finish_probe(struct call *call, const struct answer *answer) {
     if (!opener || opener->pipe != call->operation.node || answer->error)
         return;
     bool is_late = !opener->pipe->is_made_here && seconds_now() > opener->since + PATIENCE_SECONDS;
-    if (waits_in_open(pid) ? !answer->value && !is_late : !answer->value || !holds_open(opener))
+    opener->disputed_since = answer->flags & REPLY_COLLISION ? opener->disputed_since ?: seconds_now() : 0;
+    bool is_elsewhere =
+        answer->value || (opener->disputed_since && seconds_now() > opener->disputed_since + CLAIM_PATIENCE_SECONDS);
+    if (waits_in_open(pid) ? !is_elsewhere && !is_late : !is_elsewhere || !holds_open(opener))
         return;
     failure_add(pid,
                 VIEW_FAILS_JOB "the named pipe %.*s does not reach other hosts; name it in the "
@@ -107,7 +115,11 @@ static void finish_probe(struct call *call, const struct answer *answer) {
 
 static void finish_probe_for_caller(struct call *call, const struct answer *answer) {
     finish_probe(call, answer);
-    reply_error(&call->operation, ENODATA);
+    struct opener *opener = *find((intptr_t)call->context);
+    if (opener && opener->disputed_since && !answer->error && holds_open(opener))
+        park(&undecided, &call->operation);
+    else
+        reply_error(&call->operation, ENODATA);
 }
 
 void pipes_check_caller(const struct operation *operation) {
@@ -120,8 +132,10 @@ void pipes_check_caller(const struct operation *operation) {
 }
 
 void pipes_check(void) {
-    double now = openers ? seconds_now() : 0;
-    bool is_due = openers && now >= next_look;
+    double now = openers || undecided ? seconds_now() : 0;
+    bool is_due = now && now >= next_look;
+    if (is_due)
+        resume_all(&undecided, pipes_check_caller);
     for (struct opener *opener = openers, *next; is_due && opener; opener = next) {
         next = opener->next;
         if (waits_in_open(opener->pid) || holds_open(opener))
@@ -132,6 +146,6 @@ void pipes_check(void) {
             forget(opener);
     }
     next_look = is_due ? now + LOOK_SECONDS : next_look;
-    if (openers)
+    if (openers || undecided)
         wake_by(next_look);
 }

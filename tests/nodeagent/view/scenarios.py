@@ -565,5 +565,29 @@ def a_program_that_opens_the_masters_named_pipe_both_ways_is_killed():
     assert f"named pipe {master.resolve()}/tokens" in failure(one)
 
 
+def use_both_ways(pipe):
+    """As under the hook, which has the view check it."""
+    fd = os.open(pipe, os.O_RDWR)
+    with raises(errno.ENODATA):
+        os.getxattr(pipe.parent / ".bpspool-view", "user.check-pipe")
+    return fd
+
+
+@scenario
+def a_program_that_writes_briefly_to_another_nodes_named_pipe_is_killed():
+    os.mkfifo(master / "tokens")
+    use_both_ways(one / "tokens")
+    writer = start(lambda: os.write(use_both_ways(other / "tokens"), b"x"))
+    assert os.waitpid(writer, 0)[1] == signal.SIGKILL
+    assert f"named pipe {master.resolve()}/tokens" in failure(other)
+
+
+@scenario
+def two_nodes_may_use_a_named_pipe_one_after_the_other():
+    os.mkfifo(master / "tokens")
+    for view in one, other:
+        assert succeeds(start(use_both_ways, view / "tokens"))
+
+
 if __name__ == "__main__":
     SCENARIOS[sys.argv[1]]()

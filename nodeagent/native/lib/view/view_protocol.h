@@ -143,7 +143,7 @@ enum view_reply_flag {
     REPLY_LITTLE_SPACE = 1 << 0, /* Of an open: a write may well find the disk full. */
     REPLY_WHOLE_FILE = 1 << 1,   /* The first bytes are all that there are. */
     REPLY_TURN_BEGINS = 1 << 2,  /* Of a lock. It fails with EBUSY and the path in another's turn. */
-    REPLY_COLLISION = 1 << 3,    /* Of a merge: another host had changed the same bytes. */
+    REPLY_COLLISION = 1 << 3,    /* Another host had changed a merge's bytes, or uses a probed pipe. */
 };
 
 struct view_reply {
