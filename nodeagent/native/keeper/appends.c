@@ -36,12 +36,11 @@ size_t appends_send(struct stream *stream, size_t most) {
         return 0;
     bool is_empty = !unread(stream->ours);
     size_t room = fcntl(stream->ours, F_GETPIPE_SZ) / page; /* It may just have been enlarged. */
-    if (is_empty && stream->pages_read < room && stream->pages_read < FIRST_ROOM)
-        whole = held(stream);
+    bool write_has_ended = is_empty && stream->pages_read < room && stream->pages_read < FIRST_ROOM;
     stream->pages_read *= !is_empty;
     stream->whole_by = whole < held(stream) ? monotonic_seconds() + WRITE_SECONDS : 0;
     send_first(stream, whole, DATA_WHOLE);
-    if (held(stream) > LONGEST_WRITE)
+    if (write_has_ended || held(stream) > LONGEST_WRITE) /* Full pages may be stdio's, and end within a line. */
         send_first(stream, held(stream), DATA_DOUBTED);
     return done;
 }

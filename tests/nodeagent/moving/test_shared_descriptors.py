@@ -39,6 +39,13 @@ def test_records_of_several_writers_stay_whole(pair, script, size, count):
     assert all(program.moved for program in job.programs)
 
 
+def test_lines_of_several_buffered_writers_stay_whole_in_an_appended_file(pair):
+    script = """exec 3>> log 4< log; rm log
+    for tag in 1 2 3; do ./heavy.pl -e 'print $ARGV[0] x 99, "\\n" for 1..30000' $tag >&3 & done
+    wait; sort <&4 | uniq -c | cut -c1-10"""
+    assert run(pair, PERL + script).output.split() == ["30000", "11", "30000", "22", "30000", "33"]
+
+
 def test_reader_of_fixed_records_gets_no_short_read(pair):
     script = """./heavy.pl -e 'syswrite STDOUT, "x" x 1000 for 1..5000' |
         ./heavy.pl -e '$seen{$n}++ while $n = sysread STDIN, $_, 1000; print "@{[%seen]}"'"""
