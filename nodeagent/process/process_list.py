@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from nodeagent.process import procfs
+from nodeagent.process.record import Role
 from nodeagent.process.tree import ProcessTree
 from nodeagent.protocol.attempt import AttemptId, Usage
 from nodeagent.protocol.messages import Process, ProcessList
@@ -43,8 +44,13 @@ def list_processes(
 
 
 def _usage(tree: ProcessTree) -> Usage:
-    """A process that has ended counts with the one that waited for it."""
+    """A process that has ended counts with the one that waited for it, which may be the proxy
+    of a later keeper. A warden's ended children may be another task's."""
     total = Usage()
+    for keeper in [each for each in tree.subreapers if each.label.role is Role.KEEPER]:
+        with suppress(OSError, psutil.Error):
+            times = psutil.Process(keeper.pid).cpu_times()
+            total += Usage(times.children_user, times.children_system)
     for pid in tree.members():
         with suppress(OSError, psutil.Error), (process := psutil.Process(pid)).oneshot():
             times = process.cpu_times()

@@ -55,13 +55,13 @@ def test_job_that_cannot_start_says_so_and_can_be_cancelled(cluster, detach):
 def test_usage_of_a_running_job_counts_its_ended_and_its_running_programs(
     cluster, detach, tmp_path
 ):
-    burn = "perl -e '1 until (times)[0] + (times)[1] > 0.3; %s'"
+    burn = "perl -e '1 until (times)[0] + (times)[1] > 0.35; %s'"
     stay = 'open my $f, ">", "burnt"; select undef, undef, undef, 0.05 until -e "go"'
-    job = int(detach(f"{burn % ''}; {burn % stay}").stdout)
+    job = int(detach(f"{burn % ''}; {burn % stay}", "--slots", 1).stdout)  # So on one node.
     try:
         eventually((tmp_path / "burnt").exists)
-        eventually(lambda: cluster.ask("usage", job)["cpu_seconds"] >= 0.6)
         usage = cluster.ask("usage", job)
+        assert usage["cpu_seconds"] >= 0.6
         assert usage["attempts"] == 1 and usage["slot_seconds"] > 0 and usage["peak_memory"] > 0
     finally:
         (tmp_path / "go").touch()
