@@ -26,24 +26,26 @@ def site(tmp_path_factory):
         yield running
 
 
-def reason(site):
-    return next(node for node in site.status()["nodes"] if node["name"] == "node1").get(
-        "reason", ""
-    )
+def reason(site, name="node1"):
+    return next(node for node in site.status()["nodes"] if node["name"] == name).get("reason", "")
 
 
 @pytest.mark.parametrize("options", [("--slots", "1"), ()], ids=["fixed", "elastic"])
 def test_work_goes_elsewhere_when_a_prolog_fails(site, options):
     (site.folder / "log").write_text("")
-    (site.folder / "prolog.node1").write_text("echo scratch is full; exit 3")
+    for node in site.nodes:  # Whichever is tried first fails.
+        (site.folder / f"prolog.{node}").write_text(
+            '[ "$(wc -l < log)" != 1 ] || { echo scratch is full; exit 3; }'
+        )
     rules = site.folder / "rules"
     rules.write_text("move python3\n")
     script = "python3 -c 'print(\"job\")' >> log"
     site.bpspool("run", *options, "sh", "-c", script, env={"BPSPOOL_RULES": str(rules)}, check=True)
     lines = [line.split()[:2] for line in (site.folder / "log").read_text().splitlines()]
-    assert lines == [["prolog", "node1"], ["prolog", "node2"], ["job"], ["epilog", "node2"]]
-    assert "scratch is full (status 3)" in reason(site)
-    site.bpspool("node", "resume", "node1", check=True)
+    bad, good = site.nodes if lines[0][1] == "node1" else site.nodes[::-1]
+    assert lines == [["prolog", bad], ["prolog", good], ["job"], ["epilog", good]]
+    assert "scratch is full (status 3)" in reason(site, bad)
+    site.bpspool("node", "resume", bad, check=True)
 
 
 def test_node_is_drained_while_its_health_check_hangs(site):

@@ -26,7 +26,7 @@ def test_hook_survives_a_scripts_own_preload(job):
 
 
 def test_hook_leaves_no_descriptor_open(job):
-    script = "/bin/true; ls /proc/$$/fd /proc/self/fd | grep -v /"
+    script = "/bin/true; ls /proc/$$/fd; ls /proc/self/fd"
     assert job.run(script) == job.run_bare(script)
 
 
