@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.25
 GATHER_SECONDS = 0.005
 OLDEST_LINUX = (4, 18)  # RHEL 8's.
-JOURNALLED = {effects.Remember, effects.Erase, effects.ApplySettings}
+JOURNALLED_FIRST = {effects.Remember, effects.ApplySettings}
 
 
 class AgentError(Exception):
@@ -298,7 +298,7 @@ class Agent:
         self._queue(machine.handle(self._state, event, time.monotonic()))
         self._forwarder.set_open(self._state.welcomed)
         if isinstance(event, events.KeeperStarted) and self._effects:
-            self._write_journal(self._effects)  # Its keeper starts before the next turn.
+            self._write_ahead(self._effects)  # Its keeper starts before the next turn.
 
     def _tell_spooler(self, message: messages.FromAgent) -> None:
         if self._state.welcomed:
@@ -314,13 +314,15 @@ class Agent:
         """Carries out the effects of all the events since the last turn, and sends one batch."""
         while batch := self._effects:
             self._effects = []
-            self._write_journal(batch)
+            self._write_ahead(batch)
             for effect in batch:
                 try:
                     if action := self._actions.get(type(effect)):
                         action(effect)
                 except Exception:  # One attempt's trouble must not cost the others their effects.
                     log.exception("cannot carry out %s", type(effect).__name__)
+            erased = (effect for effect in batch if type(effect) is effects.Erase)
+            self._write_journal([e for e in erased if e.attempt not in self._state.attempts])
         self._turn_due = False
         if not self._journal_error:
             self._supervisor.discard_spent()
@@ -342,8 +344,10 @@ class Agent:
         if outbox and self._spooler and not self._spooler.send(outbox):
             self._handle(events.Disconnected())
 
-    def _write_journal(self, batch: list[effects.Effect]) -> None:
-        entries: list[Any] = [effect for effect in batch if type(effect) in JOURNALLED]
+    def _write_ahead(self, batch: list[effects.Effect]) -> None:
+        self._write_journal([effect for effect in batch if type(effect) in JOURNALLED_FIRST])
+
+    def _write_journal(self, entries: list[Any]) -> None:
         if not entries:
             return
         try:

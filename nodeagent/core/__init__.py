@@ -12,7 +12,8 @@ A step that prepares for a later one, such as a prolog, may leave its daemons ru
 Invariants:
 - Any message may come twice. A step that was started, or that precedes one, does not start again.
 - A result is sent again and again until the spooler has shown that it has it.
-- `Remember` and `Erase` reach the journal before the effects beside them are carried out.
+- `Remember` reaches the journal before the effects beside it are carried out, and `Erase` after
+  them. So an agent that dies within a `Release` repeats it.
 - When the lease ends, moved programs are killed, and each step is killed or paused.
 
 Read state.py, events.py and effects.py, then the handlers in steps.py and lease.py. machine.py is

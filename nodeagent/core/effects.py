@@ -1,4 +1,4 @@
-"""What the agent does. Remember and Erase reach the journal before any other is carried out."""
+"""What the agent does. The journal gets Remember before the others are carried out, Erase after."""
 
 from msgspec import Struct
 

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 REMOVALS_A_TICK = 4  # The tasks of a large array fall due together.
 RETRY_SECONDS = 60
+UNFINISHED = "new"
 
 
 class Kept(msgspec.Struct, frozen=True):
@@ -30,13 +31,15 @@ class Expiry:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._folder = folder
         self._remove = remove
-        self._due = sorted((int(name.partition(",")[0]), name) for name in os.listdir(folder))
+        names = set(os.listdir(folder)) - {UNFINISHED}
+        self._due = sorted((int(name.partition(",")[0]), name) for name in names)
 
     def add(self, kept: Kept, seconds: float) -> None:
         due = int(time.time() + seconds) + 1
         name = f"{due},{kept.attempt},{os.urandom(4).hex()}"
         try:
-            (self._folder / name).write_bytes(msgspec.msgpack.encode(kept))
+            (self._folder / UNFINISHED).write_bytes(msgspec.msgpack.encode(kept))
+            (self._folder / UNFINISHED).rename(self._folder / name)
         except OSError as error:
             log.warning("%r will not be removed: %s", os.fsdecode(kept.path), error)
         else:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from nodeagent.process.expiry import UNFINISHED
 from tests.cluster import Cluster, eventually
 
 QSUB = ("qsub", "-cwd", "-sync", "y")
@@ -71,3 +72,20 @@ def test_a_lost_nodes_tmpdir_is_named_and_the_master_removes_it(tmp_path):
         eventually(lambda: not tmpdir.parent.exists())
         own.start_agent("node1")  # It ends the script, which its warden has only paused.
         own.await_nodes()
+
+
+def test_an_agent_that_dies_while_it_notes_the_time_still_removes_it(tmp_path):
+    (tmp_path / "job.sh").write_text('touch "$TMPDIR/result"; echo "$TMPDIR" > where; exit 1')
+    with Cluster(tmp_path, nodes=1, settings=f"tmpdir_days = {1 / 86_400:f}\n") as own:
+        note = own.agent_directory() / "kept" / UNFINISHED
+        os.mkfifo(note)
+        own.run("qsub", "-cwd", "job.sh", check=True)
+        waits_in = Path(f"/proc/{own.pid('agent')}/wchan")
+        eventually(lambda: waits_in.read_text() in ("wait_for_partner", "fifo_open"))
+        own.kill("agent")
+        own.kill("spooler")
+        note.unlink()
+        note.touch()
+        own.up()
+        tmpdir = Path((tmp_path / "where").read_text().strip())
+        eventually(lambda: not tmpdir.parent.exists())

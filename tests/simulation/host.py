@@ -86,8 +86,6 @@ class Host:
             match effect:
                 case effects.Remember(attempt):
                     self.journal[attempt.permit.id] = encode(attempt)
-                case effects.Erase(attempt, at):
-                    self.journal[attempt] = at
                 case effects.ApplySettings(settings):
                     self.journal["settings"] = encode(settings)
         if results and self.world.mishap(0.001):
@@ -96,6 +94,13 @@ class Host:
         for effect in results:
             if self.state:
                 self._carry_out(effect)
+        for effect in results:
+            if (
+                type(effect) is effects.Erase
+                and self.state
+                and effect.attempt not in self.state.attempts
+            ):
+                self.journal[effect.attempt] = effect.at
         return True
 
     def _carry_out(self, effect):
