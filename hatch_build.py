@@ -43,18 +43,28 @@ class Target(NamedTuple):
     loads_libraries: bool = False  # Then it cannot be static.
 
 
+# The hook has these for programs, and reaches the kernel itself through hook/system_calls.c.
+HOOKS_OWN_CALLS = ["open", "fcntl", "close", "write", "dup2", "access", "faccessat"]
+HOOKS_OWN_CALLS += ["unlink", "symlink"]
+if sys.maxsize > 2**32:
+    HOOKS_OWN_CALLS += ["lseek", "pwrite", "stat", "fstat", "fstatat"]
+    HOOKS_OWN_CALLS += ["__xstat", "__fxstat", "__fxstatat"]
+
 TARGETS = {
     "client": Target(("base", "exec")),
     "drmaa": Target((), "libdrmaa.so", ("-Wl,-soname,libdrmaa.so.1", "-pthread", "-ldl")),
     "hook": Target(
         ("exec",),
         "hook.so",
-        ("-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-Wl,--wrap=open,--wrap=fcntl", "-ldl"),
+        (
+            *("-Wl,-z,initfirst,-z,now,-z,noseparate-code", "-ldl"),
+            *(f"-Wl,--wrap={name}" for name in HOOKS_OWN_CALLS),
+        ),
     ),
     "ghost": Target(("base", "exec", "stream")),
     "srun": Target(("exec",)),
     "keeper": Target(("base", "exec", "stream", "root")),
-    "connector": Target(("exec",)),
+    "connector": Target(("base", "exec")),
     "socket_call": Target(("exec",), loads_libraries=True),
     "warden": Target(("base", "exec", "root")),
     "log_writer": Target(("base", "root")),

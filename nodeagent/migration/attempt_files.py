@@ -25,8 +25,10 @@ _FAULTS = {b"L": Fault.LOST, b"O": Fault.OUTPUT}
 
 
 class AttemptFiles:
-    def __init__(self, directory: Path, network: NetworkFiles) -> None:
-        self.network = network
+    def __init__(
+        self, directory: Path, network: NetworkFiles, has_user_namespaces: bool = False
+    ) -> None:
+        self.network, self._has_user_namespaces = network, has_user_namespaces
         self._scoreboards, self._descendants = directory / "scoreboards", directory / "descendants"
         for folder in (self._scoreboards, self._descendants):
             folder.mkdir(exist_ok=True)
@@ -59,6 +61,9 @@ class AttemptFiles:
         with contextlib.suppress(OSError):
             (self._descendants / name).mkdir(mode=0o700)
             self.network.link_ports(self._descendants / name, permit.owner.uid)
+            others = [group for group in permit.owner.groups if group != permit.owner.gid]
+            if others and self._has_user_namespaces:  # For native/hook/status.c.
+                (self._descendants / name / "groups").symlink_to(" ".join(map(str, others)))
             os.chown(self._descendants / name, permit.owner.uid, -1)
 
     def keep_pid_range(self, given: KeepPidRange) -> None:

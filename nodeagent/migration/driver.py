@@ -50,6 +50,7 @@ from nodeagent.relay.hub import HubServer
 from nodeagent.relay.link import Payload
 from nodeagent.relay.router import Router
 from nodeagent.relay.uplink import Uplink
+from nodeagent.view.fitness import is_rootless
 from nodeagent.view.host_mounts import HostMounts
 from nodeagent.view.views import Views
 
@@ -74,7 +75,8 @@ class Migration(Dispatcher):
         self._loop = asyncio.get_running_loop()
         state = machine.new_state(host, is_master, DEFAULT_LEASE, time.monotonic())
         network = NetworkFiles(directory.path, None if is_master else host)
-        super().__init__(state, AttemptFiles(directory.path, network), time.monotonic, report)
+        files = AttemptFiles(directory.path, network, has_user_namespaces=is_rootless())
+        super().__init__(state, files, time.monotonic, report)
         self._starter = starter
         self.views = Views(host, directory.path, starter, is_master)
         self._published: HostMounts | None = None

@@ -164,7 +164,8 @@ class Ghosts:
         self._connected.remove(ghost)
         caller, attempt = self.callers.add(ghost.connection), _attempt(call.attempt)
         if isinstance(call, SendSignal):
-            self._emit(events.SignalAsked(caller, attempt, ghost.uid, call.pid, call.signal))
+            wanted = call.pid, call.signal, call.hosts
+            self._emit(events.SignalAsked(caller, attempt, ghost.uid, *wanted))
         else:
             self.notice_killed(attempt)
             self._emit(events.KilledAwaited(caller, attempt))

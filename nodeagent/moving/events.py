@@ -138,6 +138,7 @@ class SignalAsked(Struct, frozen=True):
     uid: int
     pid: int
     signal: int
+    hosts: int = 0
 
 
 class ProcessSignalled(Struct, frozen=True):

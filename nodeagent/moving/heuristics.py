@@ -133,6 +133,7 @@ SYSTEM_TREES = (
 OWN_TREES = (
     *("/proc", "/sys", "/dev", "/run"),
     *("/var/run", "/var/lib", "/var/cache", "/var/log", "/var/db", "/var/spool", "*/.*"),
+    "/tmp/hsperfdata_*",  # Java's list of the host's own virtual machines.
 )
 # Its own directory may stand for the master's only here, where the system's packages are.
 PACKAGE_TREES = (

@@ -147,6 +147,7 @@ class SendSignal(Control, frozen=True):
     attempt: AttemptName
     pid: int  # Or minus a process group.
     signal: SignalNumber
+    hosts: int = 0  # Unless 0, it counts as found only if so many other hosts have it.
 
 
 # From an agent to a ghost.
@@ -410,6 +411,7 @@ class Signal(Control, frozen=True):
     pid: int
     signal: SignalNumber
     tried: tuple[str, ...] = ()
+    hosts: int = 0  # As in SendSignal, less those that have been found.
 
 
 class SignalDone(Control, frozen=True):

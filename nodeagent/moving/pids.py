@@ -113,7 +113,10 @@ def on_signal_asked(state: MovingState, event: events.SignalAsked) -> Effects:
     if not permit or event.uid != permit.owner.uid:
         yield AnswerCaller(event.caller, found=False)
         return
-    signal = Signal(state.host, event.caller, event.attempt, event.pid, event.signal)
+    tried = (state.host,) if event.hosts else ()
+    signal = Signal(
+        state.host, event.caller, event.attempt, event.pid, event.signal, tried, event.hosts
+    )
     give_up_at = state.now + ghost_patience(state.lease, permit, state.is_hub)
     state.signals[event.caller] = signal, give_up_at
     yield Tell(HUB, signal)
@@ -154,8 +157,9 @@ def on_signal(state: MovingState, signal: Signal) -> Effects:
 
 def on_process_signalled(state: MovingState, event: events.ProcessSignalled) -> Effects:
     signal = event.signal
-    if not event.found:
-        yield Tell(HUB, replace(signal, tried=(*signal.tried, state.host)))
+    if not event.found or signal.hosts > 1:
+        tried = (*signal.tried, state.host)
+        yield Tell(HUB, replace(signal, tried=tried, hosts=signal.hosts - event.found))
         return
     if signal.signal:
         state.delivered[signal.origin, signal.caller] = None

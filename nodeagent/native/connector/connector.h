@@ -20,6 +20,7 @@ struct subject {
 /* marks.c: a mark is one word, and is the same on two hosts only for the very same thing. */
 
 enum { MARK_SIZE = 96 };
+#define NO_MARK "-"
 void mark_file(const struct stat *file, char mark[MARK_SIZE]);
 
 /* The mark of this host's network stack, and whether another host's is the same. */
@@ -66,10 +67,22 @@ int hosts_check_port(const struct subject *subject, const char *asker, bool clai
 const char *hosts_find_holder(int key, const char *verb, const struct subject *, const char *asker,
                               bool claims);
 
+/* The same for a key that any number of nodes may claim. */
+const char *hosts_find_sharer(int key, const char *verb, const struct subject *, const char *asker);
+void hosts_claim_share(int key, const char *node);
+
 /* The node that first claimed the name, which may be `asker`. */
 const char *hosts_claim_for_good(const char *name, const char *asker);
 
-/* near.c, far.c and clashes.c: each of these is the whole of a run, and returns the exit status. */
+/* clashes.c: these write a struct clash to stdout, and return an exit status. */
+
+int answer_agreement(char agreement);
+int answer_clash(const char *format, ...) __attribute__((format(printf, 1, 2))); /* It fails the job. */
+
+/* This node's name is added to `asker`, which has room for it. */
+int ask_master_for_clash(const char *verb, const char *subject, char *asker);
+
+/* Each of these is the whole of a run, and returns the exit status. */
 
 int near_connect(const struct subject *);
 int near_check_port(const struct subject *, const char *verb);
@@ -78,11 +91,12 @@ int near_resolve(const char *name);
 int far_connect(const struct subject *);
 int far_probe(const struct subject *, int protocol, const char *askers_mark);
 int far_find_receiver(const struct subject *, const char *askers_mark);
-int near_find_memory(const char *path);
-int far_find_memory(const char *path, const char *asker);
-int far_has_memory(const char *path, const char *mark);
+int near_find_memory(const char *subject);
+int far_find_memory(const char *subject, const char *asker);
+int far_has_memory(const char *subject, const char *mark);
 int near_find_file(const char *subject);
-int far_find_file(const char *path, const char *asker);
+int far_find_file(const char *subject, const char *asker);
+int near_report(const char *line);
 int near_claim_file(const char *subject);
 int far_claim_file(const char *subject, const char *node);
 

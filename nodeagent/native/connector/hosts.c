@@ -1,6 +1,6 @@
 /* The master's list for an attempt, with a line "PORT NODE" for each claim of a port. The agent adds
    "0 NODE" for each node that gets a program. The last claim counts, and only while its server
-   listens, so nobody has to take one back. clashes.c claims shared memory in the same way. */
+   listens, so nobody has to take one back. shared_memory.c claims names in the same way. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -83,6 +83,26 @@ const char *hosts_find_holder(int key, const char *verb, const struct subject *s
         dprintf(fileno(list), "%d %s\n", key, asker);
     fclose(list);
     return is_held ? claimant : NULL;
+}
+
+const char *hosts_find_sharer(int key, const char *verb, const struct subject *subject, const char *asker) {
+    static char sharer[HOST_NAME_SIZE];
+    bool found = false;
+    FILE *list = open_list();
+    while (!found && next_entry(list, key, sharer))
+        found = strcmp(sharer, asker) != 0 && far_any_success(sharer, verb, subject);
+    fclose(list);
+    return found ? sharer : NULL;
+}
+
+void hosts_claim_share(int key, const char *node) {
+    char sharer[HOST_NAME_SIZE] = "";
+    FILE *list = open_list();
+    while (strcmp(sharer, node) != 0 && next_entry(list, key, sharer))
+        continue;
+    if (strcmp(sharer, node) != 0)
+        dprintf(fileno(list), "%d %s\n", key, node);
+    fclose(list);
 }
 
 /* These lines are "-1 NAME NODE". */

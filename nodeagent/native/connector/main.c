@@ -11,8 +11,9 @@
        look ADDRESS, claim ADDRESS        far-look, far-claim ADDRESS ASKER     far-tcp ADDRESS MARK
        find-receiver ADDRESS              far-find-receiver ADDRESS MARK        far-udp ADDRESS
        resolve NAME                       far-resolve NAME
-       find-memory PATH                   far-find-memory PATH ASKER  far-has-memory PATH MARK
-       find-file SUBJECT                  far-find-file PATH ASKER
+       find-memory SUBJECT                far-find-memory SUBJECT ASKER         far-has-memory SUBJECT MARK
+       find-file SUBJECT                  far-find-file SUBJECT ASKER
+       report LINE                        far-report LINE
        claim-file SUBJECT                 far-claim-file SUBJECT NODE
 
    ADDRESS is a struct sockaddr in hexadecimal. All signals are blocked from the start. */
@@ -77,6 +78,8 @@ static int run_near(const char *verb, const char *word) {
         return near_find_file(word);
     if (!strcmp(verb, "claim-file"))
         return near_claim_file(word);
+    if (!strcmp(verb, "report"))
+        return near_report(word);
     if (!address_from_hex(&subject.address, word))
         return usage();
     if (!strcmp(verb, "connect"))
@@ -96,6 +99,8 @@ static int run_far(const char *verb, const char *word, const char *more) {
         return far_find_file(word, more);
     if (!strcmp(verb, "claim-file"))
         return far_claim_file(word, more);
+    if (!strcmp(verb, "report"))
+        return answer_clash("%s", word);
     if (!strcmp(verb, "has-memory"))
         return far_has_memory(word, more);
     if (!address_from_hex(&subject.address, word))

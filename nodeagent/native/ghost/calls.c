@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include "output.h"
 #include "program.h"
 #include "stand_in.h"
 #include "stream.h"
@@ -24,7 +25,7 @@ static void write_all(void) {
     for (struct stream *stream = streams; stream < streams + stream_count; stream++)
         if (!stream->closed && stream->sink.fd >= 0)
             sink_write(&stream->sink);
-    stand_in_flush(&program.handover.hook);
+    output_flush(&program.handover.hook);
     while (!view_flush())
         continue;
 }

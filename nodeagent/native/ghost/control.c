@@ -306,3 +306,8 @@ void control_refuse(void) {
         on_agent_gone();
     await_connection();
 }
+
+bool control_is_agent(int pid) {
+    struct ucred peer;
+    return getsockopt(agent, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 && peer.pid == pid;
+}

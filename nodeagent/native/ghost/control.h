@@ -15,6 +15,8 @@ void control_ask(void);
 /* Obeys what has come, dials again if the agent has gone, and asks waiting.h for more. */
 void control_pump(void);
 
+bool control_is_agent(int pid);
+
 /* Sends a message that has no fields. */
 void control_tell(const char *type);
 

@@ -13,6 +13,7 @@
 
 #include "control.h"
 #include "executable.h"
+#include "output.h"
 #include "program.h"
 #include "stream.h"
 
@@ -121,6 +122,8 @@ static bool add(int fd) {
     if (descriptor.kind == UNFIT)
         return false;
     descriptor.identity = identity_of(proc_fd_path(fd), &status);
+    if (S_ISFIFO(status.st_mode) && output_may_be_log(&program.handover.hook, fd))
+        descriptor.identity.mode = S_IFREG; /* Its parent's keeper passes it on to an appended file. */
     size_t index = 0;
     while (index < stream_count && !belongs(fd, &descriptor, &streams[index]))
         index++;
@@ -158,7 +161,7 @@ static bool holds_lock(int fd) {
 /* A prep script that runs as root has the user's output file, whose name the user controls. */
 static bool may_open_by_name(int fd) {
     struct stat status;
-    return fstat(fd, &status) == 0 && status.st_nlink &&
+    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink &&
            (!program.context.by_hand || status.st_uid == geteuid()) &&
            (fd <= STDERR_FILENO || !holds_lock(fd));
 }
@@ -205,7 +208,7 @@ static void prepare(struct stream *stream) {
         struct pollfd output = {.fd = fd};
         descriptor->broken = poll(&output, 1, 0) > 0;
         output_open(stream, fd);
-        descriptor->alone = S_ISREG(descriptor->identity.mode) && may_open_by_name(fd);
+        descriptor->alone = may_open_by_name(fd);
     }
 }
 

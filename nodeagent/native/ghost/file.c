@@ -62,12 +62,11 @@ static int write_at(struct stream *stream, const char *data, size_t length, int6
     return 0;
 }
 
-/* Another process has changed the file since it was copied. Only the first such look tells. */
+/* Whether the file has changed since it was copied, or since the last such look. */
 static bool copy_is_stale(struct stream *stream) {
-    struct stat now, then = stream->copied;
-    stream->copied.st_mode = 0;
-    return then.st_mode && fstat(*stream->numbers, &now) == 0 &&
-           (now.st_size != then.st_size || memcmp(&now.st_mtim, &then.st_mtim, sizeof now.st_mtim));
+    struct stat then = stream->copied, *now = &stream->copied;
+    return then.st_mode && fstat(*stream->numbers, now) == 0 &&
+           (now->st_size != then.st_size || memcmp(&now->st_mtim, &then.st_mtim, sizeof then.st_mtim));
 }
 
 /* A relative step is atomic, so of two ghosts that took the same bytes one finds out. */
@@ -103,10 +102,14 @@ static int change(struct stream *stream, const struct message *message) {
     if (copy_is_stale(stream))
         stream_fail(stream, "is a file that another process changed while the program changed "
                             "a copy of it");
-    if (message->type == MESSAGE_PATCH)
-        return write_at(stream, message->data, message->length, message->value);
-    stream->reserved = 0;
-    return ftruncate(fd, message->value) < 0 ? errno : 0;
+    if (message->type == MESSAGE_PATCH) {
+        error = write_at(stream, message->data, message->length, message->value);
+    } else {
+        stream->reserved = 0;
+        error = ftruncate(fd, message->value) < 0 ? errno : 0;
+    }
+    copy_is_stale(stream); /* This change is the program's own. */
+    return error;
 }
 
 static int fill_reserved(struct stream *stream, const struct message *message) {

@@ -7,21 +7,30 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "output.h"
 #include "program.h"
 #include "stream.h"
 #include "waiting.h"
 
+static const double ROOM_SECONDS = 0.002;
+
 bool output_lost;
 
+static ssize_t write_to_log(int fd, const void *bytes, size_t length) {
+    size_t taken = output_append(&program.handover.hook, fd, &(struct iovec){(void *)bytes, length}, 1);
+    return taken ? (ssize_t)taken : write(fd, bytes, length);
+}
+
 void output_open(struct stream *stream, int fd) {
-    struct stat status;
+    mode_t mode = stream->descriptor.identity.mode;
     struct sink *sink = &stream->sink;
     sink->fd = fd;
-    if (fstat(fd, &status) < 0 || S_ISREG(status.st_mode)) {
+    if (S_ISREG(mode)) {
         sink->style = SINK_FILE;
+        sink->write = write_to_log;
         return;
     }
-    if (S_ISSOCK(status.st_mode)) {
+    if (S_ISSOCK(mode)) {
         sink->style = SINK_SOCKET;
         return;
     }
@@ -29,6 +38,8 @@ void output_open(struct stream *stream, int fd) {
     int own = open(proc_fd_path(fd), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     sink->fd = own < 0 ? fd : own;
     sink->style = own < 0 ? SINK_BLOCKING : SINK_PIPE;
+    if (own >= 0 && stream->descriptor.kind == STREAM_DUPLEX)
+        sink->style = SINK_BATCHES;
 }
 
 /* The program was told that its write succeeded, and its stderr may lie on the same full disk. */
@@ -75,7 +86,11 @@ static void pump(struct stream *stream) {
             fcntl(sink->fd, F_SETPIPE_SZ, BUSY_PIPE);
         stream->credited = taken;
     }
-    wait_for(sink->fd, sink_ready(sink) ? POLLOUT : 0, &stream->events);
+    if (sink->was_torn)
+        stream_fail(stream, "is a pipe that had no room for several of its writes at once, so one was cut");
+    if (sink->lacks_room)
+        wait_at_most(ROOM_SECONDS);
+    wait_for(sink->fd, sink_ready(sink) && !sink->lacks_room ? POLLOUT : 0, &stream->events);
 }
 
 static void on_message(struct stream *stream, const struct message *message) {

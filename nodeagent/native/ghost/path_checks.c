@@ -51,7 +51,7 @@ static bool seen_lately(const struct stat *status) {
     return seen;
 }
 
-static void send_check(const char *path, const struct stat *status, enum role role) {
+static void send_check(const char *path, const struct stat *status, enum path_role role) {
     const char *kind = S_ISFIFO(status->st_mode)   ? "named pipe"
                        : S_ISSOCK(status->st_mode) ? "socket"
                        : S_ISBLK(status->st_mode)  ? "block device"
@@ -96,7 +96,7 @@ static bool step_back(char *path, int *links) {
 
 /* A path that does not exist may be an output, so the directory that would get it must be shared.
    Not if the user cannot write there, or it is the root: most such words are no paths at all. */
-static void consider(const char *text, size_t length, enum role role) {
+static void consider(const char *text, size_t length, enum path_role role) {
     char path[PATH_MAX];
     struct stat status;
     if (!length || length >= sizeof path)

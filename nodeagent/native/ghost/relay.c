@@ -9,6 +9,7 @@
 
 #include "control.h"
 #include "description.h"
+#include "procfs.h"
 #include "program.h"
 #include "children.h"
 #include "replay.h"
@@ -73,7 +74,11 @@ static enum message_type signal_target(const struct signalfd_siginfo *info) {
     int64_t to_ghost = scoreboard_recent_signal(program.scoreboard, getpid(), signal, &sender);
     if (to_ghost > to_group && sender == (pid_t)info->ssi_pid)
         return MESSAGE_SOLE_SIGNAL;
-    return to_group ? MESSAGE_GROUP_SIGNAL : MESSAGE_SIGNAL;
+    if (to_group)
+        return MESSAGE_GROUP_SIGNAL;
+    sender = info->ssi_pid;
+    bool is_ours = info->ssi_code != SI_USER || !sender || control_is_agent(sender) || !parent_within_job(sender);
+    return is_ours || program.context.by_hand ? MESSAGE_SIGNAL : MESSAGE_OUTSIDE_SIGNAL;
 }
 
 static void forward_signals(void) {
@@ -187,6 +192,9 @@ static void on_message(const struct message *message) {
         break;
     case MESSAGE_FAILURE:
         on_view_failure(message);
+        break;
+    case MESSAGE_WARNING:
+        program_warn("%.*s", (int)message->length, message->data);
         break;
     case MESSAGE_EMPTIED:
         emptied = true;

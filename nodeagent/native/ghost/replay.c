@@ -288,7 +288,7 @@ const char *replay_obstacle(bool repair) {
 static bool has_only_its_output(const struct stream *stream, const struct replay *replay) {
     struct stat status;
     return is_written_file(stream) && !is_for_people(stream, true) &&
-           fstat(*stream->numbers, &status) == 0 &&
+           fstat(*stream->numbers, &status) == 0 && S_ISREG(status.st_mode) &&
            status.st_size == replay->first_size + replay->passed;
 }
 

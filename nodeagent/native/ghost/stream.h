@@ -33,7 +33,7 @@ struct stream {
     bool turn_used, recalling;
 
     int64_t reserved_at, reserved; /* The part of a file that is set aside for what comes next. */
-    struct stat copied;            /* The file as it was when it was copied, until it is patched. */
+    struct stat copied;            /* The file as it was when it was copied, or last patched. */
 };
 
 struct stream_class {

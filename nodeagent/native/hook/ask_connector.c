@@ -9,11 +9,9 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { STACK_BYTES = 64 << 10, ENTRY_MAX = HOOK_PATH_MAX + 32 };
-enum { QUESTIONS_AT_ONCE = 32, QUESTIONS_A_SECOND = 2 };
 
 struct command {
     const char *path, **argv, **environment;
@@ -84,19 +82,11 @@ bool ask_connector(const char *verb, const char *subject, int fd, void *answer, 
     return length == (ssize_t)size;
 }
 
-/* A question takes milliseconds, and a program that makes thousands of files shares none by name. */
-static bool may_ask(void) {
-    static time_t last;
-    static long left;
-    time_t now = time(NULL), earned = now > last ? (now - last) * QUESTIONS_A_SECOND : 0;
-    left = left + earned < QUESTIONS_AT_ONCE ? left + earned : QUESTIONS_AT_ONCE;
-    last = now;
-    return left > 0 && left--;
-}
-
-bool finds_clash(const char *verb, const char *subject) {
+bool finds_clash(const char *verb, const char *subject, char *agreement) {
     struct clash found = {0};
-    if (!may_ask() || !ask_connector(verb, subject, -1, &found, sizeof found) || !*found.line) return false;
+    ask_connector(verb, subject, -1, &found, sizeof found);
+    if (agreement) *agreement = *found.line;
+    if (!found.line[0] || !found.line[1]) return false;
     char line[sizeof found.line + 96];
     int length = snprintf(line, sizeof line, "bpspool: %.64s: %s\n", program_invocation_short_name, found.line);
     errno = write(STDERR_FILENO, line, length) < 0 ? errno : EREMOTE;

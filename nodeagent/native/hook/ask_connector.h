@@ -18,8 +18,8 @@ uint64_t socket_option(int fd, int name);
 bool ask_connector(const char *verb, const char *subject, int fd, void *answer, size_t size);
 
 /* The same for the verbs that look for a clash. If there is one, this says so, and unlike the others
- * sets errno. The connector has failed the job by then. */
-bool finds_clash(const char *verb, const char *subject);
+ * sets errno. The connector has failed the job by then. `agreement` may be NULL. */
+bool finds_clash(const char *verb, const char *subject, char *agreement);
 
 /* The same for the verbs that take an address, and answer with a number (network.h). */
 int ask_about(const char *verb, const struct address *address, int fd);

@@ -14,6 +14,7 @@
 #include "abstract_names.h"
 #include "ask_connector.h"
 #include "datagrams.h"
+#include "output.h"
 
 /* A firewall that drops packets gives no error, so a node's own try gets only this head start. */
 enum { HEAD_START_MILLISECONDS = 250, PEERS_KEPT = 256, ROUTES_KEPT = 256 };
@@ -81,12 +82,6 @@ static int connect_to_loopback(int fd, const struct address *address) {
     return outcome == CONNECT_HERE || listener == LISTENER_NONE ? connect_here(fd, address) : ECONNREFUSED;
 }
 
-static uint32_t hash_of(const struct address *address) {
-    uint32_t hash = 5381;
-    for (socklen_t i = 0; i < address->length; i++) hash = hash * 33 + address->bytes[i];
-    return hash;
-}
-
 /* Starts the node's own try. If that is not settled soon, it goes on, and this gives EINPROGRESS. */
 static int try_own_route(int fd, const struct address *address, int flags) {
     fcntl(fd, F_SETFL, flags | O_NONBLOCK);
@@ -104,7 +99,7 @@ static bool is_lack_of_route(int error) {
 }
 
 static int connect_to_outside(int fd, const struct address *address) {
-    uint32_t hash = hash_of(address);
+    uint32_t hash = hash_of_bytes(address->bytes, address->length);
     struct route *route = &routes[hash % ROUTES_KEPT];
     enum way way = route->hash == hash ? route->way : WAY_UNKNOWN;
     bool is_link_local = address->any.sa_family == AF_INET6 && address->v6.sin6_scope_id;
@@ -144,6 +139,8 @@ EXPORTED int connect(int fd, __CONST_SOCKADDR_ARG to, socklen_t length) {
     enum role role = hook_role();
     if (role == ROLE_ALONE || !address_copy(&address, to.__sockaddr__, length))
         return WRAPPED(connect)(fd, to, length);
+    note_awaited_close();
+    output_flush_logs(active_hook);
     int former = errno, error = connect_in_job(fd, &address, role);
     errno = error ?: former;
     return error ? -1 : 0;

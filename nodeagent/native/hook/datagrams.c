@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "ask_connector.h"
-#include "stand_in.h"
+#include "output.h"
 
 enum { VERDICTS_KEPT = 16 };
 
@@ -56,12 +56,12 @@ static bool is_refused(int fd, const struct sockaddr *to, socklen_t length) {
 EXPORTED ssize_t sendto(int fd, const void *bytes, size_t size, int flags, __CONST_SOCKADDR_ARG to,
                         socklen_t length) {
     if (is_refused(fd, to.__sockaddr__, length)) return -1;
-    stand_in_flush(active_hook);
+    output_flush(active_hook);
     return WRAPPED(sendto)(fd, bytes, size, flags, to, length);
 }
 
 EXPORTED ssize_t sendmsg(int fd, const struct msghdr *message, int flags) {
     if (message && is_refused(fd, message->msg_name, message->msg_namelen)) return -1;
-    stand_in_flush(active_hook);
+    output_flush(active_hook);
     return WRAPPED(sendmsg)(fd, message, flags);
 }

@@ -15,11 +15,14 @@
         found ?: (found = dlsym(RTLD_NEXT, #name));                                                \
     })
 
+/* Defines what programs get under that name, whatever libc's headers declare or make of it. */
+#define WRAPPER(type, name, parameters)                                                            \
+    EXPORTED type hooked_##name parameters __asm__(#name);                                         \
+    type hooked_##name parameters
+
 /* NULL if the library was loaded outside a job; then every wrapper acts as libc's function does. */
 extern const struct hook_environment *active_hook;
 
-/* If the running program is one that counts CPUs, makes it count the job's slots. The environment
- * has room for one more entry. */
 /* cores.c: what sysconf says of the CPUs that are online. */
 long cores_online(void);
 
@@ -27,7 +30,12 @@ long cores_online(void);
 void clocks_follow_timeout(void);
 void clocks_follow_sleep(void);
 
+/* If the running program is one that counts CPUs, makes it count the job's slots. The environment
+ * has room for one more entry. */
 void lend_cpu_count(char *const argv[], char **environment);
+
+/* output_order.c: this process has a lock or a connection, so another may wait for a close. */
+void note_awaited_close(void);
 
 /* Changes active_hook->lowered, for this process and those that it starts. */
 void hook_set_lowered(int lowered);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "ask_connector.h"
+#include "output.h"
 
 enum { PORT_TRIES = 8 };
 
@@ -56,6 +57,8 @@ EXPORTED int bind(int fd, __CONST_SOCKADDR_ARG to, socklen_t length) {
 
 EXPORTED int listen(int fd, int backlog) {
     enum role role = socket_option(fd, SO_ACCEPTCONN) ? ROLE_ALONE : hook_role();
+    note_awaited_close();
+    output_flush_logs(active_hook);
     int result = WRAPPED(listen)(fd, backlog), former = errno;
     struct address address;
     if (result < 0 || role == ROLE_ALONE || !own_address(fd, &address) ||

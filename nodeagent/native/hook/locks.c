@@ -9,6 +9,7 @@
 
 #include "../lib/base/view_control.h"
 #include "hook.h"
+#include "output.h"
 #include "stand_in.h"
 
 static int lock_stand_in(int fd, struct keeper_call *call) {
@@ -21,6 +22,12 @@ static int lock_stand_in(int fd, struct keeper_call *call) {
     return error ? errno = error, -1 : 0;
 }
 
+/* The lock's next holder may read the log. */
+static void before_lock(void) {
+    note_awaited_close();
+    output_flush_logs(active_hook);
+}
+
 static bool is_directory_of_view(int fd) {
     struct stat status, control;
     return fstat(fd, &status) == 0 && S_ISDIR(status.st_mode) &&
@@ -29,6 +36,7 @@ static bool is_directory_of_view(int fd) {
 
 /* The node's own lock on a directory comes too, for the sake of programs here that have no hook. */
 EXPORTED int flock(int fd, int operation) {
+    before_lock();
     if (is_stand_in(fd))
         return lock_stand_in(fd, &(struct keeper_call){.kind = CALL_FLOCK, .command = operation & ~LOCK_NB,
                                                        .waits = !(operation & LOCK_NB)});
@@ -44,11 +52,15 @@ EXPORTED int flock(int fd, int operation) {
     return -1;
 }
 
-static bool is_moved_lock(int fd) { return active_hook && active_hook->keeper && is_stand_in(fd); }
+static bool is_moved_lock(int fd) { return before_lock(), active_hook && active_hook->keeper && is_stand_in(fd); }
 
 static int control(int (*next)(int, int, ...), int fd, int command, struct flock *lock) {
     struct keeper_call call;
-    if (!keeper_call_of_fcntl(&call, command) || !lock || !is_moved_lock(fd)) return next(fd, command, lock);
+    if (!keeper_call_of_fcntl(&call, command) || !lock || !is_moved_lock(fd)) {
+        int result = next(fd, command, lock);
+        if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) output_note_copy();
+        return result;
+    }
     call.lock = *lock;
     int result = lock_stand_in(fd, &call);
     if (call.kind == CALL_TEST_LOCK && result == 0) *lock = call.lock;

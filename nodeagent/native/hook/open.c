@@ -1,25 +1,22 @@
-/* Wraps the calls that open a file by its path, for those that would show which host this is. */
+/* Wraps the calls that open a file by its path. */
 #undef _FORTIFY_SOURCE /* It would define open() inline. */
-#include "open.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "../lib/base/view_control.h"
 #include "hook.h"
-#include "stand_in.h"
+#include "output.h"
+#include "paths.h"
 
-enum { WRITING = O_WRONLY | O_RDWR | O_CREAT };
-
-/* As in output_order.c. */
-static void before_opening(bool writes) {
-    if (writes) stand_in_flush(active_hook);
-}
+/* Programs that were built with _FORTIFY_SOURCE call these. */
+int __open_2(const char *path, int flags), __open64_2(const char *path, int flags);
+int __openat_2(int folder, const char *path, int flags), __openat64_2(int folder, const char *path, int flags);
 
 /* An open that waits for no partner may be over before the view has noticed it (viewfs/pipes.c). */
 static void check_named_pipe(int fd) {
@@ -32,16 +29,18 @@ static void check_named_pipe(int fd) {
     errno = former;
 }
 
-static int on_opened(int fd, const char *path, int flags) {
-    if (shared_memory_is_elsewhere(path, fd >= 0, flags & O_CREAT) ||
-        file_is_unshared(path, fd >= 0, flags & WRITING) ||
-        (fd >= 0 && flags & O_CREAT && pid_file_is_shared(fd, path))) {
-        if (fd >= 0) close(fd);
-        return -1;
-    }
-    if (fd >= 0) procfs_on_opened(fd, path);
-    if (fd >= 0 && flags & (O_RDWR | O_NONBLOCK)) check_named_pipe(fd);
-    return fd;
+static int uses_of(int flags) {
+    if (flags & (O_DIRECTORY | O_PATH)) return USE_LOOK;
+    return flags & (O_WRONLY | O_RDWR | O_CREAT) ? USE_WRITE : USE_READ;
+}
+
+/* Returns whether the file may stay open. Through /dev/stdout it may be a log. */
+static bool on_opened(int fd, int folder, const char *path, int flags) {
+    if (objects_after(folder, path, uses_of(flags), fd >= 0) || fd < 0) return false;
+    procfs_on_opened(fd, path);
+    if (flags & (O_RDWR | O_NONBLOCK)) check_named_pipe(fd);
+    if (flags & O_ACCMODE && (!strncmp(path, "/dev/", 5) || !strncmp(path, "/proc/", 6))) output_note_copy();
+    return true;
 }
 
 #define MODE_AFTER(flags)                                                                          \
@@ -53,44 +52,36 @@ static int on_opened(int fd, const char *path, int flags) {
         mode;                                                                                      \
     })
 
-EXPORTED int open(const char *path, int flags, ...) {
-    before_opening(flags & WRITING);
-    return on_opened(WRAPPED(open)(path, flags, MODE_AFTER(flags)), path, flags);
-}
-
-EXPORTED int open64(const char *path, int flags, ...) {
-    before_opening(flags & WRITING);
-    return on_opened(WRAPPED(open64)(path, flags, MODE_AFTER(flags)), path, flags);
-}
-
-EXPORTED int openat(int folder, const char *path, int flags, ...) {
-    before_opening(flags & WRITING);
-    return on_opened(WRAPPED(openat)(folder, path, flags, MODE_AFTER(flags)), path, flags);
-}
-
-EXPORTED int openat64(int folder, const char *path, int flags, ...) {
-    before_opening(flags & WRITING);
-    return on_opened(WRAPPED(openat64)(folder, path, flags, MODE_AFTER(flags)), path, flags);
-}
-
-static FILE *on_stream_opened(FILE *file, const char *path, const char *mode) {
-    if (shared_memory_is_elsewhere(path, file, file && *mode != 'r') ||
-        file_is_unshared(path, file, *mode != 'r' || strchr(mode, '+')) ||
-        (file && *mode != 'r' && pid_file_is_shared(fileno(file), path))) {
-        if (file) fclose(file);
-        return NULL;
+#define OPENS(name, parameters, folder, flags, ...)                                                \
+    WRAPPER(int, name, parameters) {                                                               \
+        int fd = objects_before(folder, path, uses_of(flags)) ? -1 : WRAPPED(name)(__VA_ARGS__);   \
+        if (on_opened(fd, folder, path, flags)) return fd;                                         \
+        if (fd >= 0) close(fd);                                                                    \
+        return -1;                                                                                 \
     }
-    if (file) procfs_on_opened(fileno(file), path);
-    if (file && strchr(mode, '+')) check_named_pipe(fileno(file));
-    return file;
-}
 
-EXPORTED FILE *fopen(const char *path, const char *mode) {
-    before_opening(*mode != 'r' || strchr(mode, '+'));
-    return on_stream_opened(WRAPPED(fopen)(path, mode), path, mode);
-}
+OPENS(open, (const char *path, int flags, ...), AT_FDCWD, flags, path, flags, MODE_AFTER(flags))
+OPENS(open64, (const char *path, int flags, ...), AT_FDCWD, flags, path, flags, MODE_AFTER(flags))
+OPENS(openat, (int folder, const char *path, int flags, ...), folder, flags, folder, path, flags, MODE_AFTER(flags))
+OPENS(openat64, (int folder, const char *path, int flags, ...), folder, flags, folder, path, flags, MODE_AFTER(flags))
+OPENS(__open_2, (const char *path, int flags), AT_FDCWD, flags, path, flags)
+OPENS(__open64_2, (const char *path, int flags), AT_FDCWD, flags, path, flags)
+OPENS(__openat_2, (int folder, const char *path, int flags), folder, flags, folder, path, flags)
+OPENS(__openat64_2, (int folder, const char *path, int flags), folder, flags, folder, path, flags)
+OPENS(creat, (const char *path, mode_t mode), AT_FDCWD, O_WRONLY, path, mode)
+OPENS(creat64, (const char *path, mode_t mode), AT_FDCWD, O_WRONLY, path, mode)
 
-EXPORTED FILE *fopen64(const char *path, const char *mode) {
-    before_opening(*mode != 'r' || strchr(mode, '+'));
-    return on_stream_opened(WRAPPED(fopen64)(path, mode), path, mode);
-}
+static int flags_of(const char *mode) { return strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY; }
+
+#define OPENS_STREAM(name, parameters, ...)                                                        \
+    WRAPPER(FILE *, name, parameters) {                                                            \
+        FILE *file = objects_before(AT_FDCWD, path, uses_of(flags_of(mode))) ? NULL : WRAPPED(name)(__VA_ARGS__); \
+        if (!path || on_opened(file ? fileno(file) : -1, AT_FDCWD, path, flags_of(mode))) return file; \
+        if (file) fclose(file);                                                                    \
+        return NULL;                                                                               \
+    }
+
+OPENS_STREAM(fopen, (const char *path, const char *mode), path, mode)
+OPENS_STREAM(fopen64, (const char *path, const char *mode), path, mode)
+OPENS_STREAM(freopen, (const char *path, const char *mode, FILE *old), path, mode, old)
+OPENS_STREAM(freopen64, (const char *path, const char *mode, FILE *old), path, mode, old)

@@ -11,7 +11,7 @@
 
 #include "executable.h"
 #include "hook.h"
-#include "open.h"
+#include "paths.h"
 #include "scoreboard.h"
 
 enum { TEXT_MAX = 4096, GROWTH_MAX = 256, KEPT = -1 };
@@ -77,14 +77,18 @@ static bool read_link(char *target, size_t size, const char *format, int number)
     return length > 0;
 }
 
+bool is_ghost(pid_t pid) {
+    char target[HOOK_PATH_MAX];
+    return read_link(target, sizeof target, "/proc/%d/exe", pid) && starts(base_name(target), "ghost");
+}
+
 /* The pid of the ghost that the open file is about, or 0. A descriptor tells more than its path,
  * which may be relative. */
 static pid_t ghost_described_by(int fd) {
     char target[HOOK_PATH_MAX];
     if (!read_link(target, sizeof target, "/proc/self/fd/%d", fd) || !starts(target, "/proc/")) return 0;
     pid_t pid = atoi(target + strlen("/proc/"));
-    if (!read_link(target, sizeof target, "/proc/%d/exe", pid)) return 0;
-    return starts(base_name(target), "ghost") ? pid : 0;
+    return is_ghost(pid) ? pid : 0;
 }
 
 /* Not inline, so that other opens need no room on the stack. Past `ulimit -f` the write would be fatal. */

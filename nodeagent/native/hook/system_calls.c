@@ -4,6 +4,7 @@
    before it, and must not call it before its constructor has run. Nor are the hook's files any of its
    business: fakechroot would look for them elsewhere, and faketime would falsify the trace. */
 #undef _FORTIFY_SOURCE /* It would define some of these inline. */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <sys/mman.h>
@@ -13,7 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The hook has an open() and an fcntl() for programs, so the linker sends its own calls here. */
+/* The hook has functions of the names with this prefix for programs, so the linker sends its own
+   calls here (hatch_build.py). */
 int __wrap_open(const char *path, int flags, ...) {
     va_list rest;
     va_start(rest, flags);
@@ -23,9 +25,21 @@ int __wrap_open(const char *path, int flags, ...) {
 }
 
 int __wrap_fcntl(int fd, int command, long argument) { return (int)syscall(SYS_fcntl, fd, command, argument); }
-int close(int fd) { return (int)syscall(SYS_close, fd); }
+int __wrap_close(int fd) { return (int)syscall(SYS_close, fd); }
+ssize_t __wrap_write(int fd, const void *bytes, size_t size) { return syscall(SYS_write, fd, bytes, size); }
+int __wrap_dup2(int old, int new) { return old == new ? new : (int)syscall(SYS_dup3, old, new, 0); }
+int __wrap_access(const char *path, int mode) { return (int)syscall(SYS_faccessat, AT_FDCWD, path, mode); }
+int __wrap_unlink(const char *path) { return (int)syscall(SYS_unlinkat, AT_FDCWD, path, 0); }
+int __wrap_symlink(const char *target, const char *path) { return (int)syscall(SYS_symlinkat, target, AT_FDCWD, path); }
+
+/* Only a program that has changed its effective ids needs the flags, and Linux 5.8 for them. */
+int __wrap_faccessat(int folder, const char *path, int mode, int flags) {
+    enum { FACCESSAT2 = 439 };
+    int result = (int)syscall(FACCESSAT2, folder, path, mode, flags);
+    return result == 0 || (errno != ENOSYS && errno != EPERM) ? result : (int)syscall(SYS_faccessat, folder, path, mode);
+}
+
 ssize_t read(int fd, void *bytes, size_t size) { return syscall(SYS_read, fd, bytes, size); }
-int access(const char *path, int mode) { return (int)syscall(SYS_faccessat, AT_FDCWD, path, mode); }
 int munmap(void *start, size_t size) { return (int)syscall(SYS_munmap, start, size); }
 pid_t getpid(void) { return (pid_t)syscall(SYS_getpid); }
 pid_t getppid(void) { return (pid_t)syscall(SYS_getppid); }
@@ -36,13 +50,13 @@ ssize_t readlink(const char *path, char *target, size_t size) {
 
 /* Elsewhere libc's types are not the kernel's. */
 #ifdef __LP64__
-off_t lseek(int fd, off_t offset, int from) { return syscall(SYS_lseek, fd, offset, from); }
+off_t __wrap_lseek(int fd, off_t offset, int from) { return syscall(SYS_lseek, fd, offset, from); }
 
 ssize_t pread(int fd, void *bytes, size_t size, off_t offset) {
     return syscall(SYS_pread64, fd, bytes, size, offset);
 }
 
-ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
+ssize_t __wrap_pwrite(int fd, const void *bytes, size_t size, off_t offset) {
     return syscall(SYS_pwrite64, fd, bytes, size, offset);
 }
 
@@ -58,26 +72,26 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     return (int)syscall(SYS_clock_gettime, clock, time);
 }
 
-int fstatat(int folder, const char *path, struct stat *status, int flags) {
+int __wrap_fstatat(int folder, const char *path, struct stat *status, int flags) {
     return (int)syscall(SYS_newfstatat, folder, path, status, flags);
 }
 
-int stat(const char *path, struct stat *status) {
+int __wrap_stat(const char *path, struct stat *status) {
     return (int)syscall(SYS_newfstatat, AT_FDCWD, path, status, 0);
 }
 
-int fstat(int fd, struct stat *status) { return (int)syscall(SYS_fstat, fd, status); }
+int __wrap_fstat(int fd, struct stat *status) { return (int)syscall(SYS_fstat, fd, status); }
 
 #ifdef _STAT_VER /* Before glibc 2.33, its headers turn the last three into these. */
-int __fxstatat(int version, int folder, const char *path, struct stat *status, int flags) {
+int __wrap___fxstatat(int version, int folder, const char *path, struct stat *status, int flags) {
     return (void)version, (int)syscall(SYS_newfstatat, folder, path, status, flags);
 }
 
-int __xstat(int version, const char *path, struct stat *status) {
-    return __fxstatat(version, AT_FDCWD, path, status, 0);
+int __wrap___xstat(int version, const char *path, struct stat *status) {
+    return __wrap___fxstatat(version, AT_FDCWD, path, status, 0);
 }
 
-int __fxstat(int version, int fd, struct stat *status) {
+int __wrap___fxstat(int version, int fd, struct stat *status) {
     return (void)version, (int)syscall(SYS_fstat, fd, status);
 }
 #endif

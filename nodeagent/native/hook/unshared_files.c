@@ -1,8 +1,14 @@
-/* On a node that can have no view, a program may open a path that its ghost could not foresee. If the
- * script has another file there, the job fails. */
+/* On a node that can have no view, a program may use a path that its ghost could not foresee. If the
+ * script has something else there, the job fails.
+ *
+ * A question to the master takes milliseconds. So none is asked about a file system that may be
+ * shared, and what an answer settles for good is noted, as an empty file in the descendants' folder. */
 #include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -10,63 +16,152 @@
 #include <unistd.h>
 
 #include "ask_connector.h"
-#include "open.h"
-#include "rule_table.h"
+#include "executable.h"
+#include "paths.h"
 
-enum { XFS_MAGIC = 0x58465342, ZFS_MAGIC = 0x2fc12fc1 };
+enum { XFS_MAGIC = 0x58465342, ZFS_MAGIC = 0x2fc12fc1, LINKS_MAX = 8, NOTE_SIZE = HOOK_PATH_MAX + 48 };
 
-static bool has_no_link;
+/* A node that has a view, or has been told to do without, has no patterns. */
+static bool has_no_patterns;
 
-/* The agent keeps the patterns of what is rightly the node's own in a link (nodeagent/view/views.py).
- * A node that has a view, or has been told to do without, has no such link. */
-static __attribute__((noinline)) bool must_be_the_scripts(const char *path) {
-    char link[HOOK_PATH_MAX + 32], patterns[PATH_MAX], *rest = patterns;
-    stpcpy(stpcpy(link, active_hook->agent), "/own-files");
-    ssize_t length = readlink(link, patterns, sizeof patterns - 1);
-    if ((has_no_link = length < 0)) return false;
-    patterns[length] = 0;
-    while (rest)
-        if (table_fits(strsep(&rest, "\n"), path)) return false;
-    return true;
+static bool is_rightly_the_nodes(const char *path) {
+    int fits = network_is_own_path(active_hook->agent, "own-files", path);
+    has_no_patterns = fits < 0;
+    return fits;
 }
 
-static bool is_on_own_disk(const char *path) {
+static bool is_on_own_disk(const char *path, dev_t device) {
+    static dev_t last_shared;
     struct statfs system;
-    if (statfs(path, &system) < 0) return true;
+    if (device == last_shared || statfs(path, &system) < 0) return false;
     switch ((unsigned)system.f_type) {
     case EXT4_SUPER_MAGIC: case XFS_MAGIC: case BTRFS_SUPER_MAGIC: case F2FS_SUPER_MAGIC:
     case ZFS_MAGIC: case TMPFS_MAGIC: case RAMFS_MAGIC: case OVERLAYFS_SUPER_MAGIC:
         return true;
     }
+    last_shared = device;
     return false;
 }
 
-/* A question takes milliseconds, so none is asked about a file system that may be shared, nor about
- * what mkstemp or mkdtemp has made here. It cuts the path short as it goes. */
-static bool is_worth_asking(char *path) {
+static ssize_t read_real_path(const char *path, char *real) {
+    char link[DESCRIPTOR_PATH_SIZE];
+    int fd = open(path, O_PATH | O_CLOEXEC);
+    if (fd < 0) return -1;
+    descriptor_path(link, fd);
+    ssize_t length = readlink(link, real, PATH_MAX);
+    close(fd);
+    return length == 1 ? 0 : length;
+}
+
+/* Takes the links out of an absolute path, also one that leads nowhere. Returns the length of its
+ * nearest directory that exists, or -1 if that is not on a disk of the node's. */
+static ssize_t resolve(char *path) {
+    char target[PATH_MAX], *end = strchr(path, 0);
     struct stat status;
-    bool is_first = true;
-    for (char *slash; (slash = strrchr(path, '/')); *slash = 0) {
-        if (stat(path, &status) < 0) continue;
-        if (is_first && !is_on_own_disk(path)) return false;
-        if (!(status.st_mode & (S_IRWXG | S_IRWXO)) && status.st_uid == (uid_t)syscall(SYS_geteuid)) return false;
-        is_first = false;
+    for (int links = 0; links < LINKS_MAX && end;) {
+        char cut = *end;
+        *end = 0;
+        const char *part = *path ? path : "/";
+        bool exists = stat(part, &status) == 0;
+        if (exists ? !is_on_own_disk(part, status.st_dev) : errno != ENOENT) return -1;
+        ssize_t length = exists ? read_real_path(part, target) : readlink(part, target, sizeof target);
+        char *slash = strrchr(path, '/'), *start = exists || *target == '/' ? path : slash + 1;
+        *end = cut;
+        if (length < 0) {
+            end = slash;
+            continue;
+        }
+        if (start - path + length + strlen(end) >= PATH_MAX) return -1;
+        memmove(start + length, end, strlen(end) + 1);
+        memcpy(start, target, length);
+        if (exists) return S_ISDIR(status.st_mode) ? length : (char *)memrchr(path, '/', length) - path;
+        end = strchr(path, 0);
+        links++;
     }
-    return true;
+    return -1;
 }
 
-static __attribute__((noinline)) bool finds_other_file(const char *path, bool writes, int former) {
-    char subject[PATH_MAX + 1];
-    if (!memccpy(subject, path, 0, PATH_MAX) || !is_worth_asking(subject) || hook_role() != ROLE_NODE)
-        return errno = former, false;
-    stpcpy(stpcpy(subject, writes ? "w" : "r"), path);
-    errno = former;
-    return finds_clash("find-file", subject);
+/* That the master lacks a path is noted for one program, since the script may make it later. */
+static char *name_note(char *note, enum agreement about, const char *path, size_t length) {
+    snprintf(note, NOTE_SIZE, "%s/agreed%c%d-%" PRIx64, active_hook->folder, about,
+             about == MASTER_LACKS ? active_hook->keeper : 0, hash_of_bytes(path, length));
+    return note;
 }
 
-bool file_is_unshared(const char *path, bool has_opened, bool writes) {
-    int former = errno;
-    if (has_no_link || !active_hook || !active_hook->keeper || (!has_opened && errno != ENOENT) || *path != '/')
+static bool is_noted(enum agreement about, const char *path, size_t length) {
+    return access(name_note((char[NOTE_SIZE]){0}, about, path, length), F_OK) == 0;
+}
+
+static void note(enum agreement about, const char *path, size_t length) {
+    close(open(name_note((char[NOTE_SIZE]){0}, about, path, length), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+}
+
+/* The keeper tells of those that are left in the end. Past `ulimit -f` the write would be fatal. */
+static void add_to_list(const char *path) {
+    char list[NOTE_SIZE];
+    struct rlimit size;
+    snprintf(list, sizeof list, "%s" OWN_FILES_LIST "%d", active_hook->folder, active_hook->keeper);
+    int fd = open(list, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur > (rlim_t)lseek(fd, 0, SEEK_END) + PATH_MAX)
+        (void)!write(fd, path, strlen(path) + 1);
+    close(fd);
+}
+
+/* As mkstemp and mkdtemp make them. The link to the ports is as old as the job is here. */
+static bool is_new_and_private(const char *path) {
+    char ports[NOTE_SIZE];
+    struct statx status;
+    struct stat job;
+    if (syscall(SYS_statx, AT_FDCWD, path, 0, STATX_BASIC_STATS | STATX_BTIME, &status) < 0 ||
+        status.stx_mode & (S_IRWXG | S_IRWXO) || status.stx_uid != (uid_t)syscall(SYS_geteuid))
         return false;
-    return must_be_the_scripts(path) ? finds_other_file(path, writes, former) : (errno = former, false);
+    stpcpy(stpcpy(ports, active_hook->folder), "/ports");
+    struct statx_timestamp born = status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_ctime;
+    return fstatat(AT_FDCWD, ports, &job, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (born.tv_sec != job.st_mtim.tv_sec ? born.tv_sec > job.st_mtim.tv_sec : born.tv_nsec >= job.st_mtim.tv_nsec);
+}
+
+static bool was_made_here(char *path) {
+    bool found = false;
+    for (char *end = path; !found && *end;) {
+        char cut = *(end = strchrnul(end + 1, '/'));
+        *end = 0;
+        found = is_noted(MASTER_LACKS, path, end - path) || is_new_and_private(path);
+        *end = cut;
+    }
+    return found;
+}
+
+static bool is_link(const char *path) { return readlink(path, &(char){0}, 1) > 0; }
+
+/* Many programs make sure of the home directory, and want only its hidden files. */
+static bool is_look_at_home(const char *path, enum use use) {
+    const char *home = environ ? environment_value(environ, "HOME") : NULL;
+    return use == USE_LOOK && home && !strcmp(path, home);
+}
+
+static __attribute__((noinline)) bool finds_other_file(int folder, const char *given, int uses) {
+    enum use use = uses & ~OF_LINK;
+    char subject[PATH_MAX + 1] = {use}, *path = subject + 1, agreement;
+    char *end = *given == '/' ? path : folder < 0 ? stpcpy(path, "/proc/self/cwd") : descriptor_path(path, folder);
+    if (strlen(given) >= PATH_MAX - DESCRIPTOR_PATH_SIZE) return false;
+    stpcpy(stpcpy(end, end > path ? "/" : ""), given);
+    ssize_t directory = uses & OF_LINK && is_link(path) ? -1 : resolve(path);
+    if (directory < 0 || !*path || is_noted(SAME_DIRECTORY, path, directory) || is_rightly_the_nodes(path) ||
+        is_look_at_home(path, use) || is_noted(CANNOT_CHANGE, subject, strlen(subject)) || was_made_here(path) ||
+        hook_role() != ROLE_NODE)
+        return false;
+    if (finds_clash("find-file", subject, &agreement)) return true;
+    if (agreement == SAME_DIRECTORY) note(agreement, path, directory);
+    if (agreement == CANNOT_CHANGE) note(agreement, subject, strlen(subject));
+    if (agreement == MASTER_LACKS && use == USE_WRITE) note(agreement, path, strlen(path)), add_to_list(path);
+    return false;
+}
+
+bool file_is_unshared(int folder, const char *path, int uses) {
+    if (has_no_patterns || !active_hook->keeper) return false;
+    int former = errno;
+    if (!is_rightly_the_nodes(*path == '/' ? path : "") && finds_other_file(folder, path, uses)) return true;
+    errno = former;
+    return false;
 }

@@ -2,12 +2,13 @@
 
    The pipe is in packet mode, so a read that gives less than a page ends where a write did. So does
    one that empties the pipe, unless it has been full: then its writer may have more to come, and
-   the pages after the last known end are held back. */
+   the pages after the last known end are held back. Only stdio's long writes come that way, since
+   the hook brings the others in calls (lib/exec/output.h). */
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "pipe_pages.h"
-#include "stream.h"
+#include "stand_ins.h"
 #include "waiting.h"
 
 enum { LONGEST_WRITE = 1 << 20, FIRST_ROOM = 16 };
@@ -51,6 +52,17 @@ void appends_send_rest(struct stream *stream) {
     send_first(stream, held(stream), DATA_PART);
     channel_tell(MESSAGE_DATA, stream->index, DATA_WHOLE);
     stream->whole_by = 0;
+}
+
+/* Perl and others flush full pages, as stdio does. */
+void appends_send_write(struct stream *stream, const char *bytes, size_t length) {
+    bool is_doubted = length % getpagesize() == 0;
+    stand_ins_mark_busy(stream);
+    output_catch_up(stream);
+    sink_add(&stream->sink, bytes, length, DATA_WHOLE);
+    send_first(stream, held(stream), is_doubted ? DATA_DOUBTED : DATA_WHOLE);
+    stream->whole_by = is_doubted ? monotonic_seconds() + WRITE_SECONDS : 0;
+    wait_at_most(WRITE_SECONDS);
 }
 
 void appends_pump(struct stream *stream) {

@@ -23,10 +23,12 @@ struct caller {
     struct caller *next;
     int fd;
     short events;
-    enum { CONNECTED, CATCHING_UP, ASKED, RESTING, ANSWERED } state;
+    enum { CONNECTED, APPENDING, CATCHING_UP, ASKED, RESTING, ANSWERED } state;
     bool gives_up;
     struct keeper_call call;
-    struct stream *locked;
+    struct stream *stream; /* That is locked, or appended to. */
+    char *bytes;
+    size_t received;
     int64_t number;
     double rest, rests_until;
 };
@@ -58,11 +60,37 @@ static void receive(struct caller *caller) {
     bool is_whole = handed_receive(caller->fd, call, sizeof *call, &filter, 1) == sizeof *call;
     if (filter >= 0)
         socket_calls_adopt(filter);
-    caller->locked = call->kind == CALL_FLUSH ? NULL : stand_ins_find(call->inode);
-    if (!is_whole || call->kind >= CALL_FILTER || (call->kind != CALL_FLUSH && !caller->locked))
+    caller->stream = call->kind == CALL_FLUSH ? NULL : stand_ins_find(call->inode);
+    if (!is_whole || call->kind >= CALL_FILTER || (call->kind != CALL_FLUSH && !caller->stream))
         return answer(caller, ENOLCK);
-    stand_ins_catch_up();
-    caller->state = CATCHING_UP;
+    caller->state = call->kind == CALL_APPEND ? APPENDING : CATCHING_UP;
+    if (call->kind != CALL_APPEND)
+        stand_ins_catch_up();
+    else if (call->command > 0 && call->command <= KEEPER_APPEND_MAX)
+        caller->bytes = reallocate(NULL, call->command);
+    else
+        answer(caller, EINVAL);
+}
+
+static bool lacks_bytes(const struct caller *caller) {
+    return caller->state == APPENDING && caller->received < (size_t)caller->call.command;
+}
+
+/* The caller waits for credit, as it would for room in the pipe. */
+static void append(struct caller *caller) {
+    for (ssize_t length; lacks_bytes(caller); caller->received += length) {
+        length = recv(caller->fd, caller->bytes + caller->received, caller->call.command - caller->received, 0);
+        if (length < 0 && errno == EAGAIN)
+            return;
+        if (length <= 0)
+            return answer(caller, EIO);
+    }
+    if (caller->stream->closed) {
+        answer(caller, EPIPE);
+    } else if (stream_credit(caller->stream)) {
+        appends_send_write(caller->stream, caller->bytes, caller->received);
+        answer(caller, 0);
+    }
 }
 
 static void ask(struct caller *caller) {
@@ -70,7 +98,7 @@ static void ask(struct caller *caller) {
     caller->number = ++asked;
     caller->state = ASKED;
     stand_ins_note_asked();
-    int stream = caller->locked ? caller->locked->index : 0;
+    int stream = caller->stream ? caller->stream->index : 0;
     channel_send(MESSAGE_CALL, stream, asked, &caller->call, sizeof caller->call);
 }
 
@@ -103,8 +131,8 @@ static bool is_past(double time) {
 }
 
 static bool needs_ghost(const struct caller *caller) {
-    if (caller->locked)
-        return !caller->locked->closed;
+    if (caller->stream)
+        return !caller->stream->closed;
     enum unwritten unwritten = stand_ins_unwritten();
     return unwritten == UNWRITTEN_FILE ||
            (unwritten == UNWRITTEN_PIPE && (asked == answered || !is_past(silent_since + PIPE_PATIENCE)));
@@ -128,9 +156,11 @@ void calls_serve(void) {
     for (struct caller **at = &callers, *caller; (caller = *at);) {
         if (caller->events && caller->state == CONNECTED)
             receive(caller);
-        else
+        else if (!lacks_bytes(caller))
             caller->gives_up |= caller->events != 0;
-        if (caller->state != CONNECTED && caller->state != ANSWERED)
+        if (caller->state == APPENDING)
+            append(caller);
+        else if (caller->state != CONNECTED && caller->state != ANSWERED)
             advance(caller);
         if (caller->state != ANSWERED) {
             if (!caller->gives_up)
@@ -142,6 +172,7 @@ void calls_serve(void) {
         send(caller->fd, &caller->call, sizeof caller->call, MSG_NOSIGNAL);
         close(caller->fd);
         *at = caller->next;
+        free(caller->bytes);
         free(caller);
     }
 }

@@ -8,8 +8,11 @@
 #include "descendants.h"
 #include "launch.h"
 #include "order.h"
+#include "own_files.h"
+#include "tree.h"
 #include "waiting.h"
 
+enum { PROCESSES_LOOKED_AT = 256 };
 static const double REPORT_SECONDS = 1;
 
 static struct hook_environment hook;
@@ -60,6 +63,41 @@ void children_report(bool at_once) {
         due = now + REPORT_SECONDS;
     }
     wait_at_most(due - now);
+}
+
+static bool program_outlives(int signal) {
+    char line[256];
+    unsigned long long mask, any = 0;
+    snprintf(line, sizeof line, "/proc/%d/status", launch.pid);
+    FILE *status = fopen(line, "re");
+    while (status && fgets(line, sizeof line, status))
+        if (sscanf(line, "SigIgn: %llx", &mask) == 1 || sscanf(line, "SigCgt: %llx", &mask) == 1)
+            any |= mask;
+    if (status)
+        fclose(status);
+    return any & signal_bit(signal);
+}
+
+static bool group_has_others(void) {
+    pid_t pids[PROCESSES_LOOKED_AT];
+    for (size_t count = tree_list(pids, PROCESSES_LOOKED_AT), i = 0; i < count; i++)
+        if (pids[i] != launch.pid && getpgid(pids[i]) == launch.group)
+            return true;
+    return false;
+}
+
+void children_explain_signal(int signal) {
+    char line[256];
+    if (signal == SIGCONT || signal == SIGWINCH || !program_outlives(signal) || !group_has_others())
+        return;
+    snprintf(line, sizeof line, "signal %d came from outside the job, and reaches this program but not its "
+             "children; if they need it too, signal their pids, or use `--stay`", signal);
+    channel_send(MESSAGE_WARNING, 0, 0, line, strlen(line));
+}
+
+void children_report_own_files(void) {
+    if (has_hook)
+        own_files_report(&hook);
 }
 
 void children_forget(void) {

@@ -13,3 +13,10 @@ struct hook_environment *children_prepare(const char *rules, size_t length);
 void children_report(bool at_once);
 
 void children_forget(void);
+
+/* The kernel does not tell a ghost whether such a signal was for its whole group. If that makes a
+   difference, this tells the user. */
+void children_explain_signal(int signal);
+
+/* See own_files.h. */
+void children_report_own_files(void);

@@ -68,8 +68,10 @@ static void end_if_view_is_lost(void) {
 static void deliver(int signal, enum message_type target) {
     if (signal < 1 || signal > 64)
         return;
+    if (target == MESSAGE_OUTSIDE_SIGNAL && phase == RUNNING && !(forwarded & signal_bit(signal)))
+        children_explain_signal(signal);
     forwarded |= signal_bit(signal);
-    ambiguous |= target == MESSAGE_SIGNAL ? signal_bit(signal) : 0;
+    ambiguous |= target == MESSAGE_SIGNAL || target == MESSAGE_OUTSIDE_SIGNAL ? signal_bit(signal) : 0;
     continues += signal == SIGCONT;
     if (signal_asks_to_stop(signal)) {
         asked_to_stop = signal;
@@ -105,7 +107,7 @@ static void on_message(const struct message *message) {
             return launch_refuse("%s could not give it the job's pids", launch.node);
         streams_open();
         phase = PREPARING;
-    } else if (message->type >= MESSAGE_SIGNAL && message->type <= MESSAGE_SOLE_SIGNAL) {
+    } else if (message->type >= MESSAGE_SIGNAL && message->type <= MESSAGE_OUTSIDE_SIGNAL) {
         deliver(message->value, message->type);
     } else if (message->type == MESSAGE_CONTINUED) {
         stops_on_answer(message->value);
@@ -283,7 +285,8 @@ static void start(int signals) {
         on_signals(signals);
 }
 
-static void report_view_failures(void) {
+static void report_on_files(void) {
+    children_report_own_files();
     streams_report_view_failures();
     end_if_view_is_lost();
 }
@@ -306,7 +309,7 @@ static void advance(int signals) {
     if (phase == SETTLING && !(first = streams_settle(first)))
         return;
     if (phase == SETTLING) {
-        report_view_failures();
+        report_on_files();
         children_report(true);
         report_view_time();
         ending.descendants = has_children;
@@ -316,7 +319,7 @@ static void advance(int signals) {
     if (phase == LINGERING && !has_children)
         phase = LAST_SETTLING;
     if (phase == LAST_SETTLING && (first = streams_settle(first))) {
-        report_view_failures();
+        report_on_files();
         children_report(true);
         channel_tell(MESSAGE_EMPTIED, 0, 0);
         phase = DONE;

@@ -14,8 +14,9 @@ bool margins_fill(const struct stream *stream, int fd) {
 }
 
 /* Only bytes that differ are sent, since another process may have changed their neighbours. */
-static void compare(struct stream *stream, int fd, char *former, off_t at, size_t size) {
-    ssize_t got = size ? pread(fd, channel_scratch, size, at) : 0;
+static void compare(struct stream *stream, int fd, char *former, off_t at, off_t size, off_t end) {
+    size = size < end - at ? size : end - at;
+    ssize_t got = size > 0 ? pread(fd, channel_scratch, size, at) : 0;
     for (ssize_t first = 0, last; first < got; first = last + 1) {
         for (last = first; last < got && channel_scratch[last] != former[last]; last++)
             former[last] = channel_scratch[last];
@@ -41,8 +42,8 @@ static bool is_touched(int fd, off_t from, off_t to) {
 
 void margins_send_changes(struct stream *stream, int fd, off_t length) {
     size_t head = stream->descriptor.head_margin;
-    compare(stream, fd, stream->margins, 0, head);
-    compare(stream, fd, stream->margins + head, tail_start(stream), stream->descriptor.tail_margin);
+    compare(stream, fd, stream->margins, 0, head, length);
+    compare(stream, fd, stream->margins + head, tail_start(stream), stream->descriptor.tail_margin, length);
     if (is_touched(fd, head, tail_start(stream) < length ? tail_start(stream) : length))
         channel_tell(MESSAGE_UNCARRIED, stream->index, 0);
 }

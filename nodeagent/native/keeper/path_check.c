@@ -15,7 +15,7 @@ enum { QUICK_TO_HASH = 16 << 20, MOST_TO_HASH = 1 << 30 };
 /* A file of which the node has its own copy, and whose digest the ghost has been asked for. */
 static struct comparison {
     char *path;
-    enum role role;
+    enum path_role role;
 } *comparisons;
 static size_t asked, answered;
 
@@ -45,7 +45,7 @@ bool path_is_same_file(const char *path, const struct stat *status, const struct
     return identity_same(&ours, theirs) || (theirs->links && lies_in(path, launch.shared));
 }
 
-static void refuse_own(const char *path, enum role role) {
+static void refuse_own(const char *path, enum path_role role) {
     launch_refuse("%s cannot see %s, %s: it has its own", launch.node, ROLE_NAMES[role], path);
 }
 

@@ -12,6 +12,7 @@
 #include "waiting.h"
 
 enum { READ_END, WRITE_END, HUNG_UP = POLLHUP | POLLRDHUP };
+enum { DUPLEX_BUFFER = 16 << 10 }; /* All that waits in it goes into the real pipe at once. */
 static const double REPORT_SECONDS = 0.01, DUPLEX_LOOK_SECONDS = 0.1;
 
 static bool open_pipe(struct stream *stream, int their_end, int our_flags) {
@@ -223,6 +224,7 @@ static bool open_duplex(struct stream *stream) {
     stream->ours = stream->sink.fd = ends[0];
     stream->unread_fd = ends[1];
     stream->theirs = fcntl(stream->unread_fd, F_DUPFD_CLOEXEC, 0);
+    setsockopt(stream->theirs, SOL_SOCKET, SO_SNDBUF, &(int){DUPLEX_BUFFER}, sizeof(int));
     fcntl(stream->theirs, F_SETFL, stream->descriptor.flags & O_NONBLOCK);
     return fcntl(stream->ours, F_SETFL, O_NONBLOCK) == 0;
 }

@@ -2,7 +2,8 @@
 
    The program can seek in it, as it could not in a pipe. What it adds at the end is sent as it
    comes, and the ghost writes that through the shared offset, as one writer among others. What it
-   rewrites is found at its end, by comparing each block with a fingerprint of what was sent. */
+   rewrites is found by comparing each block with a fingerprint of what was sent: at its end, and
+   again and again once the hook has said that it may rewrite. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -12,11 +13,13 @@
 #include "launch.h"
 #include "margins.h"
 #include "scratch_file.h"
+#include "stand_in.h"
 #include "stream.h"
 #include "waiting.h"
 
 enum { BLOCK = 64 << 10, COPY_MAX = 1 << 30 };
 static const double QUICKEST_LOOK = 0.005, SLOWEST_LOOK = 0.1;
+static const double COMPARED_A_SECOND = 100e6; /* Bytes, unless a caller waits. It is some 3% of a core. */
 
 struct replica {
     int fd;                 /* The keeper's own description, open both ways. */
@@ -27,7 +30,9 @@ struct replica {
     off_t compared, length; /* The progress and the goal of settling. */
     off_t reserved;         /* The ghost has made room for the bytes up to here. */
     off_t due;              /* A caller waits until these have been sent. */
-    double grew;
+    bool is_patched;        /* New bytes go to their own offset, and not through the ghost's. */
+    uint64_t version;       /* When the last comparison began. */
+    double grew, next_comparison;
 };
 
 static uint64_t fingerprint(const char *block) {
@@ -78,7 +83,7 @@ static bool open_replica(struct stream *stream) {
     }
     struct replica *replica = stream->replica = reallocate(NULL, sizeof *replica);
     off_t base = file->read_back ? 0 : file->offset;
-    *replica = (struct replica){.fd = fd, .base = base, .known = base};
+    *replica = (struct replica){.fd = fd, .base = base, .known = base, .is_patched = file->read_back};
     replica->offset = file->offset;
     replica->tail = reallocate(NULL, BLOCK);
     replica->grew = monotonic_seconds();
@@ -133,7 +138,7 @@ static void send_growth(struct stream *stream, off_t length) {
             replica->length = replica->reserved = replica->due = replica->known;
             return;
         }
-        if (stream->descriptor.read_back) {
+        if (replica->is_patched) {
             stream_send(stream, MESSAGE_PATCH, replica->known, channel_scratch, got);
         } else {
             if (got < left && !is_reserved) {
@@ -148,40 +153,13 @@ static void send_growth(struct stream *stream, off_t length) {
     }
 }
 
-static bool is_followed(const struct stream *stream) {
-    return is_written(stream) && !stream->descriptor.read_back && launch.pid;
-}
-
-void replica_catch_up(struct stream *stream) {
-    if (is_followed(stream))
-        send_growth(stream, stream->replica->due = length_between_writes(stream));
-}
-
-bool replica_is_behind(const struct stream *stream) {
-    const struct replica *replica = stream->replica;
-    return replica->known < replica->due && replica->known < length_now(replica);
-}
-
-/* It is polled: inotify allows a user few instances, and closing one takes milliseconds. */
-static void pump(struct stream *stream) {
-    struct replica *replica = stream->replica;
-    if (!is_followed(stream))
-        return;
-    send_growth(stream, length_between_writes(stream));
-    double quiet = monotonic_seconds() - replica->grew;
-    if (!stream_credit(stream))
-        return;
-    double pause = QUICKEST_LOOK + quiet / 20;
-    wait_at_most(pause < SLOWEST_LOOK ? pause : SLOWEST_LOOK);
-}
-
 static void compare_block(struct stream *stream, off_t end) {
     struct replica *replica = stream->replica;
     off_t at = replica->compared;
     size_t index = (at - replica->base) / BLOCK;
     ssize_t got = pread(replica->fd, channel_scratch, end - at < BLOCK ? end - at : BLOCK, at);
     replica->compared = at + BLOCK;
-    if (got <= 0)
+    if (got <= 0 || at >= replica->known)
         return;
     bool changed = true;
     if (at + BLOCK > replica->known) {
@@ -196,29 +174,96 @@ static void compare_block(struct stream *stream, off_t end) {
         stream_send(stream, MESSAGE_PATCH, at, channel_scratch, got);
 }
 
+/* The last block that the ghost keeps a part of goes again. */
+static void follow_truncation(struct stream *stream) {
+    struct replica *replica = stream->replica;
+    channel_tell(MESSAGE_TRUNCATE, stream->index, replica->length);
+    replica->compared = replica->base = replica->length < replica->base ? replica->length : replica->base;
+    replica->known = replica->length - (replica->length - replica->base) % BLOCK;
+    replica->reserved = 0;
+    replica->is_patched = true;
+}
+
+static void begin_comparing(struct stream *stream) {
+    struct replica *replica = stream->replica;
+    replica->compared = replica->base;
+    replica->length = length_between_writes(stream);
+    replica->next_comparison = 0;
+    if (replica->length < replica->known)
+        follow_truncation(stream);
+    if (replica->base)
+        margins_send_changes(stream, replica->fd, replica->base);
+}
+
+static bool has_compared(const struct replica *replica) {
+    return replica->known >= replica->length && replica->compared >= replica->length;
+}
+
 static bool send_changes(struct stream *stream) {
     struct replica *replica = stream->replica;
     send_growth(stream, replica->length);
     while (replica->compared < replica->length && stream_credit(stream))
         compare_block(stream, replica->length > replica->known ? replica->length : replica->known);
-    return replica->known >= replica->length && replica->compared >= replica->length;
+    return has_compared(replica);
+}
+
+static bool is_followed(const struct stream *stream) { return is_written(stream) && launch.pid; }
+
+/* Since this was last asked. */
+static bool may_be_rewritten(struct replica *replica) {
+    struct statx status;
+    if (!stand_in_describe(replica->fd, &status) || !(status.stx_mode & STAND_IN_REWRITTEN))
+        return false;
+    uint64_t before = replica->version;
+    return !(replica->version = stand_in_version(&status)) || replica->version != before;
+}
+
+void replica_catch_up(struct stream *stream) {
+    if (!is_followed(stream))
+        return;
+    if (may_be_rewritten(stream->replica))
+        begin_comparing(stream);
+    send_changes(stream);
+    send_growth(stream, stream->replica->due = length_between_writes(stream));
+}
+
+bool replica_is_behind(const struct stream *stream) {
+    const struct replica *replica = stream->replica;
+    return !has_compared(replica) || (replica->known < replica->due && replica->known < length_now(replica));
+}
+
+static void follow_rewrites(struct stream *stream) {
+    struct replica *replica = stream->replica;
+    double now = monotonic_seconds();
+    if (replica->next_comparison && now >= replica->next_comparison && may_be_rewritten(replica))
+        begin_comparing(stream);
+    if (send_changes(stream) && !replica->next_comparison)
+        replica->next_comparison = now + QUICKEST_LOOK + replica->length / COMPARED_A_SECOND;
+}
+
+/* It is polled: inotify allows a user few instances, and closing one takes milliseconds. */
+static void pump(struct stream *stream) {
+    struct replica *replica = stream->replica;
+    if (!is_followed(stream))
+        return;
+    follow_rewrites(stream);
+    send_growth(stream, length_between_writes(stream));
+    double quiet = monotonic_seconds() - replica->grew;
+    if (!stream_credit(stream))
+        return;
+    double pause = QUICKEST_LOOK + quiet / 20;
+    wait_at_most(pause < SLOWEST_LOOK ? pause : SLOWEST_LOOK);
 }
 
 static bool settle(struct stream *stream, bool first) {
     struct replica *replica = stream->replica;
-    if (first && is_written(stream)) {
-        replica->compared = replica->base;
-        replica->length = length_between_writes(stream);
-        if (replica->length < replica->known)
-            channel_tell(MESSAGE_TRUNCATE, stream->index, replica->length);
-        if (replica->base)
-            margins_send_changes(stream, replica->fd, replica->length);
-    }
+    if (first && is_written(stream))
+        begin_comparing(stream);
     if (is_written(stream) && !send_changes(stream))
         return false;
     /* A descendant that is still writing has taken the offset to the end, and growth follows it. */
     off_t offset = lseek(stream->ours, 0, SEEK_CUR);
-    bool follows = is_written(stream) && !stream->descriptor.read_back && offset > replica->known;
+    bool follows = is_written(stream) && !replica->is_patched && offset > replica->known;
     if (offset >= 0 && offset != replica->offset && !(follows && offset <= length_now(replica))) {
         channel_tell(MESSAGE_SEEK, stream->index, offset);
         replica->offset = offset;

@@ -5,7 +5,8 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "channel.h"
@@ -26,8 +27,9 @@ static struct filter {
 } *filters;
 
 static struct helper {
-    pid_t pid;
-    int filter;
+    pid_t pid; /* 0 once it has ended, if its call had been interrupted. */
+    int filter, status;
+    ino_t input;
     struct stopped_call call;
     struct helper_command command;
 } *helpers;
@@ -79,30 +81,63 @@ static _Noreturn void become_helper(const struct stopped_call *call, struct help
     _exit(SOCKET_CALL_NOT_MADE);
 }
 
+static void answer_for(struct helper *helper) {
+    int result = stopped_call_finish(&helper->call, &helper->command, helper->status);
+    if (socket_filter_answer(helper->filter, helper->call.id, result) || helper->filter < 0)
+        *helper = helpers[--helper_count];
+}
+
+static bool is_same_call(const struct helper *one, const struct helper *other) {
+    return one->input == other->input && !memcmp(&one->call.data, &other->call.data, sizeof one->call.data) &&
+           !strcmp(one->command.argument, other->command.argument);
+}
+
+/* A call that starts again after a signal must not be made twice. */
+static bool takes_over_earlier(const struct helper *fresh) {
+    for (struct helper *helper = helpers; helper < helpers + helper_count; helper++) {
+        if (helper->call.thread != fresh->call.thread || !is_same_call(helper, fresh))
+            continue;
+        helper->call.id = fresh->call.id;
+        if (!helper->pid)
+            answer_for(helper);
+        return true;
+    }
+    return false;
+}
+
 static void on_call(int filter) {
     struct helper helper = {.filter = filter};
+    struct statx input = {0};
     if (!socket_filter_receive(filter, &helper.call))
         return;
     int result = stopped_call_judge(hook, &helper.call, &helper.command);
     if (result != NEEDS_HELPER)
-        return socket_filter_answer(filter, helper.call.id, result);
-    if ((helper.pid = fork()) == 0)
+        return (void)socket_filter_answer(filter, helper.call.id, result);
+    statx(helper.command.input, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &input);
+    helper.input = input.stx_ino;
+    bool is_new = !takes_over_earlier(&helper);
+    if (is_new && (helper.pid = fork()) == 0)
         become_helper(&helper.call, &helper.command);
     close(helper.command.input);
     close(helper.command.errors);
     if (helper.pid < 0)
-        return socket_filter_answer(filter, helper.call.id, LEFT_TO_KERNEL);
-    helpers = reallocate(helpers, (helper_count + 1) * sizeof *helpers);
-    helpers[helper_count++] = helper;
+        socket_filter_answer(filter, helper.call.id, LEFT_TO_KERNEL);
+    if (helper.pid > 0) {
+        helpers = reallocate(helpers, (helper_count + 1) * sizeof *helpers);
+        helpers[helper_count++] = helper;
+    }
 }
 
 /* No process is left that could wait for an answer. */
 static void end_filter(struct filter *filter) {
-    for (size_t i = 0; i < helper_count; i++) {
-        if (helpers[i].filter == filter->fd) {
+    for (size_t i = helper_count; i--;) {
+        if (helpers[i].filter != filter->fd)
+            continue;
+        helpers[i].filter = -1;
+        if (helpers[i].pid)
             kill(helpers[i].pid, SIGKILL);
-            helpers[i].filter = -1;
-        }
+        else
+            helpers[i] = helpers[--helper_count];
     }
     close(filter->fd);
     free(filter);
@@ -126,9 +161,8 @@ void socket_calls_on_end(pid_t pid, int status) {
     for (size_t i = 0; i < helper_count; i++) {
         if (helpers[i].pid != pid)
             continue;
-        int result = stopped_call_finish(&helpers[i].call, &helpers[i].command, status);
-        socket_filter_answer(helpers[i].filter, helpers[i].call.id, result);
-        helpers[i] = helpers[--helper_count];
-        return;
+        helpers[i].pid = 0;
+        helpers[i].status = status;
+        return answer_for(&helpers[i]);
     }
 }

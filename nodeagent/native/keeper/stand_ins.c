@@ -9,21 +9,27 @@
 
 static bool is_file(const struct stream *stream) { return S_ISREG(stream->descriptor.identity.mode); }
 
+static mode_t mode_of(const struct stream *stream) {
+    if (stream->replica)
+        return STAND_IN_MODE | (stream->descriptor.read_back ? STAND_IN_REWRITTEN : 0);
+    return STAND_IN_MODE | (is_file(stream) ? STAND_IN_APPENDED : 0);
+}
+
 /* A program whose node was named has no hook. */
 void stand_ins_mark(struct stream *stream) {
     if (!stream->closed && !launch.context.by_hand && (stream->replica || stream->class == &OUTPUT_CLASS))
-        stream->stand_in.is_marked = fchmod(stream->ours, STAND_IN_MODE) == 0;
+        stream->stand_in.is_marked = fchmod(stream->ours, mode_of(stream)) == 0;
 }
 
 void stand_ins_mark_busy(struct stream *stream) {
     if (stream->stand_in.is_marked && !stream->stand_in.is_busy)
-        stream->stand_in.is_busy = fchmod(stream->ours, STAND_IN_MODE | STAND_IN_BUSY) == 0;
+        stream->stand_in.is_busy = fchmod(stream->ours, mode_of(stream) | STAND_IN_BUSY) == 0;
 }
 
 void stand_ins_unmark(void) {
     EACH_OPEN(stream)
         if (stream->stand_in.is_busy && stream->stand_in.written == stream->sent && !stream->whole_by)
-            stream->stand_in.is_busy = fchmod(stream->ours, STAND_IN_MODE) < 0;
+            stream->stand_in.is_busy = fchmod(stream->ours, mode_of(stream)) < 0;
 }
 
 /* One whose reader has left still has its inode in the program, and a lock on it concerns nobody. */

@@ -17,9 +17,8 @@
 #include "network.h"
 #include "stand_in.h"
 
-#ifndef SYS_pidfd_getfd
+#ifndef SYS_pidfd_open
 #define SYS_pidfd_open 434
-#define SYS_pidfd_getfd 438
 #endif
 
 extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));

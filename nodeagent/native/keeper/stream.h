@@ -116,5 +116,6 @@ void streams_report_view_failures(void);
 
 /* appends.c. The first reads about `most` bytes, and returns how many. */
 size_t appends_send(struct stream *stream, size_t most);
+void appends_send_write(struct stream *stream, const char *bytes, size_t length); /* That passed the pipe by. */
 void appends_pump(struct stream *stream);
 void appends_send_rest(struct stream *stream); /* The program is in no write now. */

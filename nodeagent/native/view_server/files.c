@@ -11,7 +11,6 @@
 
 enum {
     FIRST_BYTES = 16 << 10, /* Of a file that is not small. */
-    SMALL_MAPPING = 1 << 20,
     LITTLE_SPACE = 64 << 20,
     COPY_MAX = 32 << 20, /* Other requests wait meanwhile. */
 };
@@ -20,6 +19,11 @@ static struct table handles;
 
 struct handle *handle_numbered(uint64_t number) {
     struct link *link = table_find(&handles, number);
+    return link ? CONTAINER(link, struct handle, by_number) : NULL;
+}
+
+struct handle *handle_after(struct handle *handle) {
+    struct link *link = table_step(&handles, handle ? &handle->by_number : NULL);
     return link ? CONTAINER(link, struct handle, by_number) : NULL;
 }
 
@@ -45,7 +49,7 @@ static bool has_little_space(int fd) {
            system.f_bavail * system.f_frsize < LITTLE_SPACE;
 }
 
-static void ask_file_server(int fd) {
+void ask_file_server(int fd) {
     statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &(struct statx){0});
 }
 
@@ -69,6 +73,7 @@ static void add_handle(struct call *call, struct node *node, int fd, const struc
     node->handles = handle;
     node->references++;
     table_add(&handles, &handle->by_number, call->request.handle);
+    unwatched_note_open();
     if (flags & FILE_WRITE && has_little_space(fd))
         call->reply.flags |= REPLY_LITTLE_SPACE;
     size_t size = opened->st_size > VIEW_SMALL_FILE ? FIRST_BYTES : opened->st_size + 1;
@@ -160,25 +165,6 @@ int on_close(struct call *call) {
     return error;
 }
 
-/* The client compares the times. But only the first store into a mapped page changes those, so a
-   small file that has been written lately is taken for changed. */
-void files_send_unwatched_changes(void) {
-    for (struct link *link = NULL; (link = table_step(&handles, link));) {
-        struct handle *handle = CONTAINER(link, struct handle, by_number);
-        struct node *node = handle->node;
-        struct stat now;
-        if (!handle->reads || node->turn || !S_ISREG(node->key.type))
-            continue;
-        if (is_nfs(node->file_system))
-            ask_file_server(handle->fd);
-        if (fstat(handle->fd, &now) < 0 || (watch_hears_all(node) && is_dormant(node, &now)))
-            continue;
-        if (now.st_size <= SMALL_MAPPING && !is_dormant(node, &now))
-            send_record(RECORD_NODE_CHANGED, 0, node->number, NULL, 0);
-        send_attributes(node, handle->fd, 0);
-    }
-}
-
 int on_locate(struct call *call) {
     add_path(call->answer, call->handle->fd);
     return send_attributes(call->handle->node, call->handle->fd, 0);
@@ -189,6 +175,7 @@ int on_read(struct call *call) {
     if (call->request.size > VIEW_TRANSFER_MAX)
         return EINVAL;
     handle->node->news_sent = 0; /* The client has pages again, which the next change outdates. */
+    handle->node->bytes_read += call->request.size;
     int error = read_into(call->answer, handle->fd, call->request.offset, call->request.size);
     if (!error && call->request.flags & FILE_UNCHANGED && has_changed(handle)) {
         call->answer->end = 0;

@@ -128,7 +128,7 @@ static void finish_waiting(struct task *task) {
         at = &(*at)->next;
     *at = waiter->next;
     watches_drain(NULL);
-    files_send_unwatched_changes();
+    unwatched_send_changes();
     struct handle *handle = handle_numbered(waiter->request.handle);
     if (handle)
         send_attributes(handle->node, handle->fd, 0);
@@ -187,7 +187,7 @@ int on_lock(struct call *call) {
         return start_waiting(call, fd, range);
     watches_drain(NULL); /* All that the last holder did comes before the reply. */
     if (!error && lock.type != F_UNLCK && !handle->node->turn)
-        files_send_unwatched_changes();
+        unwatched_send_changes();
     send_attributes(call->handle->node, call->handle->fd, 0);
     return error;
 }

@@ -32,7 +32,7 @@ enum {
 
 static int on_sync(struct call *call) {
     if (call->request.flags)
-        files_send_unwatched_changes();
+        unwatched_send_changes();
     return 0;
 }
 
@@ -152,6 +152,7 @@ static void rest(void) {
 
 static void serve(void) {
     bool has_expiring = false;
+    int until_poll = -1;
     /* A busy writer on the master would wake this loop at each write, were it not for the pause. */
     for (bool pauses = false, rested = true;;) {
         enum { BACKGROUND = TRANSPORT_POLLS, MOUNTS, WATCHES, POLLS };
@@ -163,6 +164,7 @@ static void serve(void) {
         bool may_sleep = transport_prepare(polls);
         bool soon = locks_interrupt_cancelled() || pauses;
         int longest = rested && !has_expiring ? -1 : IDLE_MILLISECONDS;
+        longest = (unsigned)until_poll < (unsigned)longest ? until_poll : longest;
         int ready = poll(polls, POLLS, !may_sleep ? 0 : soon ? PAUSE_MILLISECONDS : longest);
         if (!transport_receive(polls, &input))
             return;
@@ -175,6 +177,7 @@ static void serve(void) {
         watches_expire();
         take_requests();
         has_expiring = watches_expire() | pipes_expire();
+        until_poll = unwatched_poll();
         transport_flush();
         pauses = polls[WATCHES].revents;
         nodes_expire();

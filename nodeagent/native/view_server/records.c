@@ -56,6 +56,10 @@ static double age_of(const struct stat *status) {
     return (double)now.tv_sec - changed.tv_sec + (now.tv_nsec - changed.tv_nsec) / 1e9;
 }
 
+bool is_settled(const struct stat *status) {
+    return age_of(status) > (status->st_ctim.tv_nsec ? TICK_SECONDS : COARSE_TICK_SECONDS);
+}
+
 bool is_dormant(const struct node *node, const struct stat *status) {
     return age_of(status) > DORMANT_SECONDS && node->file_system != TMPFS_MAGIC;
 }
@@ -63,7 +67,7 @@ bool is_dormant(const struct node *node, const struct stat *status) {
 static uint32_t traits_of(const struct node *node, int fd, const struct stat *status) {
     struct fd_path path = fd_path(fd);
     uint32_t traits = node->traits;
-    if (age_of(status) > (status->st_ctim.tv_nsec ? TICK_SECONDS : COARSE_TICK_SECONDS))
+    if (is_settled(status))
         traits |= TRAIT_SETTLED;
     if (is_dormant(node, status))
         traits |= TRAIT_DORMANT;

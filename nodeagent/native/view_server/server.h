@@ -15,6 +15,7 @@
        records.c    what it sends
        nodes.c      which file a number stands for
        watches.c    inotify
+       unwatched.c  changes to open files that inotify misses
        software.c   which trees hold software, and what else the arguments say of paths
        names.c      requests about directories
        metadata.c   requests about attributes
@@ -77,6 +78,10 @@ struct node {
     unsigned unused_news; /* Of a directory's names, since the client last asked about it. */
     unsigned lookups;
     uint64_t modifications;
+
+    uint64_t bytes_read;      /* Since unwatched.c last sent news of it. */
+    bool is_mapped;           /* For writing, by a process here, at unwatched.c's last search. */
+    struct timespec unmapped; /* Its ctime when a search last found none. */
 };
 
 struct handle {
@@ -123,6 +128,7 @@ int send_entry(struct node *directory, int directory_fd, const char *name, struc
 /* The same for the file that is open as `fd`. An empty name means that it has none. */
 int send_entry_of(struct node *directory, const char *name, int fd, struct node **found);
 void add_path(struct buffer *answer, int fd);
+bool is_settled(const struct stat *status);                          /* See TRAIT_SETTLED. */
 bool is_dormant(const struct node *node, const struct stat *status); /* See TRAIT_DORMANT. */
 
 /* nodes.c */
@@ -183,13 +189,17 @@ bool pipes_expire(void); /* Returns whether any claim is left. */
 
 /* files.c */
 struct handle *handle_numbered(uint64_t number);
+struct handle *handle_after(struct handle *handle); /* NULL comes before the first, and after the last. */
 handler on_open, on_create, on_close, on_read, on_write, on_fsync, on_allocate, on_seek,
     on_copy, on_digest, on_locate;
-
-/* Of the files that are open for reading, where no watch would hear of a change. */
-void files_send_unwatched_changes(void);
+void ask_file_server(int fd);
 int set_appending(struct handle *handle, bool appends);
 int send_written(struct call *call, int error); /* Returns the error. */
+
+/* unwatched.c */
+void unwatched_note_open(void);
+void unwatched_send_changes(void); /* A program on the node has had a message. */
+int unwatched_poll(void);          /* Gives the milliseconds until it is due again, or -1. */
 
 /* mappings.c */
 handler on_merge;

@@ -26,7 +26,7 @@ int turn_take(struct call *call) {
         node->turn = duplicate(&turn, sizeof turn);
         call->reply.flags |= REPLY_TURN_BEGINS;
         watches_drain(NULL);
-        files_send_unwatched_changes();
+        unwatched_send_changes();
         return 0;
     }
     int error = errno == EAGAIN ? EBUSY : ENOLCK;

@@ -21,9 +21,6 @@ static const double SOCKET_LOOK_SECONDS = 0.01, SOCKET_MEMORY_SECONDS = 2;
 static const double BURST_SECONDS = 0.002;
 enum { LOOKUPS_BEFORE_LEASE = 8, LOOKS_KEPT = 64, MISSES_BEFORE_LEASE = 3, MISSING_NAMES_KEPT = 32 };
 
-/* A program may print often, and a larger mapping would be read again each time. */
-enum { FLUSHED_MAPPING_MAX = 1 << 20 };
-
 /* A keeper that waits for a flush cannot look after its program, so it is let go in an outage. */
 static const double FLUSH_SECONDS = 0.5;
 
@@ -305,7 +302,7 @@ static void flush(const struct operation *operation) {
         flushes_running++;
         park(&flushes, operation);
     }
-    if (!mappings_are_written_back(operation, FLUSHED_MAPPING_MAX))
+    if (!mappings_are_written_back(operation, true))
         return;
     if (unanswered_changes)
         after_sync(operation, finish_flush);

@@ -315,7 +315,7 @@ void on_flush(const struct operation *operation) {
     const struct fuse_flush_in *asked = operation->body;
     struct handle *handle = kernel_handle(asked->fh);
     struct view_request request = {.type = REQUEST_DROP_LOCKS, .other = asked->lock_owner};
-    if (handle->is_noticeable && !mappings_are_written_back(operation, UINT64_MAX))
+    if (handle->is_noticeable && !mappings_are_written_back(operation, false))
         return;
     if (handle->unanswered_writes || operation->node->has_record_locks)
         ask(operation, handle, request, NULL, 0, finish_syncing);

@@ -47,7 +47,7 @@ static void finish_testing(struct call *call, const struct answer *answer) {
 static void ask_for(const struct operation *operation, struct handle *handle,
                     struct view_request request, struct view_lock lock) {
     bool is_test = request.type == REQUEST_TEST_LOCK;
-    if (!is_test && lock.type != F_WRLCK && !mappings_are_written_back(operation, UINT64_MAX))
+    if (!is_test && lock.type != F_WRLCK && !mappings_are_written_back(operation, false))
         return;
     handle_attach(handle);
     if (!is_test)

@@ -7,14 +7,19 @@
    file for shared memory, and the job fails. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "viewfs.h"
 
 enum { NO_BASE = -1, BASE_LOST = -2 };
+enum { SMALL_MAPPING = 1 << 20, SYNC_STACK = 32 << 10 };
 
 static struct node *with_bases;
 
@@ -48,12 +53,65 @@ static void begin_base(struct node *node) {
     shared->unflushed++;
 }
 
+struct sync {
+    struct task task;
+    struct operation operation;
+    char control[64]; /* By way of a program's root, since this process is outside the view. */
+    bool is_done;
+    char stack[SYNC_STACK] __attribute__((aligned(16)));
+};
+
+/* A process of its own, or this one could never end while the kernel waits for it. The last request
+   comes after all the writes, which older kernels have only queued. */
+static int sync_view(void *argument) {
+    struct sync *sync = argument;
+    syscall(SYS_close, DEVICE_FD);
+    long fd = syscall(SYS_openat, AT_FDCWD, sync->control, O_RDONLY);
+    sync->is_done = fd >= 0 && syscall(SYS_syncfs, fd) == 0 && syscall(SYS_fsync, fd) == 0;
+    return 0;
+}
+
+static void run_sync(struct task *task) {
+    struct sync *sync = (struct sync *)task;
+    pid_t child = clone(sync_view, sync->stack + SYNC_STACK, CLONE_VM | CLONE_VFORK, sync);
+    if (child > 0)
+        waitpid(child, NULL, __WCLONE);
+}
+
+static void finish_sync(struct task *task) {
+    struct sync *sync = (struct sync *)task;
+    struct operation *operation = &sync->operation;
+    if (sync->is_done || mappings_are_written_back(operation, false)) {
+        operation->is_written_back = true;
+        kernel_dispatch(operation);
+    }
+    free((void *)operation->body);
+    free(sync);
+}
+
+static bool start_sync(const struct operation *operation, int pid) {
+    struct sync *sync = allocate(sizeof *sync);
+    sync->task = (struct task){run_sync, finish_sync, 0};
+    sync->operation = *operation;
+    sync->operation.body = duplicate(operation->body, operation->length);
+    snprintf(sync->control, sizeof sync->control, "/proc/%d/root" VIEW_CONTROL, pid);
+    if (background_start(&sync->task))
+        return true;
+    free((void *)sync->operation.body);
+    free(sync);
+    return false;
+}
+
 /* The kernel can only be told to drop pages, which it writes back first. */
-bool mappings_are_written_back(const struct operation *operation, uint64_t largest) {
+bool mappings_are_written_back(const struct operation *operation, bool keeps_pages) {
+    if (operation->is_written_back)
+        return true;
+    for (struct node *node = with_bases; node && keeps_pages; node = node->next_with_base)
+        if (node->attributes.size > SMALL_MAPPING && !node->has_turn && start_sync(operation, node->handles->pid))
+            return false;
     bool any = false;
-    for (struct node *node = with_bases; node && !operation->is_written_back;
-         node = node->next_with_base) {
-        if (node->attributes.size <= largest && !node->has_turn) {
+    for (struct node *node = with_bases; node; node = node->next_with_base) {
+        if (!node->has_turn) {
             drop_pages(node);
             any = true;
         }

@@ -7,7 +7,13 @@
 
 #include "viewfs.h"
 
-enum { BLOCK_SIZE = 128 << 10 }; /* Programs take it for the size of their buffers. */
+/* Programs take it for the size of their buffers. The node's own files here are all root's. */
+static uint32_t block_size_of(const struct node *node) {
+    const struct view_attributes *known = &node->attributes;
+    if (!settings.has_one_user || (known->uid == settings.uid && known->gid == settings.gid))
+        return VIEW_BLOCK;
+    return node->is_local || (!known->uid && !known->gid) ? VIEW_ROOTS_BLOCK : VIEW_OTHERS_BLOCK;
+}
 
 struct fuse_attr attributes_for(const struct node *node) {
     const struct view_attributes *known = &node->attributes;
@@ -27,7 +33,7 @@ struct fuse_attr attributes_for(const struct node *node) {
         .uid = settings.has_one_user ? settings.uid : known->uid,
         .gid = settings.has_one_user ? settings.gid : known->gid,
         .rdev = (minor & 0xff) | major << 8 | (minor & ~0xffu) << 12,
-        .blksize = BLOCK_SIZE,
+        .blksize = block_size_of(node),
     };
 }
 
@@ -186,6 +192,10 @@ void on_getxattr(const struct operation *operation) {
     bool has_none = is_routine && node->is_fresh && node->attributes.traits & TRAIT_NO_XATTRS;
     if (name && strcmp(name, "security.capability") == 0)
         return reply_error(operation, ENODATA);
+    if (name && strcmp(name, VIEW_OWNER) == 0) {
+        struct view_owner owner = {node->attributes.uid, node->attributes.gid};
+        return reply_xattr(operation, (const char *)&owner, sizeof owner);
+    }
     if (!has_none && !node->is_local) {
         struct view_request request = {.type = name ? REQUEST_GET_XATTR : REQUEST_LIST_XATTRS,
                                        .size = asked->size};
@@ -195,13 +205,23 @@ void on_getxattr(const struct operation *operation) {
     }
 }
 
+static void change_owner(const struct operation *operation, const char *value) {
+    struct view_owner owner;
+    memcpy(&owner, value, sizeof owner);
+    struct view_change change = {.uid = owner.uid, .gid = owner.gid};
+    struct view_request request = {.type = REQUEST_CHANGE, .flags = CHANGE_OWNER};
+    ask(operation, NULL, request, &change, sizeof change, pass_error_on);
+}
+
 /* The size and the flags come first in every version of the request. */
 void on_setxattr(const struct operation *operation) {
     const uint32_t *size_and_flags = operation->body;
     bool sets = operation->header.opcode == FUSE_SETXATTR;
     size_t head = sets ? 2 * sizeof *size_and_flags : 0;
+    const char *name = (const char *)operation->body + head;
+    if (sets && *size_and_flags == sizeof(struct view_owner) && strcmp(name, VIEW_OWNER) == 0)
+        return change_owner(operation, name + sizeof VIEW_OWNER);
     struct view_request request = {.type = sets ? REQUEST_SET_XATTR : REQUEST_REMOVE_XATTR};
     request.flags = sets ? size_and_flags[1] : 0;
-    ask(operation, NULL, request, (const char *)operation->body + head, operation->length - head,
-        pass_error_on);
+    ask(operation, NULL, request, name, operation->length - head, pass_error_on);
 }

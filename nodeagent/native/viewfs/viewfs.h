@@ -316,9 +316,9 @@ void base_truncate(struct node *node, uint64_t size);
 void base_end_if_unused(struct node *node);
 handler write_mapped;
 
-/* Whether what programs have stored into mapped files of up to that size has been sent. If not, the
-   operation is dispatched again later. */
-bool mappings_are_written_back(const struct operation *operation, uint64_t largest);
+/* Whether what programs have stored into mapped files has been sent. If not, the operation is
+   dispatched again later. `keeps_pages` spares a large file being read again. */
+bool mappings_are_written_back(const struct operation *operation, bool keeps_pages);
 
 /* bulk.c */
 /* Whether it is settled which way a handle's bytes go. If not, it is dispatched again later. */

@@ -7,12 +7,13 @@
    own_calls HOST datagram PORT...
 
    It acts as talk.py does. With -DGO it has the note that Go's linker leaves. Like Go, it makes its
-   calls itself, in a thread other than the first. */
+   calls itself, in a thread other than the first, where signals keep interrupting them. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +28,7 @@ __asm__(".pushsection .note.go.buildid, \"a\", %note\n"
 #endif
 
 static char host[64];
+static sigset_t alarms;
 
 static int open_with(long call, const char *word) {
     struct sockaddr_in port = {AF_INET, htons(atoi(word)), {htonl(INADDR_LOOPBACK)}};
@@ -40,7 +42,9 @@ static int open_with(long call, const char *word) {
 
 static void ask(const char *word) {
     char said[64] = "";
+    ualarm(1000, 1000);
     int fd = open_with(SYS_connect, word);
+    ualarm(0, 0);
     puts(fd < 0 || read(fd, said, sizeof said - 1) < 0 ? strerror(errno) : said);
 }
 
@@ -77,6 +81,7 @@ static void send_datagram(const char *word) {
 
 static void *work(void *argv) {
     char **words = argv;
+    pthread_sigmask(SIG_UNBLOCK, &alarms, NULL);
     void (*const verbs[])(const char *) = {['a'] = ask,       ['s'] = serve,         ['l'] = lock,
                                            ['k'] = terminate, ['d'] = send_datagram, ['r'] = lock_record};
     for (char **word = words + 3; *word; word++)
@@ -89,5 +94,8 @@ int main(int argc, char **argv) {
     gethostname(host, sizeof host);
     if (argc < 4 || strcmp(host, argv[1]))
         return 99;
+    signal(SIGALRM, (void (*)(int))getpid);
+    sigaddset(&alarms, SIGALRM);
+    pthread_sigmask(SIG_BLOCK, &alarms, NULL);
     return pthread_create(&thread, NULL, work, argv) || pthread_join(thread, NULL);
 }

@@ -1,7 +1,7 @@
 """A job has one localhost, and its moved programs reach what its script can.
 
-node1's agent is root's, and node2's is alice's. Each host has a network stack and System V keys of
-its own.
+node1's agent is root's, and node2's is alice's, on what looks like Linux 5.14. Each host has a
+network stack and System V keys of its own.
 """
 
 import itertools
@@ -21,11 +21,18 @@ DEVICE = (
     "mount -t tmpfs tmpfs /mnt; mknod -m 666 /mnt/fuse c 10 229; mount --bind /mnt/fuse /dev/fuse"
 )
 # `master`, `node1` and `node2` run talk.py there. `up` waits for a server to say that it listens.
-# A program goes to the emptier node, so each miss adds one that fills the other up.
+# A program goes to the emptier node, so each miss adds one that fills the other up. Ties rotate, so
+# one of two tries gets there.
 PRELUDE = """cd "$(mktemp -d)"
 master() { ./stays "$@"; }
-occupy() { perl -e 'select undef, undef, undef, 0.05 until -e "quit"'; }
-away() { for _ in $(seq 20); do "$@"; [ $? = 99 ] || return 0; occupy & done; }
+occupy() {
+    read -r < <(perl -MSys::Hostname -e 'exit if hostname eq shift; syswrite STDOUT, "\\n";
+        select undef, undef, undef, 0.05 until -e "quit"' $1)
+}
+away() {
+    [[ $* =~ node[12] ]]; local node=$BASH_REMATCH
+    while "$@"; [ $? = 99 ]; do occupy $node || occupy $node; done
+}
 trap 'touch quit; wait' EXIT
 node1() { away ./moves only node1 "$@"; }
 node2() { away ./moves only node2 "$@"; }
@@ -46,11 +53,20 @@ def hosts():
         testbed.start_agent("node1", ["unshare", "--ipc"])
         testbed.shell("root", DEVICE, "node2")
         as_alice = ["as-user", "alice", "env", "BPSPOOL_HOME=/home/alice/agent"]
-        testbed.start_agent("node2", ["unshare", "--ipc", *as_alice])
+        source = PROGRAM.parents[1] / "old_kernel.c"
+        subprocess.run(["cc", "-DRHEL_9", source, "-o", testbed.folder / "old"], check=True)
+        (testbed.folder / "old").chmod(0o755)
+        testbed.start_agent("node2", ["unshare", "--ipc", *as_alice, "/home/old"])
         testbed.await_nodes()
         shutil.copy(PROGRAM, testbed.folder)
         (testbed.folder / PROGRAM.name).chmod(0o755)
         yield testbed
+
+
+@pytest.fixture(autouse=True)
+def free_slots(hosts):
+    yield
+    hosts.run("qdel", "-u", "alice")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A job has one set of pids, on nodes with root, without it, and without namespaces."""
 
 import shlex
+from subprocess import PIPE, STDOUT
 
 import pytest
 
@@ -121,3 +122,48 @@ def test_doctor_names_the_nodes_that_have_their_own_pids(hosts):
         each for each in checks if each["check"] == "pids" and "cannot" in each["finding"]
     )
     assert warning["nodes"] == ["node4", "node5"]
+
+
+def with_pid_on_master(hosts, pid, command):
+    """Root starts it as alice. The testbed's master has a pid namespace of its own."""
+    start = f"""until [ "$!" = {pid} ]; do
+        echo {pid - 1} > /proc/sys/kernel/ns_last_pid
+        setsid sh -c '[ $$ != {pid} ] || exec as-user alice {command}' > /dev/null 2>&1 &
+    done"""
+    hosts.shell("root", start)
+
+
+def test_signal_goes_to_the_jobs_process_and_not_to_a_stranger_with_its_pid(hosts):
+    script = """perl daemon.pl; until [ -e pid ]; do sleep 0.02; done; mv pid ~/taken
+    until [ -e ~/go ]; do sleep 0.02; done
+    kill $(< ~/taken); until [ -e stopped ]; do sleep 0.02; done"""
+    taken = hosts.folder / "alice/taken"
+    with hosts.start_shell("alice", submission(hosts, ["node1"], script, daemon=DAEMON)) as job:
+        eventually(taken.exists)
+        pid = int(taken.read_text())
+        with_pid_on_master(hosts, pid, "sleep 100")
+        hosts.shell("alice", "touch go")
+        assert job.wait(60) == 0
+    hosts.shell("root", f"kill {pid}")
+
+
+@pytest.mark.parametrize("name", ["tmp", "other"])
+def test_file_that_the_master_and_a_node_name_by_one_pid_fails_the_job(hosts, name):
+    """The master's counter is moved to just before the daemon's pid."""
+    daemon = DAEMON.replace("setsid;", 'setsid; open F, ">tmp.$$";')
+    script = f"""perl daemon.pl; until [ -e pid ]; do :; done; read -r pid < pid
+    mv pid ~/{name}.pid; until [ -e ~/{name}.go ]; do :; done
+    until ([ $BASHPID != $pid ] || echo > {name}.$pid; [ $BASHPID -ge $pid ])
+    do :; done; kill $pid; echo finished"""
+    taken, streams = hosts.folder / f"alice/{name}.pid", {"stdout": PIPE, "stderr": STDOUT}
+    typed = submission(hosts, ["node1"], script, daemon=daemon)
+    with hosts.start_shell("alice", typed, **streams) as job:
+        eventually(taken.exists)
+        pid = int(taken.read_text())
+        hosts.shell("root", f"echo {pid - 30} > /proc/sys/kernel/ns_last_pid")
+        taken.with_suffix(".go").touch()
+        said = job.communicate(timeout=60)[0]
+    if name == "other":
+        assert (job.returncode, said) == (0, "finished\n")
+    else:
+        assert job.returncode and f"tmp.{pid} is named by a pid that two hosts" in said

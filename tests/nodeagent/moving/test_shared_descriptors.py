@@ -11,19 +11,25 @@ PERL = "ln -s /usr/bin/perl heavy.pl; . $CASES/waits\n"
 # Each of four programs writes `count` records of `size` bytes, with a line end and a NUL within.
 RECORDS = """records() {{
     for tag in 1 2 3 4; do
-        ./heavy.pl -e 'syswrite STDOUT, "$ARGV[0]\\n\\0" . $ARGV[0] x ({size} - 3)
-            for 1..{count}' $tag &
+        ./heavy.pl -e 'open F, ">&=$ARGV[1]";
+            syswrite F, "$ARGV[0]\\n\\0" . $ARGV[0] x ({size} - 3) for 1..{count}' $tag ${{to-1}} &
     done
     wait
 }}
 """
 APPENDED = "exec 3>> log 4< log; rm log; records >&3; cat <&4 > out"
+BY_CHILDREN = "export -f records; " + APPENDED.replace("records", "./heavy run bash -c records")
+BOTH_WAYS = """mkfifo both; exec 5<> both; rm both; head -c 12000000 <&5 > out & reader=$!
+(to=5 records); wait $reader"""
 OUTPUTS = {
     "pipe": ("records | cat > out", 1000, 3000),
     "pipe, in records that fill its pages": ("records | cat > out", 1024, 3000),
     "pipe to a moved reader": ("records | ./heavy cat > out", 700, 2000),
     "appended file": (APPENDED, 1000, 3000),
     "appended file, in records longer than a pipe": (APPENDED, 300_000, 40),
+    "appended file, in whole pages": (APPENDED, 20_480, 300),
+    "appended file, from the children of one program": (BY_CHILDREN, 100_000, 60),
+    "named pipe that is open both ways": (BOTH_WAYS, 1000, 3000),
     "shared offset": ("records > out", 50_000, 60),
 }
 

@@ -40,3 +40,11 @@ def test_unlinked_node_with_namespaces_holds_up_no_pid_but_its_own():
     hub = hub_that_heard(n1=32768, n2=32768)
     hub.handle(events.Unlinked("n2"))
     assert hub.handle(KILL) == [UNKNOWN]
+
+
+def test_question_about_several_hosts_passes_the_asker_by_and_counts_the_others():
+    hub = hub_that_heard(n1=0, n2=0)
+    asked = the(Signal, hub.handle(events.SignalAsked(7, ATTEMPT, 1001, 30000, 0, hosts=2)))
+    first = the(Signal, hub.handle(events.ProcessSignalled(asked, found=True)))
+    assert first.hosts == 1
+    assert hub.handle(events.ProcessSignalled(first, found=True)) == [AnswerCaller(7, found=True)]

@@ -36,6 +36,56 @@ def test_output_is_in_the_log_before_a_later_file_shows(pair, redirection, sign)
     assert run_with(pair, redirection, script).split() == ["300000", "600000", "900000"]
 
 
+QUIET_SIGNS = {
+    "write to an open file": ("syswrite $f, 1", "[ -s sign ]"),
+    "unlock": ("flock $f, 8", "flock -n sign true"),
+    "close of a locked file": ("close $f", "flock -n sign true"),
+    "write after the log is closed": ("close STDOUT; close L; syswrite $f, 1", "[ -s sign ]"),
+}
+
+
+@pytest.mark.parametrize("redirection", REDIRECTIONS.values(), ids=REDIRECTIONS)
+@pytest.mark.parametrize(("sign", "shows"), QUIET_SIGNS.values(), ids=QUIET_SIGNS)
+def test_log_on_any_descriptor_is_written_before_a_sign_that_makes_no_name(
+    pair, redirection, sign, shows
+):
+    """The program then sleeps, since a look at a file would flush the log too."""
+    script = f"""./heavy.pl -e 'open L, ">&=3"; open $f, ">sign"; flock $f, 2; mkdir "began";
+        syswrite L, "x" x 3000 for 1..2000; {sign}; sleep 60' >&3 &
+    eventually test -e began; until {shows}; do :; done; stat -Lc %s /dev/fd/4; kill $!"""
+    assert run_with(pair, redirection, script) == "6000000\n"
+
+
+def test_program_that_reads_its_own_log_by_name_finds_it_complete(pair):
+    script = """exec 5> named; ./heavy.pl -e 'for (1..50) {
+        syswrite STDOUT, "x"; -s "named" == $_ or die }' >&5; wc -c < named"""
+    assert run_with(pair, ">", script) == "50\n"
+
+
+REWRITES = {
+    "header": ('sysseek STDOUT, 0, 0; syswrite STDOUT, "new"', "newx 200000"),
+    "middle": ('sysseek STDOUT, 99_998, 0; syswrite STDOUT, "new"', "xnewx 200000"),
+    "shorter": ('truncate STDOUT, 1; sysseek STDOUT, 1, 0; syswrite STDOUT, "new"', "xnew 4"),
+}
+
+
+@pytest.mark.parametrize("redirection", [">", "<>"])
+@pytest.mark.parametrize(("rewrite", "content"), REWRITES.values(), ids=REWRITES)
+def test_bytes_that_a_running_program_has_rewritten_are_seen(pair, redirection, rewrite, content):
+    script = f"""show() {{ echo $(tr -s x < /dev/fd/4) $(wc -c < /dev/fd/4); }}
+    ./heavy.pl -e 'syswrite STDOUT, "x" x 200_000; mkdir "first"; {rewrite}; mkdir "sign";
+        select undef, undef, undef, 0.01 until -e "go"' >&3 &
+    until [ -e sign ]; do :; done; show; touch go; wait; show"""
+    assert run_with(pair, redirection, script).splitlines() == [content] * 2
+
+
+def test_one_who_polls_sees_rewritten_bytes(pair):
+    script = """./heavy.pl -e 'syswrite STDOUT, "old"; mkdir "first";
+        sysseek STDOUT, 0, 0; syswrite STDOUT, "new"; sleep 100' >&3 &
+    eventually grep -q new /dev/fd/4 && echo seen; kill $!"""
+    assert run_with(pair, ">", script) == "seen\n"
+
+
 @pytest.mark.parametrize("redirection", REDIRECTIONS.values(), ids=REDIRECTIONS)
 def test_log_is_written_before_a_later_word_in_a_pipe(pair, redirection):
     script = """./heavy to 3 logged say told await go |

@@ -169,6 +169,17 @@ def a_message_tells_of_a_store_into_a_small_mapping():
         assert here[0] == number + 1
 
 
+@scenario
+def one_who_polls_a_file_that_it_holds_open_sees_stores_on_the_master():
+    for name, size in ("small", 8), ("large", 3_000_000):
+        (master / name).write_bytes(bytes(size))
+        here = mapped(master / name)
+        with open(one / name, "rb", 0) as there:
+            for number in range(3):
+                here[0] = number
+                eventually(lambda: os.pread(there.fileno(), 1, 0) == bytes([number]))  # noqa: B023
+
+
 def add_rows(host):
     db = sqlite3.connect(host / "db", timeout=60, isolation_level=None)
     db.execute("pragma synchronous = off")

@@ -19,6 +19,8 @@ def hosts():
     with Testbed(nodes=2, slots=1, bare=True, private_home=True) as testbed:
         if testbed.attempt("alice", "unshare --map-root-user --mount true")[0]:
             pytest.skip("users may not make namespaces")
+        groups = "sed 's/^carol:.*/&alice/' /etc/group > /run/group; cat /run/group > /etc/group"
+        testbed.shell("root", groups)
         testbed.up()
         for node, mode in ("node1", 666), ("node2", 600):
             testbed.shell("root", DEVICE.format(mode), node)
@@ -83,3 +85,22 @@ def test_doctor_says_why_the_other_has_no_view(hosts):
     findings = {node: check["finding"] for check in checks for node in check["nodes"]}
     assert findings["node1"] == "moved programs see the master's files"
     assert "cannot open /dev/fuse (Permission denied)" in findings["node2"]
+
+
+def test_files_have_their_true_owners_and_groups(hosts):
+    hosts.shell("root", "cd /tmp; touch roots his; chown bob:carol his; ln -sf his link")
+    script = """stat -c %U:%G roots his link - < his
+    find his -user bob; test -O his || echo not
+    perl -e 'print join(" ", (stat "his")[4, 5]), "\\n"'; tar -c his | tar -tv | cut -d' ' -f2
+    touch mine; chown bob mine 2>&1; stat -c %U mine"""
+    moved = f"""perl -e 'exec "sh", "-c", "hostname; $ARGV[0]"' {shlex.quote(script)}"""
+    local = hosts.shell("alice", f"cd /tmp; sh -c {shlex.quote(script)}").splitlines()
+    assert hosts.shell("alice", f"cd /tmp; bpspool run {moved}").splitlines() == ["node1", *local]
+    assert local[:2] == ["root:root", "bob:carol"]
+
+
+def test_owner_can_give_a_file_to_another_of_her_groups(hosts):
+    script = "hostname; id -Gn | grep -ow carol; touch ours; chgrp carol ours"
+    moved = f"""perl -e 'exec "sh", "-ec", shift' '{script}'"""
+    said = hosts.shell("alice", f"cd $(mktemp -d); bpspool run {moved}; stat -c %G ours")
+    assert said.split() == ["node1", "carol", "carol"]

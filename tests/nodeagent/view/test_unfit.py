@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.nodeagent.view import mounted
 from tests.testbed import Testbed, obstacle
 
 WHERE = "perl -e 'exec q(hostname)'"
+CHOMP = "chomp($_ = <STDIN>); "
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +69,42 @@ def test_without_fuse_a_file_of_the_scripts_that_only_a_file_names_fails_the_job
     script = f"echo /tmp/named{ord(mode)} > list; echo text > $(cat list); {program}; true"
     done = testbed.run("bpspool", "run", "--slots=2", "sh", "-c", script, user="alice")
     assert done.returncode and "node1 cannot see the script's /tmp/named" in done.stderr
+
+
+def unforeseen(testbed, name, prepare, code):
+    """Runs Perl code with $_ set to a path in /tmp that only a file names."""
+    script = f"f=/tmp/{name}; echo $f > list; {prepare}; perl -e {shlex.quote(CHOMP + code)} < list"
+    return testbed.run("bpspool", "run", "--slots=2", "sh", "-c", f"{script}; true", user="alice")
+
+
+USES = {
+    "looked-at": ("echo text > $f", "-e"),
+    "removed": ("echo text > $f", "unlink"),
+    "renamed-over": ("echo text > $f; touch new", 'rename "new", $_'),
+    "relative": ("echo text > $f", '/(.*)\\W(.*)/; chdir $1; open F, $2'),
+    "linked": ("echo text > $f; ln -sf $f link", 'open F, "li" . "nk"'),
+    "directory": ("mkdir $f; touch $f/a", "-d"),
+    "listed": ("mkdir $f; touch $f/a", "mkdir; opendir D, $_"),
+    "same-size": ("echo text > $f", "open F, $_"),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_without_fuse_any_use_of_a_path_where_the_script_has_another_fails_the_job(testbed, name):
+    testbed.run("sh", "-c", "echo TEXT > /tmp/same-size", user="alice", node="node1", check=True)
+    done = unforeseen(testbed, name, *USES[name])
+    assert done.returncode and f"node1 cannot see the script's /tmp/{name}," in done.stderr
+
+
+def test_without_fuse_an_equal_copy_will_do(testbed):
+    testbed.run("sh", "-c", "echo text > /tmp/equal", user="alice", node="node1", check=True)
+    done = unforeseen(testbed, "equal", "echo text > $f", 'open F, $_; print <F>; exec "hostname"')
+    assert (done.returncode, done.stdout, done.stderr) == (0, "text\nnode1\n", "")
+
+
+def test_without_fuse_a_file_that_stays_on_the_node_is_named(testbed):
+    done = unforeseen(testbed, "left", "true", 'mkdir; open F, ">$_/result"')
+    assert "it has left /tmp/left on node1, which has no view" in done.stderr
 
 
 def test_without_fuse_a_program_has_its_own_temporary_files(testbed):

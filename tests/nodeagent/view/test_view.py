@@ -298,6 +298,15 @@ def test_a_variable_that_names_the_masters_memory_files_keeps_a_program_there(ho
         ("echo x > $(cat name); there 'cat $(cat name)'", "the master"),
         ("there 'echo x > $(cat name)'; cat $(cat name)", "node."),
         ("python3 -c $attach & python3 -c $attach; wait", "node."),
+        ("echo x > $(cat name); there 'test -e $(cat name)'", "the master"),
+        ("there 'echo x > $(cat name)'; test -e $(cat name)", "node."),
+        ("echo x > $(cat name); there 'n=$(cat name); cd ${n%/*}; cat ${n##*/}'", "the master"),
+        ("there 'mkdir $(cat name); touch $(cat name)/a'; test -d $(cat name)", "node."),
+        (
+            "there 'mkdir $(cat name); touch $(cat name)/a'; mkdir $(cat name); ls $(cat name)",
+            "node.",
+        ),
+        ("there 'mkdir -m 700 $(cat name); touch $(cat name)/a'; test -e $(cat name)/a", "node."),
     ],
 )
 def test_shared_memory_that_another_host_has_fails_the_job(hosts, script, holder):
@@ -306,11 +315,49 @@ name = open("name").read().strip()[8:].encode()
 ctypes.CDLL(None).shm_open(name, os.O_CREAT | os.O_RDWR, 0o600); os.mkdir(str(os.getpid()))
 while len(os.listdir()) < 3: time.sleep(0.01)"""
     script = script.replace("python3 -c $attach", f"/usr/bin/python3 -c {shlex.quote(attach)}")
-    script = f"set +e; echo /dev/shm/${{PWD##*/}} > name; {script}; rm -f $(cat name)"
+    script = f"set +e; echo /dev/shm/${{PWD##*/}} > name; {script}; rm -rf $(cat name)"
     status, said = hosts.attempt("alice", job(script, "--slots=2"))
-    assert status and re.search(rf"bpspool: .*/dev/shm/job\.\w+ is on {holder}, .*`stay`", said)
+    assert status and re.search(rf"bpspool: .*/dev/shm/job\S+ is on {holder}, .*`stay`", said)
     for node in ("node1", "node2"):
-        hosts.shell("alice", "rm -f /dev/shm/job.*", node)
+        hosts.shell("alice", "rm -rf /dev/shm/job.*", node)
+
+
+def test_a_listing_of_shared_memory_that_would_miss_a_name_fails_the_job(hosts):
+    script = "there 'f=/dev/s\\hm/made; touch $f'; ls /dev/shm || true"
+    status, said = hosts.attempt("alice", job(script))
+    for node in ("node1", "node2"):
+        hosts.shell("alice", "rm -f /dev/shm/made", node)
+    assert status and "a part of /dev/shm is on node" in said
+
+
+def test_nodes_may_each_keep_their_own_names_in_one_directory_of_shared_memory(hosts):
+    use = "there 'd=/dev/s\\hm/each; mkdir -p $d; hostname > $d/$(hostname); cat $d/$(hostname)'"
+    said = lines(hosts, f"{use}; {use}", "--slots=2")
+    for node in ("node1", "node2"):
+        hosts.shell("alice", "rm -rf /dev/shm/each", node)
+    assert sorted(said) == ["node1", "node2"]
+
+
+def test_a_pipe_tells_of_stores_into_a_large_mapping_both_ways(hosts):
+    """Each side adds one to what the other has stored, in a page that it has stored into before."""
+    program = """import mmap, sys
+with open("big", "r+b") as file:
+    mapped = mmap.mmap(file.fileno(), 0)
+mine = int(sys.argv[1])
+assert not sum(mapped[4_000_001:8_000_000:4096])
+if mine:
+    print(flush=True)
+for _ in range(20):
+    sys.stdin.readline()
+    mapped[mine * 3_000_000] = mapped[(1 - mine) * 3_000_000] + 1
+    print(flush=True)
+if not mine:
+    sys.stdin.readline()"""
+    script = f"""truncate -s 8M big; mkfifo back; cp /usr/bin/python3 here
+    program={shlex.quote(program)}
+    ./here -c "$program" 1 < back | /usr/bin/python3 -c "$program" 0 | cat > back
+    od -An -tu1 -j3000000 -N1 big"""
+    assert lines(hosts, script, "--stay=here") == ["40"]
 
 
 def test_a_name_in_shared_memory_is_free_again_once_it_is_removed(hosts):
@@ -335,7 +382,7 @@ def test_files_are_served_with_the_owners_rights(hosts):
 
 
 def test_a_local_tree_and_the_kernels_trees_stay_the_nodes(hosts):
-    script = """touch /dev/shm/masters; echo x > in; sort -o /opt/local/out in
+    script = """touch /dev/shm/torch_1; echo x > in; sort -o /opt/local/out in
     ls /opt/local; there 'ls /opt/local /dev/s[h]m'"""
     assert lines(hosts, script) == ["/dev/shm:", "", "/opt/local:", "out"]
 

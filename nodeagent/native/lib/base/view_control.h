@@ -22,6 +22,15 @@
 /* FUSE does not pass on flock() for a directory. This ioctl takes the same argument. */
 #define VIEW_FLOCK _IO('b', 0x51)
 
+/* In a user namespace every file seems to be the job's owner's. Its block size then says whether that
+   is so, and this attribute has the truth, as a struct view_owner. Setting it is a chown(). */
+#define VIEW_OWNER "system.bpspool_owner"
+enum { VIEW_BLOCK = 128 << 10, VIEW_ROOTS_BLOCK = 64 << 10, VIEW_OTHERS_BLOCK = 32 << 10 };
+
+struct view_owner {
+    uint32_t uid, gid;
+};
+
 enum { VIEW_FAILURE_MAX = 4096 + 512 };
 
 /* A failure begins with this if one machine would not have had it. No script expects it, then. */

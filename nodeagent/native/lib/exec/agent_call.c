@@ -77,10 +77,10 @@ void agent_await_killed(const struct hook_environment *hook) {
     errno = saved;
 }
 
-bool agent_signal(const struct hook_environment *hook, pid_t target, int signal) {
+static bool send_signal(const struct hook_environment *hook, pid_t target, int signal, int hosts) {
     int saved = errno, answer = false;
-    char packet[PACKET_MAX], *end = put_start(packet, 2, "SendSignal", hook->attempt);
-    end = put_number(put_number(end, "pid", target), "signal", signal);
+    char packet[PACKET_MAX], *end = put_start(packet, 3, "SendSignal", hook->attempt);
+    end = put_number(put_number(put_number(end, "pid", target), "signal", signal), "hosts", hosts);
     for (int pauses = hook->is_descendant || has_had_ghosts(hook) ? PAUSES_MAX : 0; pauses--;) {
         answer = call(hook->agent, packet, end - packet);
         if (answer != NO_ANSWER || scoreboard_says_failed(hook->scoreboard)) break;
@@ -89,3 +89,9 @@ bool agent_signal(const struct hook_environment *hook, pid_t target, int signal)
     errno = saved;
     return answer == true;
 }
+
+bool agent_signal(const struct hook_environment *hook, pid_t target, int signal) {
+    return send_signal(hook, target, signal, 0);
+}
+
+bool agent_finds_pid(const struct hook_environment *hook, pid_t pid, int hosts) { return send_signal(hook, pid, 0, hosts); }

@@ -13,3 +13,6 @@ void agent_await_killed(const struct hook_environment *hook);
 /* kill() for a process or a group that this host lacks (nodeagent/moving/pids.py). Returns whether
  * another of the attempt's hosts had it. */
 bool agent_signal(const struct hook_environment *hook, pid_t target, int signal);
+
+/* Whether the job has a process with this pid on so many hosts besides this one. */
+bool agent_finds_pid(const struct hook_environment *hook, pid_t pid, int hosts);

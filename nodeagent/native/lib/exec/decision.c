@@ -117,7 +117,7 @@ int decision_make(struct decision *decision, const struct hook_environment *hook
                   char *const argv[], char *const environment[]) {
     struct rule_lookup lookup = {.decision = decision, .argv = argv, .environment = environment,
                               .is_descendant = hook->is_descendant};
-    decision->hooked = decision->is_static = false;
+    decision->hooked = decision->makes_own_calls = false;
     decision->judged = JUDGED;
     decision->path = path;
     stay(decision, "");
@@ -142,7 +142,7 @@ int decision_make(struct decision *decision, const struct hook_environment *hook
     bool is_script = decision->file.format == FORMAT_SCRIPT;
     const struct executable *binary = is_script ? &decision->interpreter : &decision->file;
     enum format format = binary->format;
-    decision->is_static = format == FORMAT_STATIC && lookup.place != PLACE_OWN;
+    decision->makes_own_calls = (format == FORMAT_STATIC || format == FORMAT_OTHER_LIBC) && lookup.place != PLACE_OWN;
     /* A static program would see the hook's entries, and on a node its children can do without. */
     decision->hooked = lookup.place != PLACE_OWN &&
                       (format == FORMAT_DYNAMIC || (format == FORMAT_STATIC && !hook->is_descendant));

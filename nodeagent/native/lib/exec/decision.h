@@ -7,7 +7,7 @@ struct decision {
     bool moves;
     bool is_script;     /* It moves only because it is the job's script, which must. */
     bool is_elastic;    /* Its job is, so only the hub may lend it its parent's slot. */
-    bool is_static;
+    bool makes_own_calls;
     bool hooked;        /* Whether it gets the hook if it stays. */
     enum judged judged; /* What that hook is told about this decision. */
     const char *path;   /* A name for it that holds in another process. */

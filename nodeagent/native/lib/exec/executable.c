@@ -50,8 +50,7 @@ static enum format script_format(struct executable *file) {
     return FORMAT_SCRIPT;
 }
 
-static enum format dynamic_format(struct executable *file, int fd, const ElfW(Phdr) *segment) {
-    char *linker = file->interpreter = file->head;
+static enum format dynamic_format(char linker[HEAD_SIZE], int fd, const ElfW(Phdr) *segment) {
     size_t size = segment->p_filesz;
     if (size < 2 || size > HEAD_SIZE ||
         pread(fd, linker, size, (off_t)segment->p_offset) != (ssize_t)size || linker[size - 1])
@@ -74,7 +73,7 @@ static enum format elf_format(struct executable *file, int fd, off_t size) {
             memcpy(&segment, file->head + offset, sizeof segment);
         else if (pread(fd, &segment, sizeof segment, (off_t)offset) != sizeof segment)
             return FORMAT_UNKNOWN;
-        if (segment.p_type == PT_INTERP) return dynamic_format(file, fd, &segment);
+        if (segment.p_type == PT_INTERP) return dynamic_format(file->interpreter = file->head, fd, &segment);
     }
     return FORMAT_STATIC;
 }
@@ -139,13 +138,14 @@ bool executable_makes_own_calls(const char *path) {
     bool is_elf = read(fd, &header, sizeof header) == sizeof header &&
                   !memcmp(header.e_ident, __ehdr_start.e_ident, EI_DATA + 1);
     ssize_t length = is_elf ? pread(fd, segments, sizeof segments, (off_t)header.e_phoff) : 0;
-    bool has_linker = false, is_go = false;
+    char linker[HEAD_SIZE];
+    bool loads_hook = false, is_go = false;
     for (ssize_t i = 0; i < length / (ssize_t)sizeof *segments && i < header.e_phnum; i++) {
-        has_linker |= segments[i].p_type == PT_INTERP;
+        loads_hook |= segments[i].p_type == PT_INTERP && dynamic_format(linker, fd, &segments[i]) == FORMAT_DYNAMIC;
         is_go |= segments[i].p_type == PT_NOTE && has_go_note(fd, &segments[i]);
     }
     if (fd >= 0) close(fd);
-    return is_elf && (is_go || !has_linker);
+    return is_elf && (is_go || !loads_hook);
 }
 
 static bool search_goes_on(int error) {

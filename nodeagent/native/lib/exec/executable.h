@@ -28,7 +28,7 @@ int executable_check(const char *path);
 /* The same, and on success fills `file`. */
 int executable_inspect(struct executable *file, const char *path);
 
-/* Whether its system calls pass the hook by, since it is static or was written in Go. */
+/* Whether its system calls pass the hook by, since it is static, has another libc, or was written in Go. */
 bool executable_makes_own_calls(const char *path);
 
 /* Whether the program of this very process was written in Go. It makes no system call. */

@@ -60,18 +60,32 @@ static int meet_keeper(const struct hook_environment *hook) {
     return connection;
 }
 
+static bool send_bytes(int connection, const char *bytes, size_t left) {
+    for (long length; left; bytes += length, left -= length) {
+        length = left < KEEPER_PACKET_MAX ? left : KEEPER_PACKET_MAX;
+        if (TEMP_FAILURE_RETRY(syscall(SYS_sendto, connection, bytes, length, MSG_NOSIGNAL, NULL, 0)) < 0) return false;
+    }
+    return true;
+}
+
 /* A signal ends the wait for a lock as it would in the kernel, but the lock may just have been taken.
  * So the caller only says that it gives up, and the answer tells. */
-int keeper_call(const struct hook_environment *hook, struct keeper_call *call) {
+int keeper_call_with_bytes(const struct hook_environment *hook, struct keeper_call *call,
+                           const struct iovec *parts, int count) {
     int connection = meet_keeper(hook);
     if (connection < 0) return ENOLCK;
-    long length = syscall(SYS_sendto, connection, call, sizeof *call, MSG_NOSIGNAL, NULL, 0);
+    long length = send_bytes(connection, (char *)call, sizeof *call);
+    for (int i = 0; length && i < count; i++) length = send_bytes(connection, parts[i].iov_base, parts[i].iov_len);
     while (length > 0 && (length = syscall(SYS_read, connection, call, sizeof *call)) < 0 && errno == EINTR) {
         syscall(SYS_shutdown, connection, SHUT_WR);
         length = 1;
     }
     syscall(SYS_close, connection);
     return length == sizeof *call ? call->error : ENOLCK;
+}
+
+int keeper_call(const struct hook_environment *hook, struct keeper_call *call) {
+    return keeper_call_with_bytes(hook, call, NULL, 0);
 }
 
 /* With nobody at a filter's other end its calls would fail, so the keeper is met first. */

@@ -1,5 +1,6 @@
 #include "network.h"
 
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -31,6 +32,17 @@ bool network_is_hosts_own(const struct hook_environment *hook, const char *path)
                  !strncmp(path, hook->agent, strlen(hook->agent));
     table_close(&table);
     return found;
+}
+
+int network_is_own_path(const char *agent, const char *link, const char *path) {
+    char whole[PATH_SIZE], patterns[PATH_MAX], *rest = patterns;
+    stpcpy(stpcpy(stpcpy(whole, agent), "/"), link);
+    ssize_t length = readlink(whole, patterns, sizeof patterns - 1);
+    if (length < 0) return -1;
+    patterns[length] = 0;
+    while (rest)
+        if (table_fits(strsep(&rest, "\n"), path)) return true;
+    return false;
 }
 
 /* A note is a symbolic link from the port's number to the attempt's name. */

@@ -72,7 +72,7 @@ static int start_ghost(struct route *route, struct workspace *space) {
 
 /* A keeper has seen to its own program, and answers no call until that has made its exec. */
 static bool needs_filter(const struct route *route, const struct decision *decision) {
-    return decision->is_static && route->hook->keeper &&
+    return decision->makes_own_calls && route->hook->keeper &&
            !(route->mode == ROUTE_STAY && getppid() == route->hook->keeper);
 }
 
@@ -158,7 +158,7 @@ int route_follow(struct route *route) {
     bool traced = false;
     if (route->mode == ROUTE_DEFER) {
         space->decision.hooked = true;
-        space->decision.is_static = false;
+        space->decision.makes_own_calls = false;
         space->decision.judged = JUDGED_NOT;
     } else {
         traced = !decision_make(&space->decision, hook, route->path, route->argv,

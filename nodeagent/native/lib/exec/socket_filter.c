@@ -28,7 +28,7 @@ struct response {
 #define LOAD_INT(index)                                                                            \
     LOAD(offsetof(struct seccomp_data, args[index]) + 4 * (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__))
 
-static int install(void) {
+static int install(unsigned flags) {
     struct sock_filter steps[] = {
         LOAD(offsetof(struct seccomp_data, nr)),
         STOP_IF(SYS_flock), STOP_IF(SYS_connect), STOP_IF(SYS_bind), STOP_IF(SYS_listen), STOP_IF(SYS_kill),
@@ -40,14 +40,20 @@ static int install(void) {
         STOP_IF(F_OFD_GETLK), STOP_IF(F_OFD_SETLK), STOP_IF(F_OFD_SETLKW),
         ALLOW,
     };
-    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SPEC_ALLOW | NEW_LISTENER | WAIT_KILLABLE_RECV,
+    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SPEC_ALLOW | NEW_LISTENER | flags,
                         &(struct sock_fprog){sizeof steps / sizeof *steps, steps});
+}
+
+static int install_best(void) {
+    int filter = install(WAIT_KILLABLE_RECV);
+    if (filter >= 0 || errno != EINVAL) return filter;
+    return syscall(SYS_pidfd_getfd, -1, 0, 0) < 0 && errno == EBADF ? install(0) : -1;
 }
 
 /* In a view, the right to gain rights has been given up already. */
 int socket_filter_install(void) {
-    int filter = install();
-    return filter < 0 && errno == EACCES && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ? install() : filter;
+    int filter = install_best();
+    return filter < 0 && errno == EACCES && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ? install_best() : filter;
 }
 
 bool socket_filter_receive(int filter, struct stopped_call *call) {
@@ -55,7 +61,7 @@ bool socket_filter_receive(int filter, struct stopped_call *call) {
     return ioctl(filter, _IOWR('!', 0, struct stopped_call), call) == 0;
 }
 
-void socket_filter_answer(int filter, uint64_t id, int error) {
+bool socket_filter_answer(int filter, uint64_t id, int error) {
     struct response response = {id, 0, error < 0 ? 0 : -error, error < 0 ? CONTINUE : 0};
-    ioctl(filter, _IOWR('!', 1, struct response), &response);
+    return ioctl(filter, _IOWR('!', 1, struct response), &response) == 0;
 }

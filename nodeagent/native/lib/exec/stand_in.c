@@ -2,49 +2,31 @@
 
 #include <errno.h>
 #include <sys/file.h>
-#include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 /* fstat() would ask the master about a file of the view. */
-static bool describe(int fd, struct statx *status) {
-    unsigned wanted = STATX_TYPE | STATX_MODE | STATX_NLINK | STATX_INO | STATX_SIZE;
-    return syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, wanted, status) == 0 &&
-           ((status->stx_mode & ~STAND_IN_BUSY) == (S_IFIFO | STAND_IN_MODE) ||
-            (status->stx_mode == (S_IFREG | STAND_IN_MODE) && !status->stx_nlink));
-}
-
-bool is_stand_in(int fd) {
-    struct statx status;
+bool stand_in_describe(int fd, struct statx *status) {
+    unsigned wanted = STATX_TYPE | STATX_MODE | STATX_NLINK | STATX_INO | STATX_SIZE | STATX_MTIME;
     int former = errno;
-    bool found = describe(fd, &status);
+    long result = syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, wanted, status);
     errno = former;
-    return found;
+    if (result < 0) return false;
+    if (S_ISFIFO(status->stx_mode))
+        return (status->stx_mode & ALLPERMS & ~(STAND_IN_BUSY | STAND_IN_APPENDED)) == STAND_IN_MODE;
+    return (status->stx_mode & ~STAND_IN_REWRITTEN) == (S_IFREG | STAND_IN_MODE) && !status->stx_nlink;
 }
 
-struct extent {
-    uint64_t inode, size;
-};
+bool is_stand_in(int fd) { return stand_in_describe(fd, &(struct statx){0}); }
 
-/* The keeper marks a pipe before it reads it, so bytes that this count has missed show in the mode. */
-static bool is_under_way(int fd, struct extent *flushed) {
-    struct statx status;
-    int waiting = 0;
-    if (syscall(SYS_ioctl, fd, FIONREAD, &waiting) < 0 || !describe(fd, &status)) return false;
-    if (S_ISFIFO(status.stx_mode)) return waiting || status.stx_mode & STAND_IN_BUSY;
-    bool has_grown = status.stx_size && (flushed->inode != status.stx_ino || flushed->size != status.stx_size);
-    *flushed = (struct extent){status.stx_ino, status.stx_size};
-    return has_grown;
-}
-
-void stand_in_flush(const struct hook_environment *hook) {
-    static __thread __attribute__((tls_model("initial-exec"))) struct extent flushed[2];
-    if (!hook || !hook->keeper) return;
-    int former = errno;
-    bool has_output = is_under_way(STDOUT_FILENO, &flushed[0]);
-    if (is_under_way(STDERR_FILENO, &flushed[1]) || has_output)
-        keeper_call(hook, &(struct keeper_call){.kind = CALL_FLUSH});
-    errno = former;
+uint64_t stand_in_version(const struct statx *status) {
+    enum { BILLION = 1000000000, TICK_NANOSECONDS = 20000000 };
+    struct timespec now;
+    if (!(status->stx_mode & STAND_IN_REWRITTEN)) return status->stx_ino + status->stx_size;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t modified = status->stx_mtime.tv_sec * (int64_t)BILLION + status->stx_mtime.tv_nsec;
+    return now.tv_sec * (int64_t)BILLION + now.tv_nsec - modified > TICK_NANOSECONDS ? modified : 0;
 }
 
 static int lock_here(int fd, struct keeper_call *call) {
@@ -83,7 +65,7 @@ static int lock_on_both(const struct hook_environment *hook, int fd, struct keep
 int stand_in_lock(const struct hook_environment *hook, int fd, struct keeper_call *call) {
     struct statx status;
     int former = errno;
-    bool is_remote = describe(fd, &status);
+    bool is_remote = stand_in_describe(fd, &status);
     call->fd = fd;
     call->inode = is_remote ? status.stx_ino : 0;
     int error = is_remote ? lock_on_both(hook, fd, call) : lock_here(fd, call);

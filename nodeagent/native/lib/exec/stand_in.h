@@ -10,15 +10,18 @@
 enum {
     STAND_IN_MODE = S_ISVTX | S_IRUSR | S_IWUSR,
     STAND_IN_BUSY = S_IXUSR, /* Of a pipe: the keeper has read what the ghost may have yet to write. */
+    STAND_IN_APPENDED = S_IWGRP, /* Of a pipe: it stands for an appended file. */
+    STAND_IN_REWRITTEN = S_IXUSR, /* Of a replica: its length does not tell what has changed. */
 };
 
 /* None of these changes errno. */
 
+/* Gives its type, mode, inode, size and time of modification. */
+bool stand_in_describe(int fd, struct statx *status);
 bool is_stand_in(int fd);
 
-/* Waits until the ghost has written all that has gone into the standard output and error here. If
- * nothing is under way, that costs four system calls. */
-void stand_in_flush(const struct hook_environment *hook);
+/* Of a replica: a number that changes with each write, or 0 if the next write might not change it. */
+uint64_t stand_in_version(const struct statx *status);
 
 /* Takes, tests or releases a lock on this host. For a stand-in it also has the ghost do so, on the
  * real file. Returns 0 or an errno. */

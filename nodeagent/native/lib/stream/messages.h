@@ -37,12 +37,14 @@ enum message_type {
     MESSAGE_ENDED,   /* struct ending. All that the program wrote has been sent. */
     MESSAGE_TRACE,   /* Whole lines about the program's children. */
     MESSAGE_FAILURE, /* What went wrong in its view, as a line. value: 1 if it has been killed. */
+    MESSAGE_WARNING, /* A line for the user. */
     MESSAGE_EMPTIED, /* Its last descendant has ended as well. */
 
     /* From the ghost a signal for the program; from the keeper, for the program's parent. */
     MESSAGE_SIGNAL,
     MESSAGE_GROUP_SIGNAL, /* The sender is known to have meant the process group, in both cases, */
     MESSAGE_SOLE_SIGNAL,  /* or the program alone. */
+    MESSAGE_OUTSIDE_SIGNAL, /* Its sender is none of the job's, so nobody knows. */
 
     MESSAGE_CALL,    /* struct keeper_call, and the ghost's answer in kind. value: its number. */
     MESSAGE_FLUSHED, /* The answer to a call that took no lock, and so tells of no change. */
@@ -88,7 +90,7 @@ struct path_check {
     int64_t modified; /* In seconds. */
 };
 
-enum role {
+enum path_role {
     ROLE_DIRECTORY,
     ROLE_PROGRAM,
     ROLE_INTERPRETER,

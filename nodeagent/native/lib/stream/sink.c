@@ -1,6 +1,7 @@
 #include "sink.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -9,8 +10,9 @@
 #include <unistd.h>
 
 #include "channel.h"
+#include "pipe_pages.h"
 
-enum { LONGEST_LINE = 1 << 20 };
+enum { LONGEST_LINE = 1 << 20, BATCHES_PIPE = 1 << 20 };
 
 /* A long write of text reaches a pipe in one go, and so no other writer's comes into its lines. */
 static bool ends_long_text(const struct sink *sink, const char *data, size_t length, size_t page) {
@@ -22,8 +24,8 @@ static bool ends_long_text(const struct sink *sink, const char *data, size_t len
 static void add_piece(struct sink *sink, const char *data, size_t length) {
     size_t page = getpagesize(), count = sink->piece_count - sink->first_piece;
     size_t last = count ? sink->pieces[sink->piece_count - 1] : 0;
-    bool follows_full = last && last % page == 0 && sink->style != SINK_BLOCKING;
-    if ((last && last + length <= page) ||
+    bool follows_full = last && last % page == 0 && sink->style != SINK_BLOCKING && sink->style != SINK_BATCHES;
+    if ((last && last + length <= page) || (last && sink->cut == DATA_PART) ||
         (follows_full && (length % page == 0 || ends_long_text(sink, data, length, page)))) {
         sink->pieces[sink->piece_count - 1] += length;
         return;
@@ -39,11 +41,11 @@ static void add_piece(struct sink *sink, const char *data, size_t length) {
 
 void sink_add(struct sink *sink, const char *data, size_t length, enum data_end end) {
     size_t kept = sink->end - sink->start;
+    if (length && (end == DATA_PAGES || sink->style == SINK_BATCHES))
+        add_piece(sink, data, length);
     sink->cut = end;
     if (!length)
         return;
-    if (end == DATA_PAGES)
-        add_piece(sink, data, length);
     if (sink->end + length > sink->room && sink->start >= kept && sink->start) {
         memcpy(sink->bytes, sink->bytes + sink->start, kept);
         sink->start = 0;
@@ -87,6 +89,16 @@ static size_t piece(const struct sink *sink, size_t ready) {
     return newline ? newline + 1 - first : PIPE_BUF;
 }
 
+/* Linux keeps a write of any length whole if it finds room. What is unread may fill its pages by half. */
+static bool has_room_for_batch(const struct sink *sink, size_t length) {
+    if (length <= PIPE_BUF)
+        return true;
+    size_t waiting = unread(sink->fd), needed = 2 * waiting + length + 2 * getpagesize();
+    if (fcntl(sink->fd, F_GETPIPE_SZ) < BATCHES_PIPE)
+        fcntl(sink->fd, F_SETPIPE_SZ, BATCHES_PIPE);
+    return !waiting || needed <= (size_t)fcntl(sink->fd, F_GETPIPE_SZ) / 2; /* The rest is for other ghosts. */
+}
+
 int sink_write(struct sink *sink) {
     for (size_t ready = sink_ready(sink); ready;) {
         struct pollfd writable = {.fd = sink->fd, .events = POLLOUT};
@@ -94,10 +106,13 @@ int sink_write(struct sink *sink) {
             return 0;
         const char *first = sink->bytes + sink->start;
         size_t length = piece(sink, ready);
+        if ((sink->lacks_room = sink->style == SINK_BATCHES && !has_room_for_batch(sink, length)))
+            return 0;
         ssize_t done = sink->style == SINK_SOCKET ? send(sink->fd, first, length, MSG_DONTWAIT)
-                                                  : write(sink->fd, first, length);
+                                                  : (sink->write ?: write)(sink->fd, first, length);
         if (done < 0)
             return errno == EAGAIN || errno == EINTR ? 0 : errno;
+        sink->was_torn |= sink->style == SINK_BATCHES && (size_t)done < length;
         sink->start += done;
         sink->written += done;
         ready -= done;

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* How some bytes end. It is the value of a MESSAGE_DATA. All of a sink's are DATA_PAGES, or none. */
 enum data_end {
@@ -17,6 +18,7 @@ enum sink_style {
     SINK_WHOLE,    /* A descriptor of our own that does not block. */
     SINK_FILE,     /* It takes a write of any length whole. */
     SINK_PIPE,     /* It does not block, but others may write to it too. */
+    SINK_BATCHES,  /* The same, but only some ends of writes are known, and those far apart. */
     SINK_BLOCKING, /* Others share its flags, so it is asked before each small write. */
     SINK_SOCKET,
 };
@@ -24,12 +26,14 @@ enum sink_style {
 struct sink {
     int fd;
     enum sink_style style;
+    ssize_t (*write)(int, const void *, size_t); /* Or NULL for the system call. */
     char *bytes;
     size_t start, end, room;
     enum data_end cut;  /* Of the newest bytes. Set it to DATA_WHOLE if no more will come. */
-    uint32_t *pieces;   /* For DATA_PAGES: the lengths of the writes that are to be made. */
+    uint32_t *pieces;   /* For DATA_PAGES and batches: the lengths of the writes that are to be made. */
     size_t first_piece, piece_count;
     int64_t written;
+    bool lacks_room, was_torn; /* Of a batch. No event tells when the first is over. */
 };
 
 void sink_add(struct sink *sink, const char *data, size_t length, enum data_end end);
