@@ -70,6 +70,7 @@ TARGETS = {
     "log_writer": Target(("base", "root")),
     "tunnel": Target(("base", "stream", "root"), flags=("-ldl",), loads_libraries=True),
     "mpich_workaround": Target((), "mpich_workaround.so", ("-U_FORTIFY_SOURCE", "-ldl")),
+    "owner_server": Target(("base", "exec")),
     "pid_namespace": Target(("base", "root")),
     "view_mounter": Target(("base", "root")),
     "viewfs": Target(("base", "view"), flags=("-pthread",)),

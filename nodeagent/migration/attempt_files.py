@@ -61,9 +61,8 @@ class AttemptFiles:
         with contextlib.suppress(OSError):
             (self._descendants / name).mkdir(mode=0o700)
             self.network.link_ports(self._descendants / name, permit.owner.uid)
-            others = [group for group in permit.owner.groups if group != permit.owner.gid]
-            if others and self._has_user_namespaces:  # For native/hook/status.c.
-                (self._descendants / name / "groups").symlink_to(" ".join(map(str, others)))
+            if self._has_user_namespaces and (groups := " ".join(map(str, permit.owner.groups))):
+                (self._descendants / name / "groups").symlink_to(groups)  # For hook/status.c.
             os.chown(self._descendants / name, permit.owner.uid, -1)
 
     def keep_pid_range(self, given: KeepPidRange) -> None:

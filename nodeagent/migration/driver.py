@@ -36,6 +36,7 @@ from nodeagent.moving.messages import (
     Secret,
 )
 from nodeagent.process.launcher import Launcher
+from nodeagent.process.owner_server import OwnerServer
 from nodeagent.process.pid_namespaces import host_pids
 from nodeagent.process.signalling import signal_members
 from nodeagent.process.starter import Starter
@@ -78,6 +79,7 @@ class Migration(Dispatcher):
         files = AttemptFiles(directory.path, network, has_user_namespaces=is_rootless())
         super().__init__(state, files, time.monotonic, report)
         self._starter = starter
+        self._owner_server = OwnerServer(directory, launcher) if is_rootless() else None
         self.views = Views(host, directory.path, starter, is_master)
         self._published: HostMounts | None = None
         self._serves_files = is_master

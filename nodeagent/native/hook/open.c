@@ -36,7 +36,7 @@ static int uses_of(int flags) {
 
 /* Returns whether the file may stay open. Through /dev/stdout it may be a log. */
 static bool on_opened(int fd, int folder, const char *path, int flags) {
-    if (objects_after(folder, path, uses_of(flags), fd >= 0) || fd < 0) return false;
+    if (objects_after(folder, path, uses_of(flags) | OPENS, fd) || fd < 0) return false;
     procfs_on_opened(fd, path);
     if (flags & (O_RDWR | O_NONBLOCK)) check_named_pipe(fd);
     if (flags & O_ACCMODE && (!strncmp(path, "/dev/", 5) || !strncmp(path, "/proc/", 6))) output_note_copy();
@@ -52,7 +52,7 @@ static bool on_opened(int fd, int folder, const char *path, int flags) {
         mode;                                                                                      \
     })
 
-#define OPENS(name, parameters, folder, flags, ...)                                                \
+#define OPEN(name, parameters, folder, flags, ...)                                                 \
     WRAPPER(int, name, parameters) {                                                               \
         int fd = objects_before(folder, path, uses_of(flags)) ? -1 : WRAPPED(name)(__VA_ARGS__);   \
         if (on_opened(fd, folder, path, flags)) return fd;                                         \
@@ -60,20 +60,20 @@ static bool on_opened(int fd, int folder, const char *path, int flags) {
         return -1;                                                                                 \
     }
 
-OPENS(open, (const char *path, int flags, ...), AT_FDCWD, flags, path, flags, MODE_AFTER(flags))
-OPENS(open64, (const char *path, int flags, ...), AT_FDCWD, flags, path, flags, MODE_AFTER(flags))
-OPENS(openat, (int folder, const char *path, int flags, ...), folder, flags, folder, path, flags, MODE_AFTER(flags))
-OPENS(openat64, (int folder, const char *path, int flags, ...), folder, flags, folder, path, flags, MODE_AFTER(flags))
-OPENS(__open_2, (const char *path, int flags), AT_FDCWD, flags, path, flags)
-OPENS(__open64_2, (const char *path, int flags), AT_FDCWD, flags, path, flags)
-OPENS(__openat_2, (int folder, const char *path, int flags), folder, flags, folder, path, flags)
-OPENS(__openat64_2, (int folder, const char *path, int flags), folder, flags, folder, path, flags)
-OPENS(creat, (const char *path, mode_t mode), AT_FDCWD, O_WRONLY, path, mode)
-OPENS(creat64, (const char *path, mode_t mode), AT_FDCWD, O_WRONLY, path, mode)
+OPEN(open, (const char *path, int flags, ...), AT_FDCWD, flags, path, flags, MODE_AFTER(flags))
+OPEN(open64, (const char *path, int flags, ...), AT_FDCWD, flags, path, flags, MODE_AFTER(flags))
+OPEN(openat, (int folder, const char *path, int flags, ...), folder, flags, folder, path, flags, MODE_AFTER(flags))
+OPEN(openat64, (int folder, const char *path, int flags, ...), folder, flags, folder, path, flags, MODE_AFTER(flags))
+OPEN(__open_2, (const char *path, int flags), AT_FDCWD, flags, path, flags)
+OPEN(__open64_2, (const char *path, int flags), AT_FDCWD, flags, path, flags)
+OPEN(__openat_2, (int folder, const char *path, int flags), folder, flags, folder, path, flags)
+OPEN(__openat64_2, (int folder, const char *path, int flags), folder, flags, folder, path, flags)
+OPEN(creat, (const char *path, mode_t mode), AT_FDCWD, O_WRONLY, path, mode)
+OPEN(creat64, (const char *path, mode_t mode), AT_FDCWD, O_WRONLY, path, mode)
 
 static int flags_of(const char *mode) { return strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY; }
 
-#define OPENS_STREAM(name, parameters, ...)                                                        \
+#define OPEN_STREAM(name, parameters, ...)                                                        \
     WRAPPER(FILE *, name, parameters) {                                                            \
         FILE *file = objects_before(AT_FDCWD, path, uses_of(flags_of(mode))) ? NULL : WRAPPED(name)(__VA_ARGS__); \
         if (!path || on_opened(file ? fileno(file) : -1, AT_FDCWD, path, flags_of(mode))) return file; \
@@ -81,7 +81,7 @@ static int flags_of(const char *mode) { return strchr(mode, '+') ? O_RDWR : *mod
         return NULL;                                                                               \
     }
 
-OPENS_STREAM(fopen, (const char *path, const char *mode), path, mode)
-OPENS_STREAM(fopen64, (const char *path, const char *mode), path, mode)
-OPENS_STREAM(freopen, (const char *path, const char *mode, FILE *old), path, mode, old)
-OPENS_STREAM(freopen64, (const char *path, const char *mode, FILE *old), path, mode, old)
+OPEN_STREAM(fopen, (const char *path, const char *mode), path, mode)
+OPEN_STREAM(fopen64, (const char *path, const char *mode), path, mode)
+OPEN_STREAM(freopen, (const char *path, const char *mode, FILE *old), path, mode, old)
+OPEN_STREAM(freopen64, (const char *path, const char *mode, FILE *old), path, mode, old)

@@ -17,21 +17,21 @@
 /* A new name may tell another process to read the log, and any path may be the log's own. */
 bool objects_before(int folder, const char *path, int uses) {
     if (!active_hook || !path || !*path) return false;
-    bool writes = (uses & ~OF_LINK) == USE_WRITE;
+    bool writes = (uses & USE_BITS) == USE_WRITE;
     (writes ? output_flush : output_flush_logs)(active_hook);
     return file_is_unshared(folder, path, uses) || (writes && !(uses & OF_LINK) && pid_file_is_anothers(folder, path));
 }
 
-bool objects_after(int folder, const char *path, int uses, bool has_succeeded) {
-    if (!active_hook || (!has_succeeded && errno != ENOENT) || !path || !*path) return false;
-    return shared_memory_is_elsewhere(folder, path, uses & ~OF_LINK, has_succeeded) ||
-           (has_succeeded && uses == USE_WRITE && pid_file_is_claimed(folder, path));
+bool objects_after(int folder, const char *path, int uses, int result) {
+    if (!active_hook || (result < 0 && errno != ENOENT) || !path || !*path) return false;
+    return shared_memory_is_elsewhere(folder, path, uses, result) ||
+           (result >= 0 && (uses & ~OPENS) == USE_WRITE && pid_file_is_claimed(folder, path));
 }
 
 #define CHECKED(folder, path, uses, call)                                                          \
     ({                                                                                             \
         int result = objects_before(folder, path, uses) ? -1 : (int)(call);                        \
-        objects_after(folder, path, uses, result >= 0) ? -1 : result;                              \
+        objects_after(folder, path, uses, result) ? -1 : result;                                   \
     })
 
 /* With raw calls, since signal handlers and memory allocators make these. */
@@ -45,6 +45,7 @@ typedef const char *text;
 enum { HERE = AT_FDCWD, NAMES = USE_WRITE | OF_LINK };
 
 RAW(access, (text path, int mode), HERE, path, USE_LOOK, SYS_faccessat, HERE, path, mode)
+RAW(chdir, (text path), HERE, path, USE_LOOK, SYS_chdir, path)
 LIBCS(faccessat, (int at, text path, int mode, int how), at, path, USE_LOOK, at, path, mode, how)
 LIBCS(euidaccess, (text path, int mode), HERE, path, USE_LOOK, path, mode)
 LIBCS(eaccess, (text path, int mode), HERE, path, USE_LOOK, path, mode)
@@ -54,10 +55,10 @@ RAW(mkdir, (text path, mode_t mode), HERE, path, USE_WRITE, SYS_mkdirat, HERE, p
 RAW(mkdirat, (int at, text path, mode_t mode), at, path, USE_WRITE, SYS_mkdirat, at, path, mode)
 RAW(symlink, (text target, text path), HERE, path, NAMES, SYS_symlinkat, target, HERE, path)
 RAW(symlinkat, (text target, int at, text path), at, path, NAMES, SYS_symlinkat, target, at, path)
-RAW(unlink, (text path), HERE, path, NAMES, SYS_unlinkat, HERE, path, 0)
-RAW(unlinkat, (int at, text path, int how), at, path, NAMES, SYS_unlinkat, at, path, how)
-RAW(rmdir, (text path), HERE, path, NAMES, SYS_unlinkat, HERE, path, AT_REMOVEDIR)
-LIBCS(remove, (text path), HERE, path, NAMES, path)
+RAW(unlink, (text path), HERE, path, NAMES | REMOVES, SYS_unlinkat, HERE, path, 0)
+RAW(unlinkat, (int at, text path, int how), at, path, NAMES | REMOVES, SYS_unlinkat, at, path, how)
+RAW(rmdir, (text path), HERE, path, NAMES | REMOVES, SYS_unlinkat, HERE, path, AT_REMOVEDIR)
+LIBCS(remove, (text path), HERE, path, NAMES | REMOVES, path)
 
 #define OLD_AND_NEW(name, parameters, from, to, ...)                                               \
     WRAPPER(int, name, parameters) {                                                               \
@@ -70,13 +71,8 @@ OLD_AND_NEW(renameat2, (int from, text old, int to, text new, unsigned how), fro
 OLD_AND_NEW(link, (text old, text new), HERE, HERE, SYS_linkat, HERE, old, HERE, new, 0)
 OLD_AND_NEW(linkat, (int from, text old, int to, text new, int how), from, to, SYS_linkat, from, old, to, new, how)
 
-static int on_chdir(int result) { return shared_memory_note_chdir(), result; }
-
-WRAPPER(int, chdir, (text path)) { return on_chdir(CHECKED(HERE, path, USE_LOOK, syscall(SYS_chdir, path))); }
-WRAPPER(int, fchdir, (int fd)) { return on_chdir((int)syscall(SYS_fchdir, fd)); }
-
 static bool objects_to_listing(int folder, const char *path) {
-    return objects_before(folder, path, USE_LIST) || objects_after(folder, path, USE_LIST, true);
+    return objects_before(folder, path, USE_LIST) || objects_after(folder, path, USE_LIST, 0);
 }
 
 #define LISTS(type, name, parameters, folder, path, failure, ...)                                  \
@@ -91,7 +87,7 @@ LISTS(int, scandir64, (text path, void *found, void *takes, void *order), HERE, 
 #define TEMPORARY(type, name, parameters, failure, ...)                                            \
     WRAPPER(type, name, parameters) {                                                              \
         type made = WRAPPED(name)(__VA_ARGS__);                                                    \
-        if (made != failure && active_hook) shared_memory_is_elsewhere(HERE, path, USE_WRITE, true); \
+        if (made != failure && active_hook) shared_memory_is_elsewhere(HERE, path, USE_WRITE, 0);    \
         return made;                                                                               \
     }
 

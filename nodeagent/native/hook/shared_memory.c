@@ -12,10 +12,11 @@
 #include <sys/sem.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "ask_connector.h"
-#include "executable.h"
 #include "paths.h"
 
 #define FOLDER "/dev/shm/"
@@ -32,19 +33,33 @@ static bool is_within(const char *path) {
     return !strncmp(path, FOLDER, length) && (!path[length] || path[length] == '/');
 }
 
-/* A vfork child shares these with its parent, so the second is never taken back. */
-static bool knows_directory, has_been_within;
+static bool is_shared_memory(const char *path, dev_t device) {
+    static dev_t memory; /* 1 if there is none. */
+    struct stat status;
+    if (!memory) memory = stat(FOLDER, &status) == 0 ? status.st_dev : 1;
+    return (void)path, device == memory;
+}
 
-void shared_memory_note_chdir(void) { knows_directory = false; }
+static bool holds(int fd) {
+    struct statx status;
+    return syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) == 0 &&
+           is_shared_memory("", makedev(status.stx_dev_major, status.stx_dev_minor));
+}
 
-static bool find_directory(char *path, int folder) {
-    char link[DESCRIPTOR_PATH_SIZE] = "/proc/self/cwd";
-    if (folder != AT_FDCWD) descriptor_path(link, folder);
-    ssize_t length = readlink(link, path, PATH_MAX / 2);
-    path[length > 0 ? length : 0] = 0;
-    knows_directory |= folder == AT_FDCWD;
-    has_been_within |= is_within(path);
-    return is_within(path);
+/* One more walk shows most paths to have no link, and to stay on the mount where they start. */
+static bool may_lead_there(int folder, const char *path) {
+    enum { OPENAT2 = 437, NO_OTHER_MOUNT = 1, NO_LINKS = 4 };
+    const uint64_t how[] = {O_PATH | O_CLOEXEC, 0, *path == '/' ? NO_LINKS : NO_LINKS | NO_OTHER_MOUNT};
+    int fd = (int)syscall(OPENAT2, folder, path, how, sizeof how);
+    if (fd >= 0) close(fd);
+    return (fd < 0 && errno != ENOENT) || (*path != '/' && holds(folder));
+}
+
+/* Most misses are in /usr, where no user can put a link. */
+static bool is_concerned(int folder, const char *path, int uses, int result) {
+    if (result >= 0 && ((uses & USE_BITS) == USE_LOOK || uses & REMOVES)) return false;
+    if (is_within(path) || !strncmp(path, "/usr/", 5)) return is_within(path);
+    return result >= 0 && uses & OPENS ? holds(result) : may_lead_there(folder, path);
 }
 
 /* All that lies in a private directory, as mkdtemp makes it, goes by that directory's name. */
@@ -57,29 +72,21 @@ static void shorten_to_private(char *path) {
 }
 
 /* A question takes milliseconds, so a name that is here is not asked about twice in a row. */
-static __attribute__((noinline)) bool ask(int folder, const char *path, enum use use, bool has_succeeded) {
+static __attribute__((noinline)) bool ask(int folder, const char *path, int uses, int result) {
     static uint64_t last;
-    char subject[PATH_MAX + 2] = {use}, *whole = subject + 1;
-    if (*path != '/' && !knows_directory) find_directory(whole, AT_FDCWD);
-    if (*path != '/' && !(has_been_within && find_directory(whole, folder))) return false;
-    if (strcmp(path, ".") != 0)
-        snprintf(strchr(whole, 0), PATH_MAX / 2, "%s%s", *whole ? "/" : "", path);
-    for (char *end = strchr(whole, 0); end[-1] == '/';) *--end = 0;
-    shorten_to_private(whole);
-    uint64_t hash = hash_of_bytes(whole, strlen(whole));
-    bool is_here = access(whole, F_OK) == 0;
-    if (use != USE_LIST && (is_here ? hash == last : has_succeeded)) return false;
-    if (hook_role() == ROLE_ALONE || is_hosts_own(whole)) return false;
-    last = is_here && use != USE_LIST ? hash : 0;
+    char subject[PATH_MAX + 1] = {uses & USE_BITS}, *real = subject + 1;
+    if (find_real_path(real, folder, path, uses, is_shared_memory) < 0 || !is_within(real)) return false;
+    shorten_to_private(real);
+    uint64_t hash = hash_of_bytes(real, strlen(real));
+    bool is_here = *subject != USE_LIST && (result >= 0 || access(real, F_OK) == 0);
+    if ((is_here && hash == last) || is_hosts_own(real) || hook_role() == ROLE_ALONE) return false;
+    last = is_here ? hash : 0;
     return finds_clash("find-memory", subject, NULL);
 }
 
-/* A descriptor of a directory there comes from a call that has passed here. */
-bool shared_memory_is_elsewhere(int folder, const char *path, enum use use, bool has_succeeded) {
-    if (*path == '/' ? !is_within(path) : knows_directory && !has_been_within) return false;
-    has_been_within |= *path == '/' && use == USE_LOOK;
+bool shared_memory_is_elsewhere(int folder, const char *path, int uses, int result) {
     int former = errno;
-    if (!(use == USE_LOOK && has_succeeded) && ask(folder, path, use, has_succeeded)) return true;
+    if (is_concerned(folder, path, uses, result) && ask(folder, path, uses, result)) return true;
     errno = former;
     return false;
 }
@@ -88,7 +95,7 @@ static bool name_is_elsewhere(const char *prefix, const char *name, bool has_ope
     char path[NAME_MAX + 32];
     if (!active_hook || (!has_opened && errno != ENOENT)) return false;
     snprintf(path, sizeof path, FOLDER "%s%s", prefix, name + strspn(name, "/"));
-    return shared_memory_is_elsewhere(AT_FDCWD, path, flags & O_CREAT ? USE_WRITE : USE_READ, has_opened);
+    return shared_memory_is_elsewhere(AT_FDCWD, path, flags & O_CREAT ? USE_WRITE : USE_READ, has_opened - 1);
 }
 
 /* Before glibc 2.34 these two lie in libraries that the program may not have loaded. */

@@ -1,7 +1,7 @@
 /* Wraps the stat family, and the calls that concern a file's owner.
 
-   A node without root has its view in a user namespace, where the kernel knows only the job's owner
-   and that owner's group. So it is the hook that gives a file its true ones (view_control.h). */
+   A node without root runs programs in a user namespace, where the kernel knows only the job's owner
+   and that owner's group. So it is the hook that gives a file its true ones. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -15,9 +15,17 @@
 #include "../lib/base/view_control.h"
 #include "executable.h"
 #include "hook.h"
+#include "owner_call.h"
 #include "paths.h"
 
 #ifdef __LP64__ /* Elsewhere libc's types are not the kernel's. */
+
+/* As fstatat() takes it. */
+struct file {
+    int folder;
+    const char *path;
+    int flags;
+};
 
 static bool is_view(dev_t device) {
     static dev_t views; /* 1 if there is none. */
@@ -26,34 +34,42 @@ static bool is_view(dev_t device) {
     return views == device;
 }
 
-/* `call` gets or sets the attribute. */
-static bool transfer_owner(long call, int folder, const char *path, int flags, struct view_owner *owner) {
+/* Asks the view about one of its own files, and else owner_server. Returns false if neither answers. */
+static bool ask(const struct file *file, dev_t device, struct owner_call *call) {
     char link[DESCRIPTOR_PATH_SIZE];
-    int how = O_PATH | O_CLOEXEC | (flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0);
-    bool is_open = (!path || !*path) && folder >= 0;
-    int fd = is_open ? folder : (int)syscall(SYS_openat, folder, path && *path ? path : ".", how);
+    bool has_path = file->path && *file->path, is_open = !has_path && file->folder >= 0, has_answer = true;
+    int how = O_PATH | O_CLOEXEC | (file->flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0);
+    int fd = is_open ? file->folder : (int)syscall(SYS_openat, file->folder, has_path ? file->path : ".", how);
     if (fd < 0) return false;
     descriptor_path(link, fd);
-    bool is_done = syscall(call, link, VIEW_OWNER, owner, sizeof *owner, 0) >= 0;
+    if (!is_view(device))
+        has_answer = owner_call(active_hook->agent, fd, call);
+    else if (syscall(call->changes ? SYS_setxattr : SYS_getxattr, link, VIEW_OWNER, call, sizeof(struct view_owner), 0) < 0)
+        call->error = errno;
     if (!is_open) close(fd);
-    return is_done;
+    return has_answer;
 }
 
-static bool find_owner(int folder, const char *path, int flags, dev_t device, long block_size,
-                       struct view_owner *owner) {
-    if ((block_size != VIEW_ROOTS_BLOCK && block_size != VIEW_OTHERS_BLOCK) || !active_hook) return false;
+/* Returns the block size to show. */
+static long find_owner(const struct file *file, dev_t device, long block_size, uid_t *uid, gid_t *gid) {
+    bool is_unmapped = *uid == UNMAPPED_ID || *gid == UNMAPPED_ID;
+    bool is_marked = block_size == VIEW_ROOTS_BLOCK || block_size == VIEW_OTHERS_BLOCK;
+    if (!(is_unmapped || is_marked) || !active_hook || !active_hook->keeper) return block_size;
+    struct owner_call call = {0};
     int former = errno;
-    *owner = (struct view_owner){0};
-    bool found = is_view(device) &&
-                 (block_size == VIEW_ROOTS_BLOCK || transfer_owner(SYS_getxattr, folder, path, flags, owner));
+    is_marked = is_marked && is_view(device);
+    if ((is_marked && block_size == VIEW_ROOTS_BLOCK) ||
+        ((is_marked || is_unmapped) && ask(file, device, &call) && !call.error)) {
+        *uid = is_marked || *uid == UNMAPPED_ID ? call.uid : *uid;
+        *gid = is_marked || *gid == UNMAPPED_ID ? call.gid : *gid;
+    }
     errno = former;
-    return found;
+    return is_marked ? VIEW_BLOCK : block_size;
 }
 
-static int with_owner(int result, int folder, const char *path, int flags, struct stat *status) {
-    struct view_owner owner;
-    if (result == 0 && find_owner(folder, path, flags, status->st_dev, status->st_blksize, &owner))
-        status->st_uid = owner.uid, status->st_gid = owner.gid, status->st_blksize = VIEW_BLOCK;
+static int with_owner(int result, const struct file *file, struct stat *status) {
+    if (result == 0)
+        status->st_blksize = find_owner(file, status->st_dev, status->st_blksize, &status->st_uid, &status->st_gid);
     return result;
 }
 
@@ -62,11 +78,12 @@ static int uses_of(int flags) { return USE_LOOK | (flags & AT_SYMLINK_NOFOLLOW ?
 static int describe(int folder, const char *path, struct stat *status, int flags) {
     if (objects_before(folder, path, uses_of(flags))) return -1;
     int result = (int)syscall(SYS_newfstatat, folder, path, status, flags);
-    return objects_after(folder, path, uses_of(flags), result == 0) ? -1 : with_owner(result, folder, path, flags, status);
+    if (objects_after(folder, path, uses_of(flags), result)) return -1;
+    return with_owner(result, &(struct file){folder, path, flags}, status);
 }
 
 static int describe_open(int fd, struct stat *status) {
-    return with_owner((int)syscall(SYS_fstat, fd, status), fd, "", 0, status);
+    return with_owner((int)syscall(SYS_fstat, fd, status), &(struct file){fd, "", 0}, status);
 }
 
 /* Each has a twin for large files. Programs that were built before glibc 2.33 call those with a version. */
@@ -82,12 +99,12 @@ FAMILY(fstat, __fxstat, describe_open(fd, status), int fd, struct stat *status)
 FAMILY(fstatat, __fxstatat, describe(at, path, status, flags), int at, const char *path, struct stat *status, int flags)
 
 WRAPPER(int, statx, (int folder, const char *path, int flags, unsigned wanted, struct statx *status)) {
-    struct view_owner owner;
     if (objects_before(folder, path, uses_of(flags))) return -1;
     int result = (int)syscall(SYS_statx, folder, path, flags, wanted, status);
-    if (objects_after(folder, path, uses_of(flags), result == 0) || result < 0) return -1;
-    if (find_owner(folder, path, flags, makedev(status->stx_dev_major, status->stx_dev_minor), status->stx_blksize, &owner))
-        status->stx_uid = owner.uid, status->stx_gid = owner.gid, status->stx_blksize = VIEW_BLOCK;
+    if (objects_after(folder, path, uses_of(flags), result) || result < 0) return -1;
+    dev_t device = makedev(status->stx_dev_major, status->stx_dev_minor);
+    status->stx_blksize =
+        find_owner(&(struct file){folder, path, flags}, device, status->stx_blksize, &status->stx_uid, &status->stx_gid);
     return 0;
 }
 
@@ -95,9 +112,12 @@ WRAPPER(int, statx, (int folder, const char *path, int flags, unsigned wanted, s
 static int change_owner(int folder, const char *path, uid_t uid, gid_t gid, int flags) {
     struct stat status;
     int result = (int)syscall(SYS_fchownat, folder, path, uid, gid, flags);
-    if (result == 0 || errno != EINVAL || !active_hook) return result;
-    if (syscall(SYS_newfstatat, folder, path, &status, flags) < 0 || !is_view(status.st_dev)) return errno = EINVAL, -1;
-    return transfer_owner(SYS_setxattr, folder, path, flags, &(struct view_owner){uid, gid}) ? 0 : -1;
+    if (result == 0 || errno != EINVAL || !active_hook || !active_hook->keeper) return result;
+    struct owner_call call = {uid, gid, .changes = true};
+    if (syscall(SYS_newfstatat, folder, path, &status, flags) < 0 ||
+        !ask(&(struct file){folder, path, flags}, status.st_dev, &call))
+        call.error = EINVAL;
+    return call.error ? errno = call.error, -1 : 0;
 }
 
 WRAPPER(int, chown, (const char *path, uid_t uid, gid_t gid)) { return change_owner(AT_FDCWD, path, uid, gid, 0); }
@@ -115,11 +135,11 @@ WRAPPER(int, fchownat, (int folder, const char *path, uid_t uid, gid_t gid, int 
     return change_owner(folder, path, uid, gid, flags);
 }
 
-/* Not inline, so that other jobs need no room on the stack. */
-static __attribute__((noinline)) int add_owners_groups(int count, int room, gid_t *groups) {
+/* An agent without root keeps the owner's in a link (migration/attempt_files.py). */
+static __attribute__((noinline)) int read_groups(int room, gid_t *groups) {
     char link[HOOK_PATH_MAX + 16], listed[PATH_MAX], *end;
     stpcpy(stpcpy(link, active_hook->folder), "/groups");
-    int former = errno;
+    int count = 0, former = errno;
     ssize_t length = readlink(link, listed, sizeof listed - 1);
     errno = former;
     listed[length > 0 ? length : 0] = 0;
@@ -132,11 +152,9 @@ static __attribute__((noinline)) int add_owners_groups(int count, int room, gid_
     return count;
 }
 
-/* The namespace shows all other groups as nogroup, which is still right for the node's own mounts. The
-   agent keeps the true ones in a link (migration/attempt_files.py). */
 WRAPPER(int, getgroups, (int room, gid_t *groups)) {
-    int count = (int)syscall(SYS_getgroups, room, groups);
-    return count >= 0 && active_hook && active_hook->keeper ? add_owners_groups(count, room, groups) : count;
+    int count = active_hook && active_hook->keeper && room >= 0 ? read_groups(room, groups) : 0;
+    return count ?: (int)syscall(SYS_getgroups, room, groups);
 }
 
 #endif

@@ -16,10 +16,9 @@
 #include <unistd.h>
 
 #include "ask_connector.h"
-#include "executable.h"
 #include "paths.h"
 
-enum { XFS_MAGIC = 0x58465342, ZFS_MAGIC = 0x2fc12fc1, LINKS_MAX = 8, NOTE_SIZE = HOOK_PATH_MAX + 48 };
+enum { XFS_MAGIC = 0x58465342, ZFS_MAGIC = 0x2fc12fc1, NOTE_SIZE = HOOK_PATH_MAX + 48 };
 
 /* A node that has a view, or has been told to do without, has no patterns. */
 static bool has_no_patterns;
@@ -41,44 +40,6 @@ static bool is_on_own_disk(const char *path, dev_t device) {
     }
     last_shared = device;
     return false;
-}
-
-static ssize_t read_real_path(const char *path, char *real) {
-    char link[DESCRIPTOR_PATH_SIZE];
-    int fd = open(path, O_PATH | O_CLOEXEC);
-    if (fd < 0) return -1;
-    descriptor_path(link, fd);
-    ssize_t length = readlink(link, real, PATH_MAX);
-    close(fd);
-    return length == 1 ? 0 : length;
-}
-
-/* Takes the links out of an absolute path, also one that leads nowhere. Returns the length of its
- * nearest directory that exists, or -1 if that is not on a disk of the node's. */
-static ssize_t resolve(char *path) {
-    char target[PATH_MAX], *end = strchr(path, 0);
-    struct stat status;
-    for (int links = 0; links < LINKS_MAX && end;) {
-        char cut = *end;
-        *end = 0;
-        const char *part = *path ? path : "/";
-        bool exists = stat(part, &status) == 0;
-        if (exists ? !is_on_own_disk(part, status.st_dev) : errno != ENOENT) return -1;
-        ssize_t length = exists ? read_real_path(part, target) : readlink(part, target, sizeof target);
-        char *slash = strrchr(path, '/'), *start = exists || *target == '/' ? path : slash + 1;
-        *end = cut;
-        if (length < 0) {
-            end = slash;
-            continue;
-        }
-        if (start - path + length + strlen(end) >= PATH_MAX) return -1;
-        memmove(start + length, end, strlen(end) + 1);
-        memcpy(start, target, length);
-        if (exists) return S_ISDIR(status.st_mode) ? length : (char *)memrchr(path, '/', length) - path;
-        end = strchr(path, 0);
-        links++;
-    }
-    return -1;
 }
 
 /* That the master lacks a path is noted for one program, since the script may make it later. */
@@ -132,8 +93,6 @@ static bool was_made_here(char *path) {
     return found;
 }
 
-static bool is_link(const char *path) { return readlink(path, &(char){0}, 1) > 0; }
-
 /* Many programs make sure of the home directory, and want only its hidden files. */
 static bool is_look_at_home(const char *path, enum use use) {
     const char *home = environ ? environment_value(environ, "HOME") : NULL;
@@ -141,12 +100,9 @@ static bool is_look_at_home(const char *path, enum use use) {
 }
 
 static __attribute__((noinline)) bool finds_other_file(int folder, const char *given, int uses) {
-    enum use use = uses & ~OF_LINK;
+    enum use use = uses & USE_BITS;
     char subject[PATH_MAX + 1] = {use}, *path = subject + 1, agreement;
-    char *end = *given == '/' ? path : folder < 0 ? stpcpy(path, "/proc/self/cwd") : descriptor_path(path, folder);
-    if (strlen(given) >= PATH_MAX - DESCRIPTOR_PATH_SIZE) return false;
-    stpcpy(stpcpy(end, end > path ? "/" : ""), given);
-    ssize_t directory = uses & OF_LINK && is_link(path) ? -1 : resolve(path);
+    ssize_t directory = find_real_path(path, folder, given, uses, is_on_own_disk);
     if (directory < 0 || !*path || is_noted(SAME_DIRECTORY, path, directory) || is_rightly_the_nodes(path) ||
         is_look_at_home(path, use) || is_noted(CANNOT_CHANGE, subject, strlen(subject)) || was_made_here(path) ||
         hook_role() != ROLE_NODE)

@@ -167,3 +167,26 @@ def test_file_that_the_master_and_a_node_name_by_one_pid_fails_the_job(hosts, na
         assert (job.returncode, said) == (0, "finished\n")
     else:
         assert job.returncode and f"tmp.{pid} is named by a pid that two hosts" in said
+
+
+def test_files_on_a_shared_disk_have_their_owners_in_a_user_namespace(hosts):
+    hosts.shell("root", "touch /home/theirs; chown bob:carol /home/theirs")
+    show = """use Sys::Hostname; open F, "/home/theirs"; chown -1, 0, "job.sh" or $error = $!;
+    print join " ", hostname, (map { (stat $_)[4, 5] } "/home/theirs", \\*F, "/"), $error"""
+    said = run(hosts, ["node3"], "perl show.pl", show=show)
+    assert said == "node3 4102 4103 4102 4103 0 0 Operation not permitted"
+
+
+def test_another_user_cannot_have_a_rootless_agent_change_its_files(hosts):
+    hosts.shell("alice", "touch kept; chmod o+x . agent agent/nodes agent/nodes/node3")
+    call = """import os, socket, struct
+server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+server.connect("/home/alice/agent/nodes/node3/owners.sock")
+file = os.open("/home/alice/kept", os.O_PATH)
+try:
+    socket.send_fds(server, [struct.pack("4i", -1, 4101, 1, 0)], [file])
+    print(len(server.recv(16)))
+except ConnectionError:
+    print(0)"""
+    ask = f"/usr/bin/python3 -c {shlex.quote(call)}"
+    assert [hosts.shell(user, ask, "node3") for user in ("alice", "bob")] == ["16", "0"]

@@ -300,6 +300,8 @@ def test_a_variable_that_names_the_masters_memory_files_keeps_a_program_there(ho
         ("python3 -c $attach & python3 -c $attach; wait", "node."),
         ("echo x > $(cat name); there 'test -e $(cat name)'", "the master"),
         ("there 'echo x > $(cat name)'; test -e $(cat name)", "node."),
+        ("echo x > $(cat name); ln -s $(cat name) data; there 'test -e d\\ata'", "the master"),
+        ("ln -s $(cat name) data; there 'echo x > d\\ata'; cat data", "node."),
         ("echo x > $(cat name); there 'n=$(cat name); cd ${n%/*}; cat ${n##*/}'", "the master"),
         ("there 'mkdir $(cat name); touch $(cat name)/a'; test -d $(cat name)", "node."),
         (

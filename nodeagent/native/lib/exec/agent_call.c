@@ -2,16 +2,14 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "executable.h"
+#include "packets.h"
 #include "scoreboard.h"
 
 /* An agent that restarts is waited for as long as a new ghost would. */
@@ -39,20 +37,14 @@ static char *put_start(char *at, int more_fields, const char *type, const char *
 
 /* Raw calls, because libc's are cancellation points: a reaped child's status would be lost. */
 static int call(const char *directory, const char *packet, size_t length) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
     unsigned char answer;
     long done = -1;
-    int folder = (int)syscall(SYS_openat, AT_FDCWD, directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0) return false;
-    int agent = (int)syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    /* The directory's own name may be too long for an address. */
-    stpcpy(descriptor_path(address.sun_path, folder), "/ghosts.sock");
-    if (agent >= 0 && syscall(SYS_connect, agent, &address, sizeof address) == 0 &&
-        syscall(SYS_sendto, agent, packet, length, MSG_NOSIGNAL, NULL, 0) > 0)
-        while ((done = syscall(SYS_read, agent, &answer, 1)) < 0 && errno == EINTR) continue;
+    int agent = packets_connect(directory, "/ghosts.sock");
+    if (agent < 0) return (errno == ENOENT || errno == ECONNREFUSED) && access(directory, F_OK) == 0 ? NO_ANSWER : false;
+    if (syscall(SYS_sendto, agent, packet, length, MSG_NOSIGNAL, NULL, 0) > 0)
+        done = TEMP_FAILURE_RETRY(syscall(SYS_read, agent, &answer, 1));
     syscall(SYS_close, agent);
-    syscall(SYS_close, folder);
-    return agent < 0 ? false : done == 1 ? answer == 0xc3 : NO_ANSWER;
+    return done == 1 ? answer == 0xc3 : NO_ANSWER;
 }
 
 static bool has_had_ghosts(const struct hook_environment *hook) {

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "executable.h"
+#include "packets.h"
 #include "socket_filter.h"
 
 enum { THREAD_BITS = 22, KIND = SOCK_SEQPACKET | SOCK_CLOEXEC };
@@ -92,12 +93,7 @@ int keeper_call(const struct hook_environment *hook, struct keeper_call *call) {
 void keeper_filter_sockets(const struct hook_environment *hook) {
     int connection = meet_keeper(hook), filter = connection < 0 ? -1 : socket_filter_install();
     if (filter >= 0) {
-        _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof filter)] = {0};
-        struct iovec call = {&(struct keeper_call){.kind = CALL_FILTER}, sizeof(struct keeper_call)};
-        struct msghdr message = {NULL, 0, &call, 1, control, sizeof control, 0};
-        *CMSG_FIRSTHDR(&message) = (struct cmsghdr){CMSG_LEN(sizeof filter), SOL_SOCKET, SCM_RIGHTS};
-        memcpy(CMSG_DATA((struct cmsghdr *)control), &filter, sizeof filter);
-        syscall(SYS_sendmsg, connection, &message, MSG_NOSIGNAL);
+        packets_send_descriptor(connection, &(struct keeper_call){.kind = CALL_FILTER}, sizeof(struct keeper_call), filter);
         syscall(SYS_close, filter);
     }
     if (connection >= 0) syscall(SYS_close, connection);
