@@ -128,7 +128,7 @@ class KeeperSockets:
             "agent": bytes(self._directory),
             "patience": connect.patience,
             "proxy": is_named,
-            "memory_is_limited": any(share.memory_limit for share in connect.permit.shares),
+            "memory_is_limited": connect.permit.limits_memory,
             "spreads": heuristics.children_spread(connect.permit),
             "shared": self.shared,
             "system_trees": heuristics.SYSTEM_TREES,

@@ -45,7 +45,7 @@ class SpareKeepers:
 
     def note_start(self, connect: Connect, pid: int, spare_path: str) -> None:
         """Only a keeper's end shows whether a program passed its limit of memory."""
-        if not any(share.memory_limit for share in connect.permit.shares):
+        if not connect.permit.limits_memory:
             expires_at = time.monotonic() + REUSE_SECONDS
             self._busy[connect.program] = Proxy(pid, connect, spare_path, expires_at)
 

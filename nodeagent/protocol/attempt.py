@@ -113,6 +113,10 @@ class Permit(Struct, frozen=True, omit_defaults=True):
     elastic: Elastic | None = None
     memory_warning: int = 0  # Bytes for each slot, past which a host sends OverSoftLimit.
 
+    @property
+    def limits_memory(self) -> bool:
+        return any(share.memory_limit for share in self.shares)
+
     def may_use_from(self, host: str) -> bool:
         """The master may too."""
         return host == self.client_host or any(share.node == host for share in self.shares)

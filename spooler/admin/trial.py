@@ -97,8 +97,9 @@ def _run(status: ClusterStatus, nodes: Sequence[NodeStatus]) -> Iterator[tuple[s
     try:
         with suppress(TimeoutError):
             client.wait(*jobs, timeout=START_SECONDS)
-        erred = {job: client.why(job) for job in jobs if client.job(job).state is JobState.ERROR}
-        if started := [job for job in jobs if job not in erred and client.job(job).started]:
+        now = [client.job(job) for job in jobs]
+        erred = {job.id: client.why(job.id) for job in now if job.state is JobState.ERROR}
+        if started := [job.id for job in now if job.id not in erred and job.started]:
             with suppress(TimeoutError):
                 client.wait(*started, timeout=RUN_SECONDS)
         ends = [client.job(job) for job in jobs]

@@ -39,7 +39,9 @@ int ask_master_for_clash(const char *verb, const char *subject, char *asker) {
 }
 
 int near_report(const char *line) {
-    return role == ROLE_MASTER ? answer_clash("%s", line) : ask_master_for_clash("far-report", line, (char[HOST_NAME_SIZE]){0});
+    if (role == ROLE_MASTER)
+        return answer_clash("%s", line);
+    return ask_master_for_clash("far-report", line, (char[HOST_NAME_SIZE]){0});
 }
 
 /* For hook/pid_files.c. The subject is "HASH PATH", and the first claim counts. */

@@ -42,7 +42,8 @@ static int kill_noted(pid_t target, int signal) {
     if (is_valid && signal) output_flush_logs(active_hook);
     if (is_valid && signal && active_hook->keeper && (!target || target == -getpgrp()))
         tell_keeper(signal);
-    if (is_valid && target && target != -1 && may_be_a_strangers(abs(target)) && agent_signal(active_hook, target, signal))
+    if (is_valid && target && target != -1 && may_be_a_strangers(abs(target)) &&
+        agent_signal(active_hook, target, signal))
         return 0;
     int result = (int)syscall(SYS_kill, target, signal);
     if (result == 0 || errno != ESRCH || !is_valid || target == -1) return result;

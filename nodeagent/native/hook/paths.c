@@ -67,7 +67,8 @@ LIBCS(remove, (text path), HERE, path, NAMES | REMOVES, path)
 
 OLD_AND_NEW(rename, (text old, text new), HERE, HERE, SYS_renameat2, HERE, old, HERE, new, 0)
 OLD_AND_NEW(renameat, (int from, text old, int to, text new), from, to, SYS_renameat2, from, old, to, new, 0)
-OLD_AND_NEW(renameat2, (int from, text old, int to, text new, unsigned how), from, to, SYS_renameat2, from, old, to, new, how)
+OLD_AND_NEW(renameat2, (int from, text old, int to, text new, unsigned how), from, to,
+            SYS_renameat2, from, old, to, new, how)
 OLD_AND_NEW(link, (text old, text new), HERE, HERE, SYS_linkat, HERE, old, HERE, new, 0)
 OLD_AND_NEW(linkat, (int from, text old, int to, text new, int how), from, to, SYS_linkat, from, old, to, new, how)
 

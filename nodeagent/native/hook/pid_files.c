@@ -42,8 +42,8 @@ bool has_jobs_pids(void) {
 
 static __attribute__((noinline)) bool fail_job(const char *path) {
     char line[512];
-    snprintf(line, sizeof line, "%.200s is named by a pid that two hosts of the job have given out; name it with mktemp",
-             path);
+    snprintf(line, sizeof line,
+             "%.200s is named by a pid that two hosts of the job have given out; name it with mktemp", path);
     return finds_clash("report", line, NULL);
 }
 

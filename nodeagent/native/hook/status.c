@@ -44,7 +44,8 @@ static bool ask(const struct file *file, dev_t device, struct owner_call *call) 
     descriptor_path(link, fd);
     if (!is_view(device))
         has_answer = owner_call(active_hook->agent, fd, call);
-    else if (syscall(call->changes ? SYS_setxattr : SYS_getxattr, link, VIEW_OWNER, call, sizeof(struct view_owner), 0) < 0)
+    else if (syscall(call->changes ? SYS_setxattr : SYS_getxattr,
+                     link, VIEW_OWNER, call, sizeof(struct view_owner), 0) < 0)
         call->error = errno;
     if (!is_open) close(fd);
     return has_answer;
@@ -103,8 +104,8 @@ WRAPPER(int, statx, (int folder, const char *path, int flags, unsigned wanted, s
     int result = (int)syscall(SYS_statx, folder, path, flags, wanted, status);
     if (objects_after(folder, path, uses_of(flags), result) || result < 0) return -1;
     dev_t device = makedev(status->stx_dev_major, status->stx_dev_minor);
-    status->stx_blksize =
-        find_owner(&(struct file){folder, path, flags}, device, status->stx_blksize, &status->stx_uid, &status->stx_gid);
+    status->stx_blksize = find_owner(&(struct file){folder, path, flags}, device, status->stx_blksize,
+                                     &status->stx_uid, &status->stx_gid);
     return 0;
 }
 

@@ -36,7 +36,8 @@ int __wrap_symlink(const char *target, const char *path) { return (int)syscall(S
 int __wrap_faccessat(int folder, const char *path, int mode, int flags) {
     enum { FACCESSAT2 = 439 };
     int result = (int)syscall(FACCESSAT2, folder, path, mode, flags);
-    return result == 0 || (errno != ENOSYS && errno != EPERM) ? result : (int)syscall(SYS_faccessat, folder, path, mode);
+    if (result == 0 || (errno != ENOSYS && errno != EPERM)) return result;
+    return (int)syscall(SYS_faccessat, folder, path, mode);
 }
 
 ssize_t read(int fd, void *bytes, size_t size) { return syscall(SYS_read, fd, bytes, size); }

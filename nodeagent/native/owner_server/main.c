@@ -22,7 +22,8 @@ static void answer(int caller) {
     if (handed_receive_now(caller, &call, sizeof call, &fd, 1) == sizeof call) {
         bool has_failed = (call.changes && fchownat(fd, "", call.uid, call.gid, AT_EMPTY_PATH) < 0) ||
                           statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_UID | STATX_GID, &status) < 0;
-        call = has_failed ? (struct owner_call){.error = errno} : (struct owner_call){status.stx_uid, status.stx_gid, 0, 0};
+        call = has_failed ? (struct owner_call){.error = errno}
+                          : (struct owner_call){status.stx_uid, status.stx_gid, 0, 0};
     }
     close(fd); /* First, or a file that the caller goes on to remove would still be open. */
     send(caller, &call, fd < 0 ? 0 : sizeof call, MSG_NOSIGNAL);

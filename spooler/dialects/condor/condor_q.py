@@ -124,8 +124,7 @@ async def _in_queue(call: Call, line: ParsedOptions, selection: Selection) -> Fo
     live = await selection.live(call, whole_ads or sizes or names_usage(call.arguments))
     if any(name in line for name in (*_ONLY, "analyze", "better-analyze")):
         return live
-    if not (left := await left_in_queue(call, selection)):
-        return sorted(live, key=lambda each: each[0].job.id)
+    left = await left_in_queue(call, selection)
     found = {cluster.job.id: (cluster, tasks) for cluster, tasks in live}
     for job, ads in left:
         cluster, tasks = found.get(job.id) or (Cluster(call, job), NO_TASKS)

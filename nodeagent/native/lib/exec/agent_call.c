@@ -40,7 +40,8 @@ static int call(const char *directory, const char *packet, size_t length) {
     unsigned char answer;
     long done = -1;
     int agent = packets_connect(directory, "/ghosts.sock");
-    if (agent < 0) return (errno == ENOENT || errno == ECONNREFUSED) && access(directory, F_OK) == 0 ? NO_ANSWER : false;
+    if (agent < 0)
+        return (errno == ENOENT || errno == ECONNREFUSED) && access(directory, F_OK) == 0 ? NO_ANSWER : false;
     if (syscall(SYS_sendto, agent, packet, length, MSG_NOSIGNAL, NULL, 0) > 0)
         done = TEMP_FAILURE_RETRY(syscall(SYS_read, agent, &answer, 1));
     syscall(SYS_close, agent);
@@ -86,4 +87,6 @@ bool agent_signal(const struct hook_environment *hook, pid_t target, int signal)
     return send_signal(hook, target, signal, 0);
 }
 
-bool agent_finds_pid(const struct hook_environment *hook, pid_t pid, int hosts) { return send_signal(hook, pid, 0, hosts); }
+bool agent_finds_pid(const struct hook_environment *hook, pid_t pid, int hosts) {
+    return send_signal(hook, pid, 0, hosts);
+}

@@ -93,7 +93,8 @@ int keeper_call(const struct hook_environment *hook, struct keeper_call *call) {
 void keeper_filter_sockets(const struct hook_environment *hook) {
     int connection = meet_keeper(hook), filter = connection < 0 ? -1 : socket_filter_install();
     if (filter >= 0) {
-        packets_send_descriptor(connection, &(struct keeper_call){.kind = CALL_FILTER}, sizeof(struct keeper_call), filter);
+        struct keeper_call call = {.kind = CALL_FILTER};
+        packets_send_descriptor(connection, &call, sizeof call, filter);
         syscall(SYS_close, filter);
     }
     if (connection >= 0) syscall(SYS_close, connection);

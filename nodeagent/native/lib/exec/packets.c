@@ -17,7 +17,8 @@ int packets_connect(const char *directory, const char *name) {
     if (folder < 0) return -1;
     int connection = (int)syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     stpcpy(descriptor_path(address.sun_path, folder), name);
-    bool has_failed = connection < 0 || TEMP_FAILURE_RETRY(syscall(SYS_connect, connection, &address, sizeof address)) < 0;
+    bool has_failed = connection < 0 ||
+                      TEMP_FAILURE_RETRY(syscall(SYS_connect, connection, &address, sizeof address)) < 0;
     int error = errno;
     if (has_failed && connection >= 0) syscall(SYS_close, connection);
     syscall(SYS_close, folder);
