@@ -107,7 +107,9 @@ int far_find_memory(const char *subject, const char *asker) {
     char mark[MARK_SIZE], node[HOST_NAME_SIZE] = "";
     if (!*subject || sscanf(asker, "%95s %255[^\n]", mark, node) < 1)
         return 1;
-    const char *holder = *node && has_another(subject, mark) ? "the master" : find_holder(subject, mark, node);
+    const char *holder = find_holder(subject, mark, node); /* First, since the master's hook looks for claims. */
+    if (*node && has_another(subject, mark))
+        holder = "the master";
     if (!holder)
         return answer_agreement(0);
     return answer_clash("%s%.250s is on %.64s, and shared memory works on one host only; give all programs "

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -10,6 +11,7 @@
 
 #include "executable.h"
 #include "keeper_call.h"
+#include "output.h"
 #include "route.h"
 
 const struct hook_environment *active_hook;
@@ -46,6 +48,12 @@ static void judge_self(char **argv, char **environment) {
     if (route.through_env) hook.judged = JUDGED_THROUGH;
 }
 
+static void find_next_functions(void) {
+    extern __attribute__((visibility("hidden"))) struct next_function __start_next_functions[], __stop_next_functions[];
+    for (struct next_function *next = __start_next_functions; next < __stop_next_functions; next++)
+        next->found = dlsym(RTLD_NEXT, next->name);
+}
+
 /* libc has not set `environ` yet, but will point it at this very array. */
 __attribute__((constructor)) static void enter(int argc, char **argv, char **environment) {
     if (!hook_environment_read(&hook, environment)) return;
@@ -54,6 +62,8 @@ __attribute__((constructor)) static void enter(int argc, char **argv, char **env
     conceal(environment);
     if (hook.judged == JUDGED_NOT) judge_self(argv, environment);
     if (argc > 0) lend_cpu_count(argv, environment);
+    if (__tsan_init) find_next_functions();
+    if (hook.keeper) output_note_process(), pthread_atfork(NULL, NULL, output_note_process);
     if (hook.keeper && executable_is_running_go()) keeper_filter_sockets(&hook);
     usage_recall();
     errno = saved;

@@ -8,12 +8,22 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+struct next_function {
+    const char *name;
+    void *found;
+};
+
 /* The next function of that name, which is libc's unless another library wraps it too. */
 #define WRAPPED(name)                                                                              \
     ({                                                                                             \
-        static __typeof__(&name) found;                                                            \
-        found ?: (found = dlsym(RTLD_NEXT, #name));                                                \
+        static struct next_function next __attribute__((section("next_functions"))) = {#name, 0};  \
+        (__typeof__(&name))(next.found ?: (next.found = dlsym(RTLD_NEXT, #name)));                 \
     })
+
+/* ThreadSanitizer must see the calls by which threads wait for each other, and hangs if it meets dlsym
+ * while it prints a report. So with it all of those functions are found at the start. */
+extern void __tsan_init(void) __attribute__((weak, visibility("default")));
+#define WRAPPED_IF_SANITIZED(name, direct) (__tsan_init ? WRAPPED(name) : direct)
 
 /* Defines what programs get under that name, whatever libc's headers declare or make of it. */
 #define WRAPPER(type, name, parameters)                                                            \

@@ -4,13 +4,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "agent_call.h"
+#include "ancestry.h"
 #include "ask_connector.h"
 #include "output.h"
-#include "paths.h"
 #include "scoreboard.h"
 
 /* Beforehand, since the signal may end the caller. */
@@ -20,18 +19,14 @@ static void tell_keeper(int signal) {
     errno = saved;
 }
 
-static bool is_child(pid_t pid) {
-    return syscall(SYS_waitid, P_PID, pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL, NULL) == 0;
-}
-
 /* A process outside the job may have the pid that one of the job has on another host. */
-static bool may_be_a_strangers(pid_t pid) {
+static bool is_a_strangers(pid_t pid) {
     int former = errno;
     pid_t group = getpgid(pid);
-    bool may = group >= 0 && group != getpgrp() && pid != getpgrp() && pid != getppid() && !is_child(pid) &&
-               hook_role() != ROLE_ALONE && !has_jobs_pids() && !is_ghost(pid);
+    bool is_outside = group >= 0 && group != getpgrp() && pid != getpgrp() && hook_role() != ROLE_ALONE &&
+                      !is_relative(pid) && !has_jobs_pids();
     errno = former;
-    return may;
+    return is_outside;
 }
 
 static int kill_noted(pid_t target, int signal) {
@@ -42,8 +37,7 @@ static int kill_noted(pid_t target, int signal) {
     if (is_valid && signal) output_flush_logs(active_hook);
     if (is_valid && signal && active_hook->keeper && (!target || target == -getpgrp()))
         tell_keeper(signal);
-    if (is_valid && target && target != -1 && may_be_a_strangers(abs(target)) &&
-        agent_signal(active_hook, target, signal))
+    if (is_valid && target && target != -1 && is_a_strangers(abs(target)) && agent_signal(active_hook, target, signal))
         return 0;
     int result = (int)syscall(SYS_kill, target, signal);
     if (result == 0 || errno != ESRCH || !is_valid || target == -1) return result;

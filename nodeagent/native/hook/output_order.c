@@ -23,7 +23,8 @@ void note_awaited_close(void) { close_is_awaited = true; }
 
 WRAPPER(ssize_t, write, (int fd, const void *bytes, size_t size)) {
     output_before_write(active_hook, fd);
-    return (ssize_t)output_append(active_hook, fd, &(struct iovec){(void *)bytes, size}, 1) ?: __write(fd, bytes, size);
+    ssize_t appended = output_append(active_hook, fd, &(struct iovec){(void *)bytes, size}, 1);
+    return appended ?: WRAPPED_IF_SANITIZED(write, __write)(fd, bytes, size);
 }
 
 WRAPPER(ssize_t, writev, (int fd, const struct iovec *parts, int count)) {
@@ -51,30 +52,38 @@ static void before_close(int fd) {
     if (close_is_awaited || output_may_be_log(active_hook, fd)) output_flush_logs(active_hook);
 }
 
-WRAPPER(int, close, (int fd)) { return before_close(fd), __close(fd); }
+WRAPPER(int, close, (int fd)) { return before_close(fd), WRAPPED_IF_SANITIZED(close, __close)(fd); }
 
 static int on_copied(int fd) { return output_note_copy(), fd; }
 
-WRAPPER(int, dup, (int fd)) { return on_copied((int)syscall(SYS_dup, fd)); }
-WRAPPER(int, dup2, (int old, int new)) { return before_close(new), on_copied(__dup2(old, new)); }
+static int raw_dup(int fd) { return (int)syscall(SYS_dup, fd); }
+static int raw_dup3(int old, int new, int flags) { return (int)syscall(SYS_dup3, old, new, flags); }
 
-WRAPPER(int, dup3, (int old, int new, int flags)) {
-    return before_close(new), on_copied((int)syscall(SYS_dup3, old, new, flags));
+WRAPPER(int, dup, (int fd)) { return on_copied(WRAPPED_IF_SANITIZED(dup, raw_dup)(fd)); }
+
+WRAPPER(int, dup2, (int old, int new)) {
+    return before_close(new), on_copied(WRAPPED_IF_SANITIZED(dup2, __dup2)(old, new));
 }
 
-/* The calls after which bytes may be overwritten, unless they only ask where the offset is. */
+WRAPPER(int, dup3, (int old, int new, int flags)) {
+    return before_close(new), on_copied(WRAPPED_IF_SANITIZED(dup3, raw_dup3)(old, new, flags));
+}
+
+/* The calls by or after which bytes may be overwritten, unless they only ask where the offset is. */
 #define REWRITES(type, name, parameters, fd, may, ...)                                             \
     WRAPPER(type, name, parameters) {                                                              \
-        if (may) output_before_rewrite(active_hook, fd);                                           \
-        return WRAPPED(name)(__VA_ARGS__);                                                         \
+        type result = WRAPPED(name)(__VA_ARGS__);                                                  \
+        if (may) output_note_rewrite(active_hook, fd);                                             \
+        return result;                                                                             \
     }
 
 #define SEEKS (offset || from == SEEK_SET)
 
 #ifdef __LP64__
 WRAPPER(off_t, lseek, (int fd, off_t offset, int from)) {
-    if (SEEKS) output_before_rewrite(active_hook, fd);
-    return syscall(SYS_lseek, fd, offset, from);
+    off_t result = syscall(SYS_lseek, fd, offset, from);
+    if (SEEKS) output_note_rewrite(active_hook, fd);
+    return result;
 }
 
 EXPORTED off_t lseek64(int fd, off_t offset, int from) __attribute__((alias("lseek")));
@@ -86,4 +95,8 @@ REWRITES(int, ftruncate64, (int fd, off64_t length), fd, true, fd, length)
 REWRITES(int, fseek, (FILE *file, long offset, int from), file->_fileno, SEEKS, file, offset, from)
 REWRITES(int, fseeko, (FILE *file, off_t offset, int from), file->_fileno, SEEKS, file, offset, from)
 REWRITES(int, fseeko64, (FILE *file, off64_t offset, int from), file->_fileno, SEEKS, file, offset, from)
-REWRITES(void, rewind, (FILE *file), file->_fileno, true, file)
+
+WRAPPER(void, rewind, (FILE *file)) {
+    WRAPPED(rewind)(file);
+    output_note_rewrite(active_hook, file->_fileno);
+}

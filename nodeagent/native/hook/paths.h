@@ -30,13 +30,18 @@ bool pid_file_is_claimed(int folder, const char *path);
 /* shared_memory.c, after: another host of the job has that name in /dev/shm. */
 bool shared_memory_is_elsewhere(int folder, const char *path, int uses, int result);
 
-/* real_path.c: writes the absolute path with no link in it, into PATH_MAX bytes. Returns the length of
- * its nearest directory that exists, or -1 if what exists of it fails the test. It changes errno. */
+/* real_path.c: writes the absolute path with no link in it, for which it needs twice PATH_MAX bytes.
+ * Returns the length of its nearest directory that exists, or -1 if what exists of it fails the test.
+ * It changes errno. */
 typedef bool place_test(const char *path, dev_t device);
 ssize_t find_real_path(char *path, int folder, const char *given, int uses, place_test *is_wanted);
 
-/* pid_files.c: whether this is a pid namespace of the job's. */
-bool has_jobs_pids(void);
+/* Gives `ask` room for a use and such a path. A signal handler's stack would be too small. */
+typedef bool path_question(char *subject, int folder, const char *path, int uses, int result);
+bool with_room_for_subject(path_question *ask, int folder, const char *path, int uses, int result);
+
+/* Whether the file has been made since the job came to this node. */
+bool is_new(const char *path);
 
 /* procfs.c. If the file describes a ghost, the second makes it describe the program, and keeps errno. */
 bool is_ghost(pid_t pid);

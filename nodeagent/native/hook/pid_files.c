@@ -14,30 +14,23 @@
 #include <unistd.h>
 
 #include "agent_call.h"
+#include "ancestry.h"
 #include "ask_connector.h"
 #include "executable.h"
 #include "paths.h"
 
 #define DIGITS "0123456789"
 
-/* Or 0. A shell's child opens the file that the shell, or the program above that, has named. */
-static pid_t own_pid_in(const char *path) {
+/* Where it stands, or NULL. A shell's child opens the file that the shell, or the program above that,
+ * has named. */
+static const char *find_own_pid(const char *path) {
     for (const char *at = path; (at = strpbrk(at, DIGITS)); at += strspn(at, DIGITS)) {
         unsigned long number = strtoul(at, NULL, 10);
         if (number > 99 && (number == (unsigned)active_hook->lender || number == (unsigned)getpid() ||
                             number == (unsigned)getppid()))
-            return number;
+            return at;
     }
-    return 0;
-}
-
-bool has_jobs_pids(void) {
-    static const char FIRST[] = "pid_namespace\n";
-    char name[sizeof FIRST] = "";
-    int fd = open("/proc/1/comm", O_RDONLY | O_CLOEXEC);
-    bool found = read(fd, name, sizeof name - 1) > 0 && !strcmp(name, FIRST);
-    close(fd);
-    return found;
+    return NULL;
 }
 
 static __attribute__((noinline)) bool fail_job(const char *path) {
@@ -47,13 +40,18 @@ static __attribute__((noinline)) bool fail_job(const char *path) {
     return finds_clash("report", line, NULL);
 }
 
-/* A moved program has its ghost's pid, so one other process is to be expected. */
+/* A moved program and its ghost have one pid. The keeper's other children are taken for such too. */
+static bool is_given_out_twice(pid_t pid) {
+    pid_t parent = parent_of(pid);
+    bool has_twin = !parent || parent == active_hook->keeper || is_ghost(pid);
+    return (!active_hook->keeper || has_jobs_pids()) && agent_finds_pid(active_hook, pid, 1 + has_twin);
+}
+
 bool pid_file_is_anothers(int folder, const char *path) {
     int former = errno;
-    pid_t pid = own_pid_in(base_name(path));
-    bool is_moved = active_hook->keeper && pid == active_hook->lender;
+    const char *pid = find_own_pid(base_name(path));
     if (pid && faccessat(folder, path, F_OK, 0) == 0 && hook_role() != ROLE_ALONE &&
-        (!active_hook->keeper || has_jobs_pids()) && agent_finds_pid(active_hook, pid, 1 + is_moved) && fail_job(path))
+        is_given_out_twice(atoi(pid)) && fail_job(path))
         return true;
     errno = former;
     return false;
@@ -69,15 +67,22 @@ static uint64_t hash_of_handle(int folder, const char *path) {
     return hash_of_bytes(handle.bytes, handle.head.handle_bytes);
 }
 
+/* A directory that is named by the pid stands for all that is in it. */
 bool pid_file_is_claimed(int folder, const char *path) {
+    enum { HASH_DIGITS = 16 };
     static uint64_t claimed;
     if (!active_hook->keeper) return false;
+    char subject[512], *named = subject + HASH_DIGITS + 1;
     int former = errno;
-    bool needs_claim = own_pid_in(base_name(path)) && !has_jobs_pids() && hook_role() == ROLE_NODE;
-    uint64_t hash = needs_claim ? hash_of_handle(folder, path) : 0;
+    const char *pid = find_own_pid(path);
+    uint64_t hash = 0;
+    if (pid && !has_jobs_pids() && hook_role() == ROLE_NODE) {
+        snprintf(named, sizeof subject - (named - subject), "%.*s", (int)(strchrnul(pid, '/') - path), path);
+        hash = hash_of_handle(folder, named);
+    }
     errno = former;
     if (!hash || hash == claimed) return false;
-    char subject[256];
-    snprintf(subject, sizeof subject, "%016" PRIx64 " %s", claimed = hash, path);
+    sprintf(subject, "%0*" PRIx64, HASH_DIGITS, claimed = hash);
+    subject[HASH_DIGITS] = ' ';
     return finds_clash("claim-file", subject, NULL);
 }

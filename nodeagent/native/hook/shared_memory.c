@@ -71,22 +71,35 @@ static void shorten_to_private(char *path) {
     if (stat(path, &status) < 0 || status.st_mode & (S_IRWXG | S_IRWXO)) *slash = '/';
 }
 
-/* A question takes milliseconds, so a name that is here is not asked about twice in a row. */
-static __attribute__((noinline)) bool ask(int folder, const char *path, int uses, int result) {
+/* The master has nobody to ask until its list has a claim, and only those have a minus. */
+static bool is_worth_asking(char *room) {
+    enum role role = hook_role();
+    if (role != ROLE_MASTER) return role == ROLE_NODE;
+    network_hosts_path(room, active_hook->agent, active_hook->attempt);
+    int list = open(room, O_RDONLY | O_CLOEXEC);
+    ssize_t length = read(list, room, PATH_MAX);
+    close(list);
+    return length == PATH_MAX || (length > 0 && memmem(room, length, "\n-", 2));
+}
+
+/* A question takes milliseconds. Whoever has made a file that is read here has asked one already,
+ * unless that was an earlier job on a node. */
+static bool ask(char *subject, int folder, const char *path, int uses, int result) {
     static uint64_t last;
-    char subject[PATH_MAX + 1] = {uses & USE_BITS}, *real = subject + 1;
+    char *real = subject + 1;
     if (find_real_path(real, folder, path, uses, is_shared_memory) < 0 || !is_within(real)) return false;
+    if (*subject == USE_READ && result >= 0 && (!active_hook->is_descendant || is_new(real))) return false;
     shorten_to_private(real);
     uint64_t hash = hash_of_bytes(real, strlen(real));
     bool is_here = *subject != USE_LIST && (result >= 0 || access(real, F_OK) == 0);
-    if ((is_here && hash == last) || is_hosts_own(real) || hook_role() == ROLE_ALONE) return false;
+    if ((is_here && hash == last) || is_hosts_own(real) || !is_worth_asking(real + PATH_MAX)) return false;
     last = is_here ? hash : 0;
     return finds_clash("find-memory", subject, NULL);
 }
 
 bool shared_memory_is_elsewhere(int folder, const char *path, int uses, int result) {
     int former = errno;
-    if (is_concerned(folder, path, uses, result) && ask(folder, path, uses, result)) return true;
+    if (is_concerned(folder, path, uses, result) && with_room_for_subject(ask, folder, path, uses, result)) return true;
     errno = former;
     return false;
 }

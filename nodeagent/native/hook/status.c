@@ -68,8 +68,9 @@ static long find_owner(const struct file *file, dev_t device, long block_size, u
     return is_marked ? VIEW_BLOCK : block_size;
 }
 
+/* A device is the node's own, and nearly every program looks at one. */
 static int with_owner(int result, const struct file *file, struct stat *status) {
-    if (result == 0)
+    if (result == 0 && !S_ISCHR(status->st_mode))
         status->st_blksize = find_owner(file, status->st_dev, status->st_blksize, &status->st_uid, &status->st_gid);
     return result;
 }
@@ -103,6 +104,7 @@ WRAPPER(int, statx, (int folder, const char *path, int flags, unsigned wanted, s
     if (objects_before(folder, path, uses_of(flags))) return -1;
     int result = (int)syscall(SYS_statx, folder, path, flags, wanted, status);
     if (objects_after(folder, path, uses_of(flags), result) || result < 0) return -1;
+    if (S_ISCHR(status->stx_mode)) return 0;
     dev_t device = makedev(status->stx_dev_major, status->stx_dev_minor);
     status->stx_blksize = find_owner(&(struct file){folder, path, flags}, device, status->stx_blksize,
                                      &status->stx_uid, &status->stx_gid);

@@ -68,18 +68,24 @@ static void add_to_list(const char *path) {
     close(fd);
 }
 
-/* As mkstemp and mkdtemp make them. The link to the ports is as old as the job is here. */
-static bool is_new_and_private(const char *path) {
+/* The link to the ports is as old as the job is here. */
+bool is_new(const char *path) {
     char ports[NOTE_SIZE];
     struct statx status;
     struct stat job;
-    if (syscall(SYS_statx, AT_FDCWD, path, 0, STATX_BASIC_STATS | STATX_BTIME, &status) < 0 ||
-        status.stx_mode & (S_IRWXG | S_IRWXO) || status.stx_uid != (uid_t)syscall(SYS_geteuid))
-        return false;
     stpcpy(stpcpy(ports, active_hook->folder), "/ports");
+    if (syscall(SYS_statx, AT_FDCWD, path, 0, STATX_CTIME | STATX_BTIME, &status) < 0 ||
+        fstatat(AT_FDCWD, ports, &job, AT_SYMLINK_NOFOLLOW) < 0)
+        return false;
     struct statx_timestamp born = status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_ctime;
-    return fstatat(AT_FDCWD, ports, &job, AT_SYMLINK_NOFOLLOW) == 0 &&
-           (born.tv_sec != job.st_mtim.tv_sec ? born.tv_sec > job.st_mtim.tv_sec : born.tv_nsec >= job.st_mtim.tv_nsec);
+    return born.tv_sec != job.st_mtim.tv_sec ? born.tv_sec > job.st_mtim.tv_sec : born.tv_nsec >= job.st_mtim.tv_nsec;
+}
+
+/* As mkstemp and mkdtemp make them. */
+static bool is_new_and_private(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && !(status.st_mode & (S_IRWXG | S_IRWXO)) &&
+           status.st_uid == (uid_t)syscall(SYS_geteuid) && is_new(path);
 }
 
 static bool was_made_here(char *path) {
@@ -99,9 +105,10 @@ static bool is_look_at_home(const char *path, enum use use) {
     return use == USE_LOOK && home && !strcmp(path, home);
 }
 
-static __attribute__((noinline)) bool finds_other_file(int folder, const char *given, int uses) {
-    enum use use = uses & USE_BITS;
-    char subject[PATH_MAX + 1] = {use}, *path = subject + 1, agreement;
+static bool finds_other_file(char *subject, int folder, const char *given, int uses, int result) {
+    enum use use = *subject;
+    char *path = subject + 1, agreement;
+    (void)result;
     ssize_t directory = find_real_path(path, folder, given, uses, is_on_own_disk);
     if (directory < 0 || !*path || is_noted(SAME_DIRECTORY, path, directory) || is_rightly_the_nodes(path) ||
         is_look_at_home(path, use) || is_noted(CANNOT_CHANGE, subject, strlen(subject)) || was_made_here(path) ||
@@ -117,7 +124,9 @@ static __attribute__((noinline)) bool finds_other_file(int folder, const char *g
 bool file_is_unshared(int folder, const char *path, int uses) {
     if (has_no_patterns || !active_hook->keeper) return false;
     int former = errno;
-    if (!is_rightly_the_nodes(*path == '/' ? path : "") && finds_other_file(folder, path, uses)) return true;
+    bool is_plain = *path == '/' && !strstr(path, "/./") && !strstr(path, "/../");
+    if (!is_rightly_the_nodes(is_plain ? path : "") && with_room_for_subject(finds_other_file, folder, path, uses, 0))
+        return true;
     errno = former;
     return false;
 }

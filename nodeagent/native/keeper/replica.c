@@ -3,7 +3,7 @@
    The program can seek in it, as it could not in a pipe. What it adds at the end is sent as it
    comes, and the ghost writes that through the shared offset, as one writer among others. What it
    rewrites is found by comparing each block with a fingerprint of what was sent: at its end, and
-   again and again once the hook has said that it may rewrite. */
+   whenever the hook has said so, or it has written with its offset before the end. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -186,6 +186,12 @@ static void follow_truncation(struct stream *stream) {
 
 static void begin_comparing(struct stream *stream) {
     struct replica *replica = stream->replica;
+    if (stream->stand_in.is_marked) { /* In this order, since the hook sets the mark after a seek. */
+        fchmod(replica->fd, STAND_IN_MODE);
+        off_t length = length_now(replica);
+        if (lseek(stream->ours, 0, SEEK_CUR) < length)
+            fchmod(replica->fd, STAND_IN_MODE | STAND_IN_REWRITTEN);
+    }
     replica->compared = replica->base;
     replica->length = length_between_writes(stream);
     replica->next_comparison = 0;

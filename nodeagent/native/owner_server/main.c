@@ -1,10 +1,12 @@
 /* Answers the calls of lib/exec/owner_call.h, with the rights of an agent that is not root.
 
    Descriptor 4 is the listening socket. The agent starts this when somebody calls
-   (process/owner_server.py), and it ends once nobody has for a while. */
+   (process/owner_server.py), and it ends with the agent, or once nobody has for a minute. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,7 +14,7 @@
 #include "handed.h"
 #include "owner_call.h"
 
-enum { LISTENER_FD = 4, IDLE_MILLISECONDS = 2000, CALLERS_MAX = 256 };
+enum { LISTENER_FD = 4, IDLE_MILLISECONDS = 60000, CALLERS_MAX = 256 };
 
 /* The caller has just had the file's attributes, so no file server is asked again. */
 static void answer(int caller) {
@@ -41,6 +43,7 @@ static int accept_own_user(void) {
 
 int main(void) {
     struct pollfd all[1 + CALLERS_MAX] = {{LISTENER_FD, POLLIN, 0}};
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (nfds_t count = 1; poll(all, count, count > 1 ? -1 : IDLE_MILLISECONDS) > 0;) {
         for (nfds_t i = count; --i;) {
             if (all[i].revents) {

@@ -79,7 +79,8 @@ struct node {
     unsigned lookups;
     uint64_t modifications;
 
-    uint64_t bytes_read;      /* Since unwatched.c last sent news of it. */
+    double news_at;           /* When unwatched.c last sent news of it, */
+    uint64_t bytes_read;      /* and what has been read since. */
     bool is_mapped;           /* For writing, by a process here, at unwatched.c's last search. */
     struct timespec unmapped; /* Its ctime when a search last found none. */
 };

@@ -15,6 +15,7 @@ enum { FEW_BYTES = 1 << 20 }; /* It is quicker to have them read again than to s
 
 /* The slow round takes at most this share of the time, since each job and node has a server. */
 static const double QUICK_SECONDS = 0.05, SLOW_SECONDS = 1, SHARE_OF_TIME = 0.002;
+static const double REREAD_A_SECOND = 5e6; /* Bytes. */
 
 static double next_quick, next_slow;
 
@@ -57,6 +58,7 @@ static void search(void) {
 /* On a tmpfs, a page that was read first takes a store with no change of the times. */
 static bool may_be_mapped(struct node *node, const struct stat *now, bool *has_searched) {
     bool is_as_searched = !memcmp(&node->unmapped, &now->st_ctim, sizeof now->st_ctim);
+    node->is_mapped &= !is_dormant(node, now);
     if (node->is_mapped || is_dormant(node, now) || (is_as_searched && node->file_system != TMPFS_MAGIC))
         return node->is_mapped;
     bool was_settled = is_settled(now);
@@ -71,6 +73,7 @@ static bool may_be_mapped(struct node *node, const struct stat *now, bool *has_s
 static void send_news(struct node *node) {
     send_record(RECORD_NODE_CHANGED, 0, node->number, NULL, 0);
     node->bytes_read = 0;
+    node->news_at = seconds_now();
 }
 
 /* A file that the node writes, as it does a database, would need a search each time. */
@@ -89,6 +92,7 @@ static void send_changes(bool is_awaited, bool has_searched) {
             continue;
         bool has_changed = (is_awaited && !is_dormant(node, &now) && is_cheap_to_reread(handle, &now)) ||
                            may_be_mapped(node, &now, &has_searched);
+        has_changed &= is_awaited; /* Else send_mapped() chooses the time. */
         if (has_changed)
             send_news(node);
         if (has_changed || !watch_hears_all(node) || (is_awaited && !is_dormant(node, &now)))
@@ -100,13 +104,15 @@ void unwatched_send_changes(void) { send_changes(true, false); }
 
 void unwatched_note_open(void) { next_slow = next_slow ?: seconds_now() + SLOW_SECONDS; }
 
+/* One who polls reads little. One who reads much would have to fetch it all again. */
 static bool send_mapped(void) {
     bool any = false;
-    EACH_FOLLOWED(handle)
-        if (handle->node->is_mapped) {
-            send_news(handle->node);
-            any = true;
-        }
+    EACH_FOLLOWED(handle) {
+        struct node *node = handle->node;
+        if (node->is_mapped && seconds_now() >= node->news_at + node->bytes_read / REREAD_A_SECOND)
+            send_news(node);
+        any |= node->is_mapped;
+    }
     return any;
 }
 

@@ -69,3 +69,23 @@ def test_nproc_obeys_the_users_own_thread_count(job):
 def test_gnu_parallel_counts_the_jobs_slots_and_tells_no_child(job):
     script = "parallel --number-of-threads; parallel --will-cite printenv ::: PARALLEL_CPUINFO"
     assert job.run(script) == "13\n"
+
+
+HANDOVER = """#include <pthread.h>
+#include <unistd.h>
+int ends[2], value;
+void *give(void *unused) { value = 7; write(ends[1], "", 1); return 0; }
+int main(int argc, char **argv) {
+    pthread_t thread;
+    pipe(ends); pthread_create(&thread, 0, give, 0);
+    if (argc == 1) read(ends[0], &(char){0}, 1); else value = 7;
+    int seen = value;
+    return pthread_join(thread, 0) + seen;
+}"""
+
+
+def test_thread_sanitizer_finds_a_race_and_no_other(job):
+    compiler = ["cc", "-fsanitize=thread", "-xc", "-", "-o", job.directory / "checked"]
+    subprocess.run(compiler, input=HANDOVER, text=True, check=True)
+    script = "setarch -R ./checked; echo $?; setarch -R ./checked race 2> /dev/null; echo $?"
+    assert job.run(script, "stay *") == "7\n66\n"

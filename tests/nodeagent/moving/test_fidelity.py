@@ -31,7 +31,8 @@ SCRIPTS = {
         { read -r a; ./heavy line 0 seek 0 0 line 0 seek 0 3000000; head -n 2; } < $private/in""",
     "sole writer has the file itself": """
         : > out; ./heavy say one read out > out 2>&1 < /dev/null &
-        until [ "$(wc -c < out)" -gt 8 ]; do sleep 0.01; done; kill $!; head -n 2 out""",
+        until [ "$(wc -c < out)" -gt 8 ]; do sleep 0.01; done; kill $!; wait 2> /dev/null
+        head -n 2 out""",
     "late sibling shares the offset": """
         { ./heavy count a 3000 & ./heavy count b 3000 & } > out; wait; sort out | cksum""",
     "large pipe is read only in part": """

@@ -190,3 +190,15 @@ except ConnectionError:
     print(0)"""
     ask = f"/usr/bin/python3 -c {shlex.quote(call)}"
     assert [hosts.shell(user, ask, "node3") for user in ("alice", "bob")] == ["16", "0"]
+
+
+def test_one_process_may_write_its_own_pids_file_from_either_side_of_a_move(hosts):
+    child = 'open F, ">>", "out." . getppid or die; print "child "'
+    parent = (
+        'open F, ">out.$$"; system "perl", "child.pl"; open F, ">>out.$$" or die; print "parent"'
+    )
+    script = """sh -c ': > out.$$; (until [ -e go ]; do :; done; : >> out.$$; touch done) &
+        exec perl parent.pl'"""
+    parent += '; mkdir "go"; await(sub { -e "done" })'
+    said = run(hosts, ["node1"], script, child=child, parent=parent)
+    assert said == "child parent"

@@ -82,6 +82,7 @@ USES = {
     "removed": ("echo text > $f", "unlink"),
     "renamed-over": ("echo text > $f; touch new", 'rename "new", $_'),
     "relative": ("echo text > $f", "/(.*)\\W(.*)/; chdir $1; open F, $2"),
+    "dotted": ("echo text > $f", "s,(\\w+)$,./$1,; open F, $_"),
     "linked": ("echo text > $f; ln -sf $f link", 'open F, "li" . "nk"'),
     "directory": ("mkdir $f; touch $f/a", "-d"),
     "listed": ("mkdir $f; touch $f/a", "mkdir; opendir D, $_"),

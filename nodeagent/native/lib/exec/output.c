@@ -12,7 +12,7 @@
 
 enum { DESCRIPTORS = 256 };
 
-/* By descriptor. A vfork child shares these with its parent, so none is ever taken off. */
+/* By descriptor. */
 static struct log {
     uint64_t inode;
     uint64_t flushed; /* A replica's version at the last flush. */
@@ -20,6 +20,7 @@ static struct log {
 } logs[DESCRIPTORS];
 static int logs_end;
 static bool has_searched;
+static pid_t owner; /* A vfork child shares all this, so its parent must search again. */
 
 static bool is_log(int fd, struct statx *status) {
     return stand_in_describe(fd, status) && (S_ISREG(status->stx_mode) || status->stx_mode & STAND_IN_APPENDED);
@@ -39,7 +40,7 @@ static __attribute__((noinline)) void search(void) {
         logs[fd].is_pipe = S_ISFIFO(status.stx_mode);
         logs_end = fd < logs_end ? logs_end : fd + 1;
     }
-    has_searched = true;
+    has_searched = !owner || owner == getpid();
     errno = former;
 }
 
@@ -47,6 +48,8 @@ static bool has_logs(const struct hook_environment *hook) {
     if (hook && hook->keeper && !has_searched) search();
     return logs_end;
 }
+
+void output_note_process(void) { owner = getpid(); }
 
 void output_note_copy(void) { has_searched = false; }
 
@@ -101,10 +104,11 @@ void output_before_write(const struct hook_environment *hook, int fd) {
     if (has_logs(hook) && !is_stand_in(fd)) output_flush_logs(hook);
 }
 
-void output_before_rewrite(const struct hook_environment *hook, int fd) {
+void output_note_rewrite(const struct hook_environment *hook, int fd) {
     struct statx status;
     if (output_may_be_log(hook, fd) && stand_in_describe(fd, &status) && status.stx_mode == (S_IFREG | STAND_IN_MODE))
         syscall(SYS_fchmod, fd, STAND_IN_MODE | STAND_IN_REWRITTEN);
+    if (output_may_be_log(hook, fd)) logs[fd].flushed = 0;
 }
 
 size_t output_append(const struct hook_environment *hook, int fd, const struct iovec *parts, int count) {

@@ -24,8 +24,11 @@ bool output_may_be_log(const struct hook_environment *hook, int fd);
 /* A descriptor has been copied, so there may be a new log. */
 void output_note_copy(void);
 
-/* Before bytes of `fd` may be overwritten. */
-void output_before_rewrite(const struct hook_environment *hook, int fd);
+/* At the start, and after a fork. */
+void output_note_process(void);
+
+/* Bytes of `fd` have been overwritten, or its offset has been moved. */
+void output_note_rewrite(const struct hook_environment *hook, int fd);
 
 /* A pipe keeps only a short write whole, so the keeper itself takes a long one that is meant for an
  * appended file. Returns how many bytes it has taken, which is all or none. */

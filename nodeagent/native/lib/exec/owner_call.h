@@ -13,5 +13,5 @@ struct owner_call {
     int32_t changes, error;
 };
 
-/* Returns false if the node has no such server. */
+/* Returns false if the node has no such server, or its agent is away. */
 bool owner_call(const char *agent, int fd, struct owner_call *call);

@@ -23,9 +23,9 @@ bool is_stand_in(int fd) { return stand_in_describe(fd, &(struct statx){0}); }
 uint64_t stand_in_version(const struct statx *status) {
     enum { BILLION = 1000000000, TICK_NANOSECONDS = 20000000 };
     struct timespec now;
-    if (!(status->stx_mode & STAND_IN_REWRITTEN)) return status->stx_ino + status->stx_size;
-    clock_gettime(CLOCK_REALTIME, &now);
     int64_t modified = status->stx_mtime.tv_sec * (int64_t)BILLION + status->stx_mtime.tv_nsec;
+    if (!(status->stx_mode & STAND_IN_REWRITTEN)) return modified + status->stx_size + 1;
+    clock_gettime(CLOCK_REALTIME, &now);
     return now.tv_sec * (int64_t)BILLION + now.tv_nsec - modified > TICK_NANOSECONDS ? modified : 0;
 }
 

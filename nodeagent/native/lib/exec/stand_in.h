@@ -11,7 +11,7 @@ enum {
     STAND_IN_MODE = S_ISVTX | S_IRUSR | S_IWUSR,
     STAND_IN_BUSY = S_IXUSR, /* Of a pipe: the keeper has read what the ghost may have yet to write. */
     STAND_IN_APPENDED = S_IWGRP, /* Of a pipe: it stands for an appended file. */
-    STAND_IN_REWRITTEN = S_IXUSR, /* Of a replica: its length does not tell what has changed. */
+    STAND_IN_REWRITTEN = S_IXUSR, /* Of a replica: its length does not tell all that has changed. */
 };
 
 /* None of these changes errno. */
