@@ -77,8 +77,9 @@ size_t sink_ready(const struct sink *sink) {
 /* If the writes are not known, lines stand for them. What has a NUL is no text, and goes in bulk. */
 static size_t piece(const struct sink *sink, size_t ready) {
     const char *first = sink->bytes + sink->start;
-    if (sink->piece_count) {
+    if (sink->first_piece < sink->piece_count) {
         size_t length = sink->pieces[sink->first_piece], page = getpagesize();
+        length = length < ready ? length : ready;
         return sink->style == SINK_BLOCKING && length > page ? page : length;
     }
     if (ready <= PIPE_BUF || sink->style == SINK_WHOLE || sink->style == SINK_FILE)
@@ -116,7 +117,7 @@ int sink_write(struct sink *sink) {
         sink->start += done;
         sink->written += done;
         ready -= done;
-        if (sink->piece_count && !(sink->pieces[sink->first_piece] -= done))
+        if (sink->first_piece < sink->piece_count && !(sink->pieces[sink->first_piece] -= done))
             sink->first_piece++;
     }
     if (sink->start == sink->end)
