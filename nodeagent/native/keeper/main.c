@@ -286,8 +286,7 @@ static void start(int signals) {
 }
 
 static void report_on_files(void) {
-    children_report_own_files();
-    streams_report_view_failures();
+    streams_report_lost_writes();
     end_if_view_is_lost();
 }
 

@@ -167,7 +167,7 @@ static void read_output(struct stream *stream) {
         if (!length && stream->events & HUNG_UP) {
             appends_send_rest(stream);
             if (is_standard_error(stream)) /* At the EOF the ghost closes it. */
-                streams_report_view_failures();
+                streams_report_lost_writes();
             channel_tell(MESSAGE_EOF, stream->index, stream->pair && socket_pair_is_open(stream));
             return stream_close(stream);
         }

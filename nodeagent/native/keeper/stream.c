@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "calls.h"
+#include "children.h"
 #include "launch.h"
 #include "stand_ins.h"
 #include "view_control.h"
@@ -132,8 +133,9 @@ void stream_send(struct stream *stream, int type, int64_t value, const char *dat
     stream->sent += length;
 }
 
-void streams_report_view_failures(void) {
+void streams_report_lost_writes(void) {
     char text[VIEW_FAILURE_MAX];
+    children_report_own_files();
     while (view_failure(text))
         channel_send(MESSAGE_FAILURE, 0, 0, text, strlen(text));
 }

@@ -111,8 +111,8 @@ void terminal_enter(void);
 /* The program has stopped for touching its terminal. Returns false if that was not the reason. */
 bool terminal_on_stop(int signal);
 
-/* Tells the ghost of the writes that the view has failed to make. */
-void streams_report_view_failures(void);
+/* Tells the ghost of the writes that the view has failed to make, or that have stayed on this node. */
+void streams_report_lost_writes(void);
 
 /* appends.c. The first reads about `most` bytes, and returns how many. */
 size_t appends_send(struct stream *stream, size_t most);
