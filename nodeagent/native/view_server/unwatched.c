@@ -8,13 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "server.h"
 
 enum { FEW_BYTES = 1 << 20 }; /* It is quicker to have them read again than to search. */
 
-/* The slow round takes at most this share of the time, since each job and node has a server. */
-static const double QUICK_SECONDS = 0.05, SLOW_SECONDS = 1, SHARE_OF_TIME = 0.002;
+/* The slow round takes at most this share of a core, since each job and node has a server. */
+static const double QUICK_SECONDS = 0.05, SLOW_SECONDS = 1, SHARE_OF_CORE = 0.002;
 static const double REREAD_A_SECOND = 5e6; /* Bytes. */
 
 static double next_quick, next_slow;
@@ -121,11 +122,13 @@ int unwatched_poll(void) {
     if (next_quick && now >= next_quick)
         next_quick = send_mapped() ? now + QUICK_SECONDS : 0;
     if (next_slow && now >= next_slow) {
+        clock_t before = clock();
         bool may_be_unmapped = send_mapped();
         if (may_be_unmapped)
             search();
         send_changes(false, may_be_unmapped);
-        next_slow = handle_after(NULL) ? now + SLOW_SECONDS + (seconds_now() - now) / SHARE_OF_TIME : 0;
+        double cost = (double)(clock() - before) / CLOCKS_PER_SEC;
+        next_slow = handle_after(NULL) ? seconds_now() + SLOW_SECONDS + cost / SHARE_OF_CORE : 0;
     }
     double next = next_quick && (!next_slow || next_quick < next_slow) ? next_quick : next_slow;
     return next ? (next - now) * 1000 + 1 : -1;

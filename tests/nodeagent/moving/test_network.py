@@ -33,7 +33,7 @@ away() {
     [[ $* =~ node[12] ]]; local node=$BASH_REMATCH
     while "$@"; [ $? = 99 ]; do occupy $node || occupy $node; done
 }
-trap 'touch quit; wait' EXIT
+trap 'touch quit; wait; while pgrep -f "^perl -MSys" > /dev/null; do sleep 0.02; done' EXIT
 node1() { away ./moves only node1 "$@"; }
 node2() { away ./moves only node2 "$@"; }
 up() { until [ -e listening ]; do sleep 0.02; done; rm listening; }

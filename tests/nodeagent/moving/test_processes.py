@@ -223,10 +223,10 @@ def test_users_preloaded_library_is_not_called_before_its_constructor(pair):
 def test_signal_from_outside_that_may_be_meant_for_the_children_too_is_explained(pair):
     script = """ln -s /usr/bin/perl heavy.pl
     ./heavy.pl -e '$child = fork or sleep 100, exit; $SIG{USR1} = sub { kill TERM => $child };
-        mkdir "ready"; wait; print "ended\\n"' & echo $! > ghost; wait"""
+        mkdir "ready"; wait; print "ended\\n"' & echo $! > new; mv new ghost; wait"""
     job = Job(pair, script)
-    eventually((job.directory / "ready").exists)
-    os.kill(int(eventually((job.directory / "ghost").read_text)), signal.SIGUSR1)
+    eventually(lambda: {"ready", "ghost"} <= set(os.listdir(job.directory)))
+    os.kill(int((job.directory / "ghost").read_text()), signal.SIGUSR1)
     explanation, last = sorted(job.finish().splitlines())
     assert "came from outside the job, and reaches this program but not its children" in explanation
     assert last == "ended"

@@ -79,6 +79,14 @@ def test_bytes_that_a_running_program_has_rewritten_are_seen(pair, redirection, 
     assert run_with(pair, redirection, script).splitlines() == [content] * 2
 
 
+def test_changes_to_a_copy_that_the_program_also_reads_are_seen_while_it_runs(pair):
+    script = """echo 12345 >&3
+    ./heavy.pl -e 'open F, "+<&=3"; for $n (1, 2) { sysseek F, $n, 0; syswrite F, "x";
+        mkdir "sign.$n"; select undef, undef, undef, 0.01 until -e "seen.$n" }' &
+    for n in 1 2; do until [ -e sign.$n ]; do :; done; cat /dev/fd/4; touch seen.$n; done; wait"""
+    assert run_with(pair, "<>", script) == "1x345\n1xx45\n"
+
+
 def test_one_who_polls_sees_rewritten_bytes(pair):
     script = """./heavy.pl -e 'syswrite STDOUT, "old"; mkdir "first";
         sysseek STDOUT, 0, 0; syswrite STDOUT, "new"; sleep 100' >&3 &

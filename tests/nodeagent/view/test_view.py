@@ -287,6 +287,13 @@ def test_output_of_work_on_a_named_node_that_has_no_disk_at_all_goes_through_a_p
     assert (first, place[:5], rest) == ("first", "pipe:", ["1", "400000", "last"])
 
 
+@pytest.fixture
+def clears_memory(hosts):
+    yield
+    for node in (None, "node1", "node2"):
+        hosts.shell("root", "rm -rf /dev/shm/*", node)
+
+
 def test_a_variable_that_names_the_masters_memory_files_keeps_a_program_there(hosts):
     script = "export DATA=$(mktemp -p /dev/shm); echo x > $DATA; there 'hostname; cat $DATA'"
     assert lines(hosts, f"{script}; rm $DATA") == ["master", "x"]
@@ -311,33 +318,37 @@ def test_a_variable_that_names_the_masters_memory_files_keeps_a_program_there(ho
         ("there 'mkdir -m 700 $(cat name); touch $(cat name)/a'; test -e $(cat name)/a", "node."),
     ],
 )
-def test_shared_memory_that_another_host_has_fails_the_job(hosts, script, holder):
+def test_shared_memory_that_another_host_has_fails_the_job(hosts, clears_memory, script, holder):
     attach = """import ctypes, os, time
 name = open("name").read().strip()[8:].encode()
 ctypes.CDLL(None).shm_open(name, os.O_CREAT | os.O_RDWR, 0o600); os.mkdir(str(os.getpid()))
 while len(os.listdir()) < 3: time.sleep(0.01)"""
     script = script.replace("python3 -c $attach", f"/usr/bin/python3 -c {shlex.quote(attach)}")
-    script = f"set +e; echo /dev/shm/${{PWD##*/}} > name; {script}; rm -rf $(cat name)"
+    script = f"set +e; echo /dev/shm/${{PWD##*/}} > name; {script}; true"
     status, said = hosts.attempt("alice", job(script, "--slots=2"))
     assert status and re.search(rf"bpspool: .*/dev/shm/job\S+ is on {holder}, .*`stay`", said)
-    for node in ("node1", "node2"):
-        hosts.shell("alice", "rm -rf /dev/shm/job.*", node)
 
 
-def test_a_listing_of_shared_memory_that_would_miss_a_name_fails_the_job(hosts):
+def test_a_listing_of_shared_memory_that_would_miss_a_name_fails_the_job(hosts, clears_memory):
     script = "there 'f=/dev/s\\hm/made; touch $f'; ls /dev/shm || true"
     status, said = hosts.attempt("alice", job(script))
-    for node in ("node1", "node2"):
-        hosts.shell("alice", "rm -f /dev/shm/made", node)
     assert status and "a part of /dev/shm is on node" in said
 
 
-def test_nodes_may_each_keep_their_own_names_in_one_directory_of_shared_memory(hosts):
+def test_nodes_may_each_keep_their_own_names_in_one_directory_of_shared_memory(
+    hosts, clears_memory
+):
     use = "there 'd=/dev/s\\hm/each; mkdir -p $d; hostname > $d/$(hostname); cat $d/$(hostname)'"
-    said = lines(hosts, f"{use}; {use}", "--slots=2")
+    assert sorted(lines(hosts, f"{use}; {use}", "--slots=2")) == ["node1", "node2"]
+
+
+def test_what_an_earlier_job_has_left_in_shared_memory_is_not_read(hosts, clears_memory):
     for node in ("node1", "node2"):
-        hosts.shell("alice", "rm -rf /dev/shm/each", node)
-    assert sorted(said) == ["node1", "node2"]
+        hosts.shell("alice", "echo old > /dev/shm/kept", node)
+    status, said = hosts.attempt(
+        "alice", job("echo new > /dev/shm/kept; there 'cat /dev/s\\hm/kept'")
+    )
+    assert status and "/dev/shm/kept is on the master" in said and "old" not in said.split()
 
 
 def test_a_pipe_tells_of_stores_into_a_large_mapping_both_ways(hosts):
