@@ -81,21 +81,24 @@ static enum message_type signal_target(const struct signalfd_siginfo *info) {
     return is_ours || program.context.by_hand ? MESSAGE_SIGNAL : MESSAGE_OUTSIDE_SIGNAL;
 }
 
+static void forward_signal(const struct signalfd_siginfo *info) {
+    int signal = info->ssi_signo;
+    bool own = (info->ssi_code == SI_USER && (pid_t)info->ssi_pid == getpid()) ||
+               (signal == SIGCHLD && info->ssi_code > 0);
+    if (own || (signal == SIGCONT && !stops_on_continue(info)))
+        return;
+    if (signal == SIGWINCH)
+        terminal_resize();
+    if (!signal_asks_to_stop(signal))
+        sigaddset(&program.forwarded, signal);
+    else if (!stops_on_request(signal))
+        return;
+    channel_tell(signal_target(info), 0, signal);
+}
+
 static void forward_signals(void) {
-    for (struct signalfd_siginfo info; read(signals, &info, sizeof info) == sizeof info;) {
-        int signal = info.ssi_signo;
-        bool own = (info.ssi_code == SI_USER && (pid_t)info.ssi_pid == getpid()) ||
-                   (signal == SIGCHLD && info.ssi_code > 0);
-        if (own || (signal == SIGCONT && !stops_on_continue(&info)))
-            continue;
-        if (signal == SIGWINCH)
-            terminal_resize();
-        if (!signal_asks_to_stop(signal))
-            sigaddset(&program.forwarded, signal);
-        else if (!stops_on_request(signal))
-            continue;
-        channel_tell(signal_target(&info), 0, signal);
-    }
+    for (struct signalfd_siginfo info; read(signals, &info, sizeof info) == sizeof info;)
+        forward_signal(&info);
 }
 
 static void mark_output_due(void) {
@@ -296,7 +299,7 @@ void relay(void) {
             begin_again();
         }
         channel_flush();
-        stops_follow();
+        stops_follow(forward_signal);
         wait_for(signals, POLLIN, &signalled);
         wait_now();
         if (signalled) {

@@ -1,6 +1,7 @@
 #include "stops.h"
 
 #include "program.h"
+#include "waiting.h"
 
 static int64_t continues;
 static bool is_stopped;
@@ -53,9 +54,34 @@ static bool is_continued(void) {
     return sigpending(&pending) < 0 || sigismember(&pending, SIGCONT);
 }
 
+static bool take_signal(const sigset_t *wanted, struct signalfd_siginfo *taken) {
+    siginfo_t info;
+    if (sigtimedwait(wanted, &info, &(struct timespec){0}) < 0)
+        return false;
+    *taken = (struct signalfd_siginfo){.ssi_signo = info.si_signo, .ssi_code = info.si_code, .ssi_pid = info.si_pid};
+    return true;
+}
+
+/* It is taken at once, since the next request to stop would discard it. The signals that have come
+   during the stop go before it, so that the program meets them before it runs. */
+static bool forward_continue(void (*forward)(const struct signalfd_siginfo *)) {
+    struct signalfd_siginfo continued, other;
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGCONT);
+    if (!take_signal(&wanted, &continued))
+        return false;
+    for (int signal = 1; signal < NSIG; signal++)
+        (signal == SIGCONT || signal_asks_to_stop(signal) ? sigdelset : sigaddset)(&wanted, signal);
+    while (take_signal(&wanted, &other))
+        forward(&other);
+    forward(&continued);
+    return true;
+}
+
 /* A stop would discard a pending CONT. In an orphaned process group the kernel drops all stop signals
    but STOP, so there the program would not have stopped either. */
-void stops_follow(void) {
+void stops_follow(void (*forward)(const struct signalfd_siginfo *)) {
     if (!is_stopped || program.ended || !channel_attached() || is_continued())
         return;
     bool stops = channel_signal_on_input(SIGCONT);
@@ -65,12 +91,14 @@ void stops_follow(void) {
         signal(stop_signal, former);
     }
     channel_signal_on_input(0);
-    if (stops && stop_signal != SIGSTOP && !is_continued()) {
+    if (!stops)
+        return;
+    if (!forward_continue(forward) && stop_signal != SIGSTOP) {
         continues++;
         is_stopped = false;
         channel_tell(MESSAGE_SOLE_SIGNAL, 0, SIGCONT);
-        channel_flush();
     }
+    wait_at_most(0);
 }
 
 void stops_begin_again(int count) {

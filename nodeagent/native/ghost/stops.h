@@ -21,8 +21,8 @@ bool stops_on_request(int signal);
 void stops_by_terminal(bool is_on);
 
 /* Call before each wait. While the program is stopped, stops the ghost until it is continued or its
-   keeper has something to say. */
-void stops_follow(void);
+   keeper has something to say. `forward` gets the signals that have come meanwhile. */
+void stops_follow(void (*forward)(const struct signalfd_siginfo *));
 
 /* A new keeper is about to be told of so many CONTs. */
 void stops_begin_again(int continues);

@@ -152,13 +152,13 @@ def test_program_that_does_not_handle_them_stops_by_that_signal(pair):
     $child = fork or setpgrp, exec "./heavy.pl", "-e", q(
         mkdir "ready"; select undef, undef, undef, 0.01 until -e "go");
     await "ready";
-    for (qw(TSTP TTIN)) {
+    for ((qw(TSTP TTIN)) x 6) {
         kill $_, $child; waitpid $child, WUNTRACED; print WSTOPSIG(${^CHILD_ERROR_NATIVE}), " ";
-        kill CONT => $child;
+        kill CONT => $child; select undef, undef, undef, $pause++ / 2000;
     }
     mkdir "go"; wait; print $?'"""
     job = run(pair, script)
-    assert job.output == f"{signal.SIGTSTP:d} {signal.SIGTTIN:d} 0"
+    assert job.output == f"{signal.SIGTSTP:d} {signal.SIGTTIN:d} " * 6 + "0"
     assert job.programs[0].moved
 
 
